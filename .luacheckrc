@@ -1,0 +1,3 @@
+std = "lua51"
+read_globals = { "ARGV", "KEYS", "redis", "struct" }
+include_files = { "src", "tests" }

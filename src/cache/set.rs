@@ -1,0 +1,72 @@
+//! The entries that share one slot of shared memory. The layout is a stored format.
+//!
+//! A record is a 128-bit ID, the steady time at which it expires (64 bits), a 32-bit length, all
+//! little-endian, and then the entry in postcard's encoding.
+
+use super::entry::{Entry, Worth};
+use crate::time::Micros;
+
+#[derive(Clone, Copy)]
+pub(super) struct Record<'a> {
+    pub id: u128,
+    expires: Micros,
+    body: &'a [u8],
+    whole: &'a [u8],
+}
+
+impl Record<'_> {
+    pub fn entry(&self) -> Option<Entry> {
+        postcard::from_bytes(self.body).ok()
+    }
+
+    fn rank(&self, now: Micros) -> (bool, u64) {
+        postcard::from_bytes::<Worth>(self.body).unwrap_or_default().rank(self.expires - now)
+    }
+}
+
+/// The records that have not expired.
+pub(super) fn records(mut set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_>> {
+    let next = move || {
+        let (id, rest) = set.split_first_chunk()?;
+        let (expires, rest) = rest.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        let whole = set.get(..set.len() - rest.len())?;
+        set = rest;
+        Some(Record {
+            id: u128::from_le_bytes(*id),
+            expires: i64::from_le_bytes(*expires),
+            body,
+            whole,
+        })
+    };
+    std::iter::from_fn(next).filter(move |record| now < record.expires)
+}
+
+/// The set with `entry` as the record for `id`, and whether another was evicted to keep within
+/// `ways`. A newcomer always gets in, or it would never be limited.
+pub(super) fn with(
+    set: &[u8],
+    id: u128,
+    entry: &Entry,
+    ways: usize,
+    now: Micros,
+) -> (Vec<u8>, bool) {
+    let others = || records(set, now).filter(|record| record.id != id);
+    let is_kept = !entry.state.is_empty();
+    let is_full = is_kept && others().count() >= ways;
+    let victim = is_full.then(|| others().min_by_key(|record| record.rank(now))).flatten();
+
+    let mut changed = Vec::with_capacity(set.len() + 128);
+    for record in others().filter(|record| victim.is_none_or(|victim| victim.id != record.id)) {
+        changed.extend_from_slice(record.whole);
+    }
+    if is_kept {
+        let body = postcard::to_extend(entry, Vec::with_capacity(96)).unwrap_or_default();
+        changed.extend(id.to_le_bytes());
+        changed.extend((now + entry.worth.life).to_le_bytes());
+        changed.extend((body.len() as u32).to_le_bytes());
+        changed.extend(body);
+    }
+    (changed, is_full)
+}

@@ -1,0 +1,63 @@
+//! What the workers of a process tell each other about Redis. The fields are a stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Shared;
+use crate::redis::Cause;
+use crate::time::{MINUTE, Micros};
+
+/// Its times are on the steady clock.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Board {
+    /// This process's name in the roll of proxies.
+    pub proxy: i64,
+    pub replicas: i64,
+    /// When a probe last failed, during an outage.
+    pub failed_at: Option<Micros>,
+    /// The causes logged in this outage, a bit for each.
+    logged: u32,
+    /// When each cause was last logged outside an outage.
+    mentioned_at: Vec<Option<Micros>>,
+}
+
+impl Board {
+    /// Writes only if `change` changed something.
+    pub fn edit<T>(
+        shared: &impl Shared,
+        slot: &str,
+        mut change: impl FnMut(&mut Self) -> T,
+    ) -> Option<T> {
+        shared.update(slot, |bytes| {
+            let before: Self = postcard::from_bytes(bytes).unwrap_or_default();
+            let mut board = before.clone();
+            let result = change(&mut board);
+            ((board != before).then(|| postcard::to_allocvec(&board).unwrap_or_default()), result)
+        })
+    }
+
+    /// Whether the cause is news, and so worth a line in the log.
+    pub fn mark_down(&mut self, cause: Cause, now: Micros) -> bool {
+        // One fault can show as each of these in turn.
+        let kind =
+            if matches!(cause, Cause::Connection | Cause::Bridge) { Cause::Timeout } else { cause };
+        let before = self.logged;
+        self.logged |= 1 << kind as u32;
+        self.failed_at = Some(now);
+        self.logged != before
+    }
+
+    /// Whether this ends an outage.
+    pub fn mark_up(&mut self) -> bool {
+        self.logged = 0;
+        self.failed_at.take().is_some()
+    }
+
+    /// Whether a fault that is no outage has gone unlogged for a minute.
+    pub fn mention(&mut self, cause: Cause, now: Micros) -> bool {
+        self.mentioned_at.resize(self.mentioned_at.len().max(Cause::ALL.len()), None);
+        let last = self.mentioned_at.get_mut(cause as usize);
+        last.filter(|last| last.is_none_or(|last| now - last >= MINUTE))
+            .map(|last| *last = Some(now))
+            .is_some()
+    }
+}

@@ -1,0 +1,68 @@
+//! What the engine has for the metrics and the log.
+
+use crate::redis::Cause;
+use crate::time::Micros;
+
+/// A count is added to one of the last few signals if it can, since each costs a call to the host.
+const MERGE_WINDOW: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Count(Metric, u64),
+    RedisLatency(Micros),
+    BreakerOpen(bool),
+    Warning(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Rule(usize, RuleCount),
+    RedisCalls,
+    RedisErrors(Cause),
+    CacheEvictions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleCount {
+    Allowed,
+    Refused,
+    WouldRefuse,
+    DecidedLocally,
+}
+
+impl RuleCount {
+    pub const ALL: [Self; 4] =
+        [Self::Allowed, Self::Refused, Self::WouldRefuse, Self::DecidedLocally];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Refused => "refused",
+            Self::WouldRefuse => "would_refuse",
+            Self::DecidedLocally => "decided_locally",
+        }
+    }
+}
+
+/// The host empties this after every event.
+#[derive(Default)]
+pub(super) struct Signals(Vec<Signal>);
+
+impl Signals {
+    pub fn push(&mut self, signal: Signal) {
+        self.0.push(signal);
+    }
+
+    pub fn count(&mut self, metric: Metric, amount: u64) {
+        let mut recent = self.0.iter_mut().rev().take(MERGE_WINDOW);
+        match recent.find(|signal| matches!(signal, Signal::Count(other, _) if *other == metric)) {
+            Some(Signal::Count(_, total)) => *total += amount,
+            _ if amount > 0 => self.push(Signal::Count(metric, amount)),
+            _ => {}
+        }
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = Signal> {
+        self.0.drain(..)
+    }
+}

@@ -1,0 +1,165 @@
+//! Carries out what one worker's engine asks for.
+
+use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+use std::time::Duration;
+
+use proxy_wasm::hostcalls;
+use rustc_hash::FxHashMap;
+
+use super::clock;
+use super::exchange::Exchange;
+use super::metrics::Metrics;
+use super::shared::SharedData;
+use super::stream::Stream;
+use super::waker::Waker;
+use crate::engine::{Engine, RequestId};
+use crate::policy::Policy;
+use crate::time::{Micros, Now, SECOND};
+
+/// Envoy runs each reply or resumption inside the one before, and some 300 overflow V8's stack.
+const VERDICTS_PER_CALLBACK: usize = 32;
+/// How long a replaced policy may take to deliver its last refunds.
+const RETIREMENT: Micros = 2 * SECOND;
+
+thread_local! {
+    /// Whether this VM has seen a request, which the main thread's and the throwaway one never do.
+    pub(super) static SERVES_REQUESTS: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) struct Worker {
+    pub policy: Rc<Policy>,
+    pub engine: Engine<SharedData>,
+    pub metrics: Metrics,
+    /// The requests that some rule applies to, for as long as they live.
+    pub exchanges: FxHashMap<RequestId, Exchange>,
+    root: u32,
+    stream: Stream,
+    waker: Waker,
+    retire_by: Option<Micros>,
+}
+
+impl Worker {
+    pub fn new(policy: Policy, root: u32) -> Self {
+        let policy = Rc::new(policy);
+        let random = |salt: u8| RandomState::new().hash_one(salt);
+        let mut worker = Self {
+            engine: Engine::new(Rc::clone(&policy), SharedData, random(0)),
+            metrics: Metrics::new(&policy),
+            exchanges: FxHashMap::default(),
+            root,
+            stream: Stream::new(&policy.redis.envoy_cluster),
+            waker: Waker::new(random(1)),
+            retire_by: None,
+            policy,
+        };
+        // An update carries on where the old policy left off. A stream cannot be opened while
+        // configuring, so that is left to the first tick.
+        if SERVES_REQUESTS.get() {
+            let now = clock::now();
+            worker.engine.start(now);
+            worker.report(now);
+        }
+        worker
+    }
+
+    pub fn owns(&self, token: u32) -> bool {
+        self.stream.is(token)
+    }
+
+    pub fn on_tick(&mut self) {
+        let now = clock::now();
+        self.engine.on_tick(now);
+        if self.engine.poll_stuck() {
+            self.stream.close();
+        }
+        self.run(now);
+        if self
+            .retire_by
+            .take_if(|deadline| self.engine.is_idle() || *deadline <= now.steady)
+            .is_some()
+        {
+            self.shut_down();
+            hostcalls::done().unwrap_or_default();
+        }
+    }
+
+    pub fn on_woken(&mut self, queue: u32) {
+        self.waker.on_woken(queue);
+        self.run(clock::now());
+    }
+
+    pub fn on_message(&mut self, message: &[u8]) {
+        let now = clock::now();
+        self.engine.on_message(message, now);
+        self.run(now);
+    }
+
+    pub fn on_stream_closed(&mut self) {
+        let now = clock::now();
+        self.stream.close();
+        self.engine.on_stream_closed(true, now);
+        self.run(now);
+    }
+
+    /// Returns whether the root can be deleted now. If not, a tick says when it can.
+    pub fn retire(&mut self) -> bool {
+        let now = clock::now();
+        self.engine.retire(now);
+        if self.engine.is_idle() {
+            self.shut_down();
+            return true;
+        }
+        self.retire_by = Some(now.steady + RETIREMENT);
+        self.run(now);
+        false
+    }
+
+    fn shut_down(&mut self) {
+        self.stream.close();
+        hostcalls::set_tick_period(Duration::ZERO).unwrap_or_default();
+    }
+
+    /// Only for the root's callbacks. A local reply sets a flag that would stop whichever request's
+    /// callback was running.
+    fn run(&mut self, now: Now) {
+        while let Some(message) = self.engine.poll_message(now) {
+            if let Err(was_open) = self.stream.send(&message) {
+                self.engine.on_stream_closed(was_open, now);
+            }
+        }
+        let mut has_left_root = false;
+        for (id, verdict) in
+            std::iter::from_fn(|| self.engine.poll_verdict()).take(VERDICTS_PER_CALLBACK)
+        {
+            if let Some(exchange) = self.exchanges.get_mut(&id)
+                && hostcalls::set_effective_context(id).is_ok()
+            {
+                has_left_root = true;
+                if exchange.apply(&self.policy, &verdict) {
+                    hostcalls::resume_http_request().unwrap_or_default();
+                }
+            }
+        }
+        if has_left_root {
+            hostcalls::set_effective_context(self.root).unwrap_or_default();
+        }
+        self.follow_up(now);
+    }
+
+    /// Ends every callback that has touched the engine.
+    pub fn follow_up(&mut self, now: Now) {
+        if self.engine.has_work(now) {
+            self.waker.wake();
+        }
+        self.report(now);
+    }
+
+    fn report(&mut self, now: Now) {
+        self.engine.drain_signals().for_each(|signal| self.metrics.publish(signal));
+        if let Some(wait) = self.engine.poll_timer(now) {
+            hostcalls::set_tick_period(Duration::from_micros(wait as u64)).unwrap_or_default();
+        }
+    }
+}

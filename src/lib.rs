@@ -1,0 +1,40 @@
+//! Weir is a rate limiter that runs inside stock Envoy and Istio as a WebAssembly filter.
+//!
+//! **This crate offers no Rust API.** Items are public only where the `weir` command or the tests
+//! need them, and any release may change them. The interface is the policy, the command line, the
+//! headers and the metrics, all described in `docs/`.
+//!
+//! Each module imports only those declared above it. Only `host` knows about Envoy.
+
+// Nothing that a request, a policy or Redis sends may panic the module.
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::todo,
+    clippy::unimplemented,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+pub mod time;
+
+mod uri;
+
+pub mod limit;
+
+pub mod policy;
+
+pub mod request;
+
+pub mod redis;
+
+pub mod cache;
+
+pub mod engine;
+
+pub mod response;
+
+#[cfg(target_family = "wasm")]
+mod host;

@@ -1,0 +1,136 @@
+//! Windows that follow the calendar of a time zone.
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+
+use crate::time::{DAY, HOUR, MINUTE, Micros, SECOND, WEEK};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CalendarUnit {
+    Second,
+    Minute,
+    Hour,
+    Day,
+    /// From Monday.
+    Week,
+    Month,
+}
+
+impl CalendarUnit {
+    pub const ALL: [Self; 6] =
+        [Self::Second, Self::Minute, Self::Hour, Self::Day, Self::Week, Self::Month];
+
+    /// The usual length. Days and months vary.
+    pub fn period(self) -> Micros {
+        match self {
+            Self::Second => SECOND,
+            Self::Minute => MINUTE,
+            Self::Hour => HOUR,
+            Self::Day => DAY,
+            Self::Week => WEEK,
+            Self::Month => 31 * DAY,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Calendar {
+    pub zone: TimeZone,
+    pub unit: CalendarUnit,
+}
+
+/// The edges of the window that the proxy's clock is in, and of the next. Redis has no time zone
+/// data, so it picks among these by its own clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Boundaries {
+    pub start: Micros,
+    pub end: Micros,
+    pub next_end: Micros,
+}
+
+impl Calendar {
+    /// `None` only beyond the year 9999.
+    pub fn around(&self, wall: Micros) -> Option<Boundaries> {
+        let instant = Timestamp::from_microsecond(wall).ok()?;
+        let today = self.zone.to_datetime(instant).date();
+        let (first_day, length) = match self.unit {
+            CalendarUnit::Second | CalendarUnit::Minute | CalendarUnit::Hour => {
+                let period = self.unit.period();
+                let offset = i64::from(self.zone.to_offset(instant).seconds()) * SECOND;
+                let start = wall - (wall + offset).rem_euclid(period);
+                return Some(Boundaries {
+                    start,
+                    end: start + period,
+                    next_end: start + 2 * period,
+                });
+            }
+            CalendarUnit::Day => (today, 1.day()),
+            CalendarUnit::Week => {
+                let since_monday = today.weekday().to_monday_zero_offset().days();
+                (today.checked_sub(since_monday).ok()?, 7.days())
+            }
+            CalendarUnit::Month => (today.first_of_month(), 1.month()),
+        };
+        let next = first_day.checked_add(length).ok()?;
+        Some(Boundaries {
+            start: self.first_instant(first_day)?,
+            end: self.first_instant(next)?,
+            next_end: self.first_instant(next.checked_add(length).ok()?)?,
+        })
+    }
+
+    /// Not always midnight: some zones skip that hour in spring.
+    fn first_instant(&self, day: Date) -> Option<Micros> {
+        Some(self.zone.to_timestamp(day.into()).ok()?.as_microsecond())
+    }
+}
+
+impl Boundaries {
+    /// Where the clocks are further apart than these reach, windows go on in steps of `period`.
+    pub(super) fn first_after(self, now: Micros, period: Micros) -> Micros {
+        match now {
+            _ if now < self.start => self.start - (self.start - now - 1) / period * period,
+            _ if now < self.end => self.end,
+            _ if now < self.next_end => self.next_end,
+            _ => self.next_end + ((now - self.next_end) / period + 1) * period,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CalendarUnit::{Day, Hour, Month, Week};
+    use super::*;
+
+    #[test]
+    fn windows_follow_the_zone() {
+        let at = |text: &str| text.parse::<Timestamp>().unwrap().as_microsecond();
+        for (zone, unit, now, start, end) in [
+            // Days of 23 and 25 hours, and one with no midnight.
+            ("Europe/Berlin", Day, "2026-03-29T12:00Z", "2026-03-28T23:00Z", "2026-03-29T22:00Z"),
+            ("Europe/Berlin", Day, "2026-10-25T12:00Z", "2026-10-24T22:00Z", "2026-10-25T23:00Z"),
+            ("America/Havana", Day, "2026-03-08T12:00Z", "2026-03-08T05:00Z", "2026-03-09T04:00Z"),
+            // The hour that happens twice is two windows.
+            ("Europe/Berlin", Hour, "2026-10-25T00:30Z", "2026-10-25T00:00Z", "2026-10-25T01:00Z"),
+            ("Europe/Berlin", Hour, "2026-10-25T01:30Z", "2026-10-25T01:00Z", "2026-10-25T02:00Z"),
+            ("Asia/Kathmandu", Hour, "2026-01-01T00:00Z", "2025-12-31T23:15Z", "2026-01-01T00:15Z"),
+            ("UTC", Week, "2026-01-04T23:59Z", "2025-12-29T00:00Z", "2026-01-05T00:00Z"),
+            ("UTC", Month, "2028-02-29T23:59Z", "2028-02-01T00:00Z", "2028-03-01T00:00Z"),
+            ("Asia/Tokyo", Month, "2026-01-31T15:00Z", "2026-01-31T15:00Z", "2026-02-28T15:00Z"),
+        ] {
+            let calendar = Calendar { zone: TimeZone::get(zone).unwrap(), unit };
+            let found = calendar.around(at(now)).unwrap();
+            assert_eq!((found.start, found.end), (at(start), at(end)), "{zone} at {now}");
+            assert_eq!(calendar.around(found.end).unwrap().end, found.next_end, "{zone} at {now}");
+        }
+    }
+
+    #[test]
+    fn a_distant_clock_still_lands_on_a_boundary() {
+        let boundaries = Boundaries { start: 100, end: 110, next_end: 120 };
+        for now in 0..200 {
+            assert_eq!(boundaries.first_after(now, 10), now / 10 * 10 + 10);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! `limit` per window, which opens at its first request or follows the calendar.
+
+use super::{Algorithm, Meter, Quota, Spend};
+use crate::time::Micros;
+
+pub(super) static ALGORITHM: Algorithm = Algorithm {
+    name: "fixedWindow",
+    fields: &["per", "cost", "countStatuses", "responseCost", "timeZone"],
+    key_suffixes: &[""],
+    lua: include_str!("fixed_window.lua"),
+    load: |state, quota, now| {
+        let (used, ends) = match *state {
+            [used, ends] if now < ends => (used, ends),
+            [] | [_, _] => (0, now),
+            _ => return None,
+        };
+        Some(Box::new(Window { used, ends, quota: *quota, now }))
+    },
+};
+
+struct Window {
+    used: i64,
+    ends: Micros,
+    quota: Quota,
+    now: Micros,
+}
+
+impl Meter for Window {
+    fn state(&self) -> Vec<i64> {
+        vec![self.used, self.ends]
+    }
+
+    fn used(&self) -> i64 {
+        self.used
+    }
+
+    fn until_room(&self, units: i64) -> Micros {
+        if self.used + units <= self.quota.capacity { 0 } else { self.until_full() }
+    }
+
+    fn until_full(&self) -> Micros {
+        self.ends - self.now
+    }
+
+    fn take(&mut self, spend: Spend) {
+        if self.used == 0 {
+            self.ends = match self.quota.calendar {
+                Some(boundaries) => boundaries.first_after(self.now, self.quota.period),
+                None => self.now + spend.life,
+            };
+        }
+        self.used += spend.units;
+    }
+
+    fn receipt(&self) -> i64 {
+        self.ends
+    }
+
+    fn refund(&mut self, units: i64, receipt: i64) {
+        if receipt == self.ends {
+            self.used = (self.used - units).max(0);
+        }
+    }
+}

@@ -1,0 +1,23 @@
+-- The twin of leaky_bucket.rs.
+local weir = ...
+local TOKEN_BUCKET, EPOCHS = 1, 2 ^ 52
+local turns = weir.algorithm(TOKEN_BUCKET)
+local queue = { load = turns.load, save = turns.save }
+
+function queue.admits(c)
+  return turns.refill(c, c.max_delay, c.limit) >= c.used
+end
+
+function queue.take(c, units)
+  turns.take(c, units)
+  c.state[5] = (c.state[5] + units) % EPOCHS
+end
+
+function queue.refund(c, units, receipt)
+  if receipt == c.state[5] then
+    turns.refund(c, units, receipt)
+    c.state[5] = (receipt - units) % EPOCHS
+  end
+end
+
+return queue

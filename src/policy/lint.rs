@@ -1,0 +1,113 @@
+//! Warnings about policies that are valid, but surely not what was meant.
+
+use super::node::{Fields, Node};
+use super::{Amount, Attribute, OnRedisError, Policy, Rule, Store};
+use crate::limit::{MAX_AMOUNT, TOKEN_BUCKET};
+use crate::time::HOUR;
+
+/// For a policy with no faults, whose rules are therefore those of the document.
+pub(super) fn policy(root: &Node, policy: &Policy) {
+    if policy.rules.is_empty() {
+        root.child("rules").warn("is empty, so nothing is limited");
+    }
+    if let Some(redis) = Fields(root.clone()).get("redis").filter(|_| policy.store == Store::Local)
+    {
+        redis.warn("has no effect with `store: local`");
+    }
+    if policy.client_ip.trusted_proxies.iter().any(|network| network.prefix_len() == 0) {
+        let proxies = root.child("clientIp").child("trustedProxies");
+        proxies.warn("trusts every address, so any client can choose its own `ip`");
+    }
+    for (node, rule) in root.child("rules").list().into_iter().zip(&policy.rules) {
+        let fields = Fields(node);
+        amounts(&fields, rule);
+        keys(&fields, rule);
+        outages(&fields, rule, policy.store);
+    }
+}
+
+fn amounts(fields: &Fields, rule: &Rule) {
+    let at = |field| fields.0.child(field);
+    let capacity = rule.quota(rule.plan.limit.usual(), rule.plan.burst, 0).capacity;
+    let is_bucket = std::ptr::eq(rule.algorithm, TOKEN_BUCKET);
+    if is_bucket && rule.period >= HOUR && rule.plan.burst.is_none() && capacity > 0 {
+        at("per").warn(
+            "a token bucket starts full and refills, so it admits up to twice the limit in its \
+             first period; set `burst`, or use fixedWindow or slidingWindow for a quota",
+        );
+    }
+    if capacity > 0 && rule.cost.usual() > capacity {
+        at("cost")
+            .warn(format!("is more than the {capacity} that fit at once, so it never passes"));
+    }
+    if matches!(rule.cost, Amount::Fixed(0)) && rule.response_cost.is_none() {
+        at("cost").warn("is 0 and there is no `responseCost`, so nothing is ever counted");
+    }
+    if let Amount::From { attribute, max: MAX_AMOUNT, .. } = &rule.plan.limit {
+        at("limit").warn(format!("has no `max`, so whoever sets `{attribute}` can lift the limit"));
+    }
+    let mut overrides = at("overrides").list().into_iter().zip(&rule.overrides);
+    if let Some((node, _)) = overrides.find(|(_, it)| it.matches.holds_always()) {
+        node.warn("matches every request, so the rule's own limit and later overrides never apply");
+    }
+}
+
+fn keys(fields: &Fields, rule: &Rule) {
+    if let Some(node) = fields.get("onMissingKey").filter(|_| rule.key.is_empty()) {
+        node.warn("has no effect, since the rule has no `key`");
+    }
+    let always_present = [Attribute::Ip, Attribute::Method, Attribute::Host, Attribute::Path];
+    for (node, part) in fields.0.child("key").list().iter().zip(&rule.key) {
+        let mut choices = part.first_of.iter();
+        if let (Some(first), Some(hidden)) =
+            (choices.find(|it| always_present.contains(it)), choices.next())
+        {
+            node.warn(format!("`{first}` is always present, so `{hidden}` is never used"));
+        }
+        if part.first_of.contains(&Attribute::Header("x-forwarded-for".to_owned())) {
+            node.warn("clients choose this header; use `ip` with `clientIp.trustedProxies`");
+        }
+    }
+    if fields.get("except").is_some_and(|except| except.value == fields.0.child("match").value) {
+        fields.0.child("except").warn("is the same as `match`, so the rule never applies");
+    }
+}
+
+fn outages(fields: &Fields, rule: &Rule, store: Store) {
+    if store == Store::Local {
+        for node in
+            ["onRedisError", "localShare", "prefetch"].iter().filter_map(|it| fields.get(it))
+        {
+            node.warn("has no effect with `store: local`");
+        }
+    } else if let Some(node) = fields.get("localShare")
+        && rule.on_redis_error != OnRedisError::Local
+    {
+        node.warn("has no effect unless `onRedisError` is `local`");
+    }
+}
+
+/// For the text of an `exact`, `prefix`, `suffix` or `template` test.
+pub(super) fn literal(node: &Node, kind: &str, attribute: &Attribute, text: &str) {
+    let is_inexact = |number: f64| number.fract() != 0.0 || number.abs() > 2f64.powi(53);
+    let warning = match attribute {
+        _ if node.value.as_f64().is_some_and(is_inexact) => {
+            "is a number, which may lose digits (1.10 becomes 1.1); put it in quotes"
+        }
+        Attribute::Path if kind != "suffix" && !text.starts_with(['/', '*']) => {
+            "never matches, since a path begins with /"
+        }
+        Attribute::Path if text.contains('?') => {
+            "never matches, since `path` has no query; use `query.NAME`"
+        }
+        Attribute::Path if kind != "template" && text.contains('{') => {
+            "takes { literally; use `template` for a variable"
+        }
+        Attribute::Path | Attribute::Host if text.contains('*') => {
+            "takes * literally; use `prefix`, `suffix` or `regex`"
+        }
+        Attribute::Method if text.contains([',', ' ', '|']) => "is taken as one method; use a list",
+        _ => return,
+    };
+    node.warn(warning);
+}

@@ -1,0 +1,76 @@
+//! From the text of a policy to validated types.
+
+mod attribute;
+mod condition;
+mod document;
+mod identity;
+mod index;
+mod lint;
+mod node;
+mod read;
+mod refusal;
+mod rule;
+mod scalar;
+
+pub use attribute::Attribute;
+pub use condition::{Clause, Condition, Test, address_bytes};
+pub use document::{Document, MAX_POLICY_BYTES};
+pub use identity::{Identity, metric_word};
+pub use index::Index;
+pub use node::{Finding, nearest};
+pub use refusal::{Cors, HeaderStyle, Refusal};
+pub use rule::{
+    Amount, KeyPart, OnMissingKey, OnRedisError, Override, Plan, ResponseCost, Rule, UsageIn,
+};
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::time::Micros;
+
+pub struct Policy {
+    pub domain: String,
+    pub store: Store,
+    pub redis: RedisSettings,
+    pub local: LocalSettings,
+    pub client_ip: ClientIp,
+    pub jwt_payload_key: String,
+    pub rules: Vec<Rule>,
+    /// Finds the rules whose `match` may hold.
+    pub index: Index,
+    pub warnings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Store {
+    Redis,
+    Local,
+}
+
+pub struct RedisSettings {
+    pub envoy_cluster: String,
+    pub timeout: Micros,
+    pub sharded: bool,
+}
+
+pub struct LocalSettings {
+    pub max_keys: usize,
+    pub replicas: Option<i64>,
+}
+
+pub struct ClientIp {
+    pub trusted_proxies: Vec<IpNet>,
+    pub ipv6_prefix: u8,
+}
+
+impl Policy {
+    /// Reads what Envoy hands to the filter.
+    pub fn from_json(text: &[u8]) -> Result<Self, Vec<Finding>> {
+        Self::from_value(&document::parse_json(text).map_err(|fault| vec![fault])?)
+    }
+
+    /// Fails with every fault that it finds.
+    pub fn from_value(document: &Value) -> Result<Self, Vec<Finding>> {
+        read::policy(document)
+    }
+}

@@ -1,0 +1,117 @@
+//! Reads the top level of a policy.
+
+mod amounts;
+mod rule;
+
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+use super::node::{Fields, Node, Report, quoted};
+use super::{
+    ClientIp, Finding, HeaderStyle, Index, LocalSettings, Policy, RedisSettings, Refusal, Rule,
+    Store, lint, metric_word,
+};
+use crate::time::{MILLISECOND, MINUTE};
+
+const MAX_RULES: usize = 1_000;
+const FIELDS: [&str; 9] =
+    ["domain", "store", "redis", "local", "clientIp", "jwt", "responseHeaders", "refusal", "rules"];
+
+/// What rules take from the top level.
+struct Inherited<'a> {
+    domain: &'a str,
+    refusal: Refusal,
+    response_headers: HeaderStyle,
+}
+
+pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
+    let report = Report::default();
+    let root = Node { value: document, path: String::new(), report: &report };
+    let policy = match document {
+        Value::Object(_) => root.fields(&FIELDS).map(|fields| read_fields(&fields)),
+        _ => root.fault("must be a map with `domain` and `rules`"),
+    };
+    let faults = report.faults.take();
+    match policy {
+        Some(policy) if faults.is_empty() => {
+            lint::policy(&root, &policy);
+            Ok(Policy { warnings: report.warnings.take(), ..policy })
+        }
+        _ => Err(faults),
+    }
+}
+
+/// A field with a fault takes its default, so that reading goes on.
+fn read_fields(fields: &Fields) -> Policy {
+    let domain = fields.required("domain", Node::name).unwrap_or_default();
+    let stores = [("redis", Store::Redis), ("local", Store::Local)];
+    let store = fields.optional("store", |store| store.choice(&stores)).unwrap_or(Store::Redis);
+
+    let section = fields.section("redis", &["envoyCluster", "timeout", "sharded"]);
+    let timeout = section.optional("timeout", |timeout| timeout.duration(MILLISECOND..=MINUTE));
+    let redis = RedisSettings {
+        envoy_cluster: section.optional("envoyCluster", Node::name).unwrap_or("weir".to_owned()),
+        timeout: timeout.unwrap_or(100 * MILLISECOND),
+        sharded: section.optional("sharded", Node::flag).unwrap_or(false),
+    };
+
+    let section = fields.section("local", &["maxKeys", "replicas"]);
+    let max_keys = section.optional("maxKeys", |keys| keys.integer(1..=10_000_000));
+    let local = LocalSettings {
+        max_keys: max_keys.unwrap_or(100_000) as usize,
+        replicas: section.optional("replicas", |replicas| replicas.integer(1..=100_000)),
+    };
+
+    let section = fields.section("clientIp", &["trustedProxies", "ipv6Prefix"]);
+    let client_ip = ClientIp {
+        trusted_proxies: section.list("trustedProxies", Node::network),
+        ipv6_prefix: section.optional("ipv6Prefix", |it| it.integer(1..=128)).unwrap_or(64) as u8,
+    };
+
+    let section = fields.section("jwt", &["payloadKey"]);
+    let jwt_payload_key =
+        section.optional("payloadKey", Node::name).unwrap_or("payload".to_owned());
+
+    let refusal = fields.optional("refusal", |refusal| Refusal::default().overlaid(refusal));
+    let response_headers = fields.optional("responseHeaders", HeaderStyle::read);
+    let inherited = Inherited {
+        domain: &domain,
+        refusal: refusal.unwrap_or_default(),
+        response_headers: response_headers.unwrap_or(HeaderStyle::XRateLimit),
+    };
+    let rules = fields.required("rules", |rules| read_rules(rules, &inherited)).unwrap_or_default();
+    let index = Index::new(&rules.iter().map(|rule| &rule.matches).collect::<Vec<_>>());
+    Policy {
+        domain,
+        store,
+        redis,
+        local,
+        client_ip,
+        jwt_payload_key,
+        rules,
+        index,
+        warnings: vec![],
+    }
+}
+
+fn read_rules(list: &Node, inherited: &Inherited) -> Option<Vec<Rule>> {
+    let count = list.value.as_array().map_or(1, Vec::len);
+    if count > MAX_RULES {
+        return list.fault(format!("has {count} rules, and the limit is {MAX_RULES}"));
+    }
+    let mut names: FxHashMap<String, String> = FxHashMap::default();
+    let read_rule = |node: &Node| {
+        let rule = rule::read(node, inherited).filter(|rule| !rule.name.is_empty())?;
+        match names.insert(metric_word(&rule.name), rule.name.clone()) {
+            None => Some(rule),
+            Some(other) if other == rule.name => {
+                node.child("name").fault(format!("duplicate name {}", quoted(&other)))
+            }
+            Some(other) => node.child("name").fault(format!(
+                "differs from {} only in punctuation, so their metrics would be one",
+                quoted(&other)
+            )),
+        }
+    };
+    Some(list.list().iter().filter_map(read_rule).collect())
+}

@@ -1,0 +1,143 @@
+//! The arguments and the reply of one call of the script. `driver.lua` is the other end.
+//!
+//! Numbers travel as packed doubles in a single argument, since both Envoy and Redis pay for each
+//! argument and Lua is slow to parse text.
+
+use super::resp::{self, Value};
+use super::{Cause, Failure, Script};
+use crate::limit::{Algorithm, MAX_USED, Op, Quota};
+use crate::time::Micros;
+
+/// One operation on one counter.
+pub struct Item<'a> {
+    pub algorithm: &'a Algorithm,
+    pub name: &'a [u8],
+    pub quota: &'a Quota,
+    pub op: Op,
+    /// Its refusal does not stop the rest of its group.
+    pub shadow: bool,
+    /// The takes of a group succeed together or not at all.
+    pub ends_group: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    NoRoom,
+    Done,
+    /// It fits, but another of its group does not.
+    Unused,
+    BadKey,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub status: Status,
+    /// As Redis now holds it.
+    pub state: Vec<i64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply {
+    Ran {
+        now: Micros,
+        outcomes: Vec<Outcome>,
+    },
+    /// Nothing ran. The call must be sent again with the script's source.
+    NoScript,
+    Failed(Failure),
+}
+
+#[derive(Default)]
+pub struct Call {
+    key_count: usize,
+    keys: Vec<u8>,
+    items: Vec<u8>,
+    padding: usize,
+}
+
+impl Call {
+    pub fn push(&mut self, item: &Item) {
+        let Item { algorithm, quota, .. } = *item;
+        for suffix in algorithm.key_suffixes {
+            resp::write_bulk(&mut self.keys, &[item.name, suffix.as_bytes()]);
+            self.key_count += 1;
+        }
+        let (op, units, mark, ceiling) = match item.op {
+            Op::Take { cost, owner } => (1, cost, owner, 0),
+            Op::Refund { units, receipt } => (2, units, receipt, 0),
+            Op::Charge { units, ceiling, life } => (3, units, life, ceiling.min(MAX_USED)),
+            Op::Renew { units, owner } => (4, units, owner, 0),
+            Op::Look => (5, 0, 0, 0),
+        };
+        let key_count = algorithm.key_suffixes.len() as u8;
+        self.items.extend([
+            op,
+            algorithm.code(),
+            key_count,
+            item.shadow.into(),
+            item.ends_group.into(),
+        ]);
+        let calendar = quota.calendar.unwrap_or_default();
+        let quota = [quota.limit, quota.capacity, quota.period, quota.max_delay];
+        let numbers = quota.into_iter().chain([units, mark, ceiling]);
+        for number in numbers.chain([calendar.start, calendar.end, calendar.next_end]) {
+            self.items.extend((number as f64).to_le_bytes());
+        }
+    }
+
+    /// Envoy sends `AUTH` only when it connects, so a connection that failed it stays useless after
+    /// the password is put right. Redis hangs up on a stranger who sends more than ten arguments.
+    pub fn hang_up_if_unauthenticated(&mut self) {
+        self.padding = 10;
+    }
+
+    /// `SCRIPT LOAD` does not pass through older Envoys, so `EVAL` is what loads the script.
+    pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
+        let (command, body) =
+            if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha1) };
+        resp::write_array_start(out, 4 + self.key_count + self.padding);
+        for argument in [command, body, &self.key_count.to_string()] {
+            resp::write_bulk(out, &[argument.as_bytes()]);
+        }
+        out.extend_from_slice(&self.keys);
+        resp::write_bulk(out, &[&self.items]);
+        (0..self.padding).for_each(|_| resp::write_bulk(out, &[]));
+    }
+}
+
+impl Reply {
+    pub fn read(value: &Value, item_count: usize) -> Self {
+        let reply = match value {
+            Value::Error(text) if text.starts_with(b"NOSCRIPT") => Some(Self::NoScript),
+            Value::Error(text) => Some(Self::Failed(Failure::from_error(text))),
+            Value::Bulk(bytes) => read_outcomes(bytes, item_count),
+            Value::Other => None,
+        };
+        reply.unwrap_or(Self::Failed(Failure::in_doubt(Cause::Other)))
+    }
+}
+
+/// The time, and then for each item a status byte, a 16-bit length and the state.
+fn read_outcomes(bytes: &[u8], item_count: usize) -> Option<Reply> {
+    let (now, mut rest) = bytes.split_first_chunk()?;
+    let mut outcomes = Vec::with_capacity(item_count);
+    for _ in 0..item_count {
+        let (&[status, low, high], tail) = rest.split_first_chunk()?;
+        let (state, tail) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        let (numbers, []) = state.as_chunks() else { return None };
+        let status = *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey]
+            .get(usize::from(status))?;
+        outcomes.push(Outcome {
+            status,
+            state: numbers.iter().map(read_number).collect::<Option<_>>()?,
+        });
+        rest = tail;
+    }
+    let now = read_number(now).filter(|now| *now >= 0)?;
+    rest.is_empty().then_some(Reply::Ran { now, outcomes })
+}
+
+fn read_number(bytes: &[u8; 8]) -> Option<i64> {
+    let number = f64::from_le_bytes(*bytes);
+    (number.abs() < (1_i64 << 53) as f64).then_some(number as i64)
+}

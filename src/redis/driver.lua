@@ -1,0 +1,140 @@
+-- Runs the items of one call, which call.rs packs into ARGV[1]. The twin of limit/tally.rs.
+--
+-- Items come in groups, one for each request. Lua does not roll back, so a group is checked whole
+-- before any of it is written. An algorithm supplies load, take, refund and save, and may add
+-- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
+local builders = ...
+local items = ARGV[1]
+local pack, unpack_from = struct.pack, struct.unpack
+
+local TAKE, REFUND, CHARGE, RENEW, LOOK = 1, 2, 3, 4, 5
+local NO_ROOM, DONE, UNUSED, BAD_KEY = 0, 1, 2, 3
+local HEAD, CALENDAR_SIZE, MAX_NUMBERS = '<BBBBBddddddd', 24, 256
+
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2]
+local weir = { now = now, HORIZON = 20 * 366 * 86400e6 }
+
+-- Built on first use, since Redis runs this whole file for every call.
+local algorithms = {}
+function weir.algorithm(code)
+  algorithms[code] = algorithms[code] or builders[code](weir)
+  return algorithms[code]
+end
+
+-- `tostring` keeps 14 digits, and some versions of Redis write a number with an exponent.
+function weir.digits(number)
+  return string.format('%.0f', number)
+end
+
+function weir.is_whole(number)
+  return number >= 0 and number < 2 ^ 53 and number % 1 == 0
+end
+
+-- Never zero, and never early.
+function weir.milliseconds_until(instant)
+  return weir.digits(math.min(instant - now, weir.HORIZON) / 1e3 + 2)
+end
+
+function weir.calendar(c)
+  return unpack_from('<ddd', items, c.calendar)
+end
+
+-- Runs a reading command. Gives nil for a key of another type, and false for a missing value.
+function weir.read(...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if string.find(reply.err, 'WRONGTYPE', 1, true) then return nil end
+  return redis.call(...)
+end
+
+local formats = {}
+local function doubles(count)
+  formats[count] = formats[count] or '<' .. string.rep('d', count)
+  return formats[count]
+end
+
+function weir.pack(numbers)
+  return pack(doubles(#numbers), unpack(numbers))
+end
+
+-- The numbers in the item's key, or nil if Weir did not write them.
+function weir.load(c)
+  local packed = weir.read('GET', KEYS[c.key])
+  if not packed then return packed == false and {} or nil end
+  local count = #packed / 8
+  if count == 0 or count % 1 ~= 0 or count > MAX_NUMBERS then return nil end
+  local numbers = { unpack_from(doubles(count), packed) }
+  numbers[count + 1] = nil
+  for i = 1, count do
+    if not weir.is_whole(numbers[i]) then return nil end
+  end
+  c.packed = packed
+  return numbers
+end
+
+function weir.save(c, numbers, full_at)
+  if c.used == 0 then
+    c.packed = ''
+    redis.call('DEL', KEYS[c.key])
+  else
+    c.packed = weir.pack(numbers)
+    redis.call('SET', KEYS[c.key], c.packed, 'PX', weir.milliseconds_until(full_at))
+  end
+end
+
+local function check(c)
+  local algorithm = c.algorithm
+  if not algorithm.load(c) then
+    c.packed = ''
+    return BAD_KEY
+  end
+  if c.op ~= TAKE then return DONE end
+  local fits = c.used + math.max(c.units, 1) <= c.capacity
+  return fits and (not algorithm.admits or algorithm.admits(c)) and DONE or NO_ROOM
+end
+
+-- Returns whether the state changed.
+local function commit(c)
+  local algorithm, units, life = c.algorithm, c.units, c.period
+  if c.op == CHARGE then
+    units, life = math.min(units, c.ceiling - c.used), c.mark
+  elseif c.op == REFUND then
+    algorithm.refund(c, units, c.mark)
+    return true
+  elseif c.op == RENEW then
+    algorithm.renew(c, c.mark)
+    return true
+  elseif c.op == LOOK then
+    c.changed = false
+  end
+  if units > 0 then algorithm.take(c, units, life, c.mark) end
+  return units > 0
+end
+
+local reply, position, next_key = { pack('<d', now) }, 1, 1
+local group, size, refused = {}, 0, false
+while position <= #items do
+  local op, code, keys, shadow, last, limit, capacity, period, max_delay, units, mark, ceiling, calendar =
+    unpack_from(HEAD, items, position)
+  local c = {
+    op = op, algorithm = algorithms[code] or weir.algorithm(code), key = next_key,
+    limit = limit, capacity = capacity, period = period, max_delay = max_delay, calendar = calendar,
+    units = units, mark = mark, ceiling = ceiling,
+    state = false, used = 0, packed = '', changed = false, status = DONE,
+  }
+  position, next_key, size = calendar + CALENDAR_SIZE, next_key + keys, size + 1
+  group[size], c.status = c, check(c)
+  refused = refused or (c.status == NO_ROOM and shadow == 0)
+
+  if last == 1 then
+    for i = 1, size do
+      c = group[i]
+      if c.status == DONE and refused then c.status = UNUSED end
+      if (c.status == DONE and commit(c)) or c.changed then c.algorithm.save(c) end
+      reply[#reply + 1] = pack('<BHc0', c.status, #c.packed, c.packed)
+    end
+    size, refused = 0, false
+  end
+end
+return table.concat(reply)

@@ -1,0 +1,11 @@
+//! Talking to Redis: RESP, the bridge's framing, and calls of the script.
+
+pub mod bridge;
+pub mod call;
+mod failure;
+pub mod keys;
+pub mod resp;
+mod script;
+
+pub use failure::{Cause, Failure};
+pub use script::Script;

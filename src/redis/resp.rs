@@ -1,0 +1,80 @@
+//! As much of RESP2 as a script call needs.
+
+use std::io::Write;
+
+/// The most that one message may hold, in either direction.
+pub const MAX_BYTES: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 4_096;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Bulk(&'a [u8]),
+    Error(&'a [u8]),
+    /// Valid, but nothing that the script returns.
+    Other,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    /// More bytes may complete it.
+    Incomplete,
+    Malformed,
+}
+
+pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
+    write!(out, "*{length}\r\n").unwrap_or_default();
+}
+
+/// Writes the concatenation of `parts` as one string.
+pub fn write_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    write!(out, "${}\r\n", parts.iter().map(|part| part.len()).sum::<usize>()).unwrap_or_default();
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    out.extend_from_slice(b"\r\n");
+}
+
+/// The first value of `input`, and what follows it. Arrays are skipped without recursion.
+pub fn read(input: &[u8]) -> Result<(Value<'_>, &[u8]), Unreadable> {
+    let (value, mut unread, mut rest) = read_one(input)?;
+    while unread > 0 {
+        let (_, elements, tail) = read_one(rest)?;
+        (unread, rest) = (unread - 1 + elements, tail);
+        if unread > MAX_BYTES {
+            return Err(Unreadable::Malformed);
+        }
+    }
+    Ok((value, rest))
+}
+
+/// Also gives the number of elements that follow, if the value is an array.
+fn read_one(input: &[u8]) -> Result<(Value<'_>, usize, &[u8]), Unreadable> {
+    let (kind, rest) = input.split_first().ok_or(Unreadable::Incomplete)?;
+    if !b"+-:$*".contains(kind) {
+        return Err(Unreadable::Malformed);
+    }
+    let (line, rest) = match rest.iter().take(MAX_LINE_BYTES).position(|&byte| byte == b'\r') {
+        Some(length) => read_terminated(rest, length)?,
+        None if rest.len() < MAX_LINE_BYTES => return Err(Unreadable::Incomplete),
+        None => return Err(Unreadable::Malformed),
+    };
+    let length = || {
+        let length = str::from_utf8(line).ok().and_then(|digits| digits.parse::<usize>().ok());
+        length.filter(|length| *length <= MAX_BYTES).ok_or(Unreadable::Malformed)
+    };
+    match kind {
+        b'-' => Ok((Value::Error(line), 0, rest)),
+        b'$' if line != b"-1" => {
+            let (text, rest) = read_terminated(rest, length()?)?;
+            Ok((Value::Bulk(text), 0, rest))
+        }
+        b'*' if line != b"-1" => Ok((Value::Other, length()?, rest)),
+        _ => Ok((Value::Other, 0, rest)),
+    }
+}
+
+fn read_terminated(input: &[u8], length: usize) -> Result<(&[u8], &[u8]), Unreadable> {
+    match input.split_at_checked(length) {
+        Some((text, [b'\r', b'\n', rest @ ..])) => Ok((text, rest)),
+        None | Some((_, [] | [b'\r'])) => Err(Unreadable::Incomplete),
+        Some(_) => Err(Unreadable::Malformed),
+    }
+}
