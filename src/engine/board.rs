@@ -14,6 +14,8 @@ pub(super) struct Board {
     pub replicas: i64,
     /// When a probe last failed, during an outage.
     pub failed_at: Option<Micros>,
+    /// How many outages have ended.
+    pub recoveries: u32,
     /// The causes logged in this outage, a bit for each.
     logged: u32,
     /// When each cause was last logged outside an outage.
@@ -38,8 +40,11 @@ impl Board {
     /// Whether the cause is news, and so worth a line in the log.
     pub fn mark_down(&mut self, cause: Cause, now: Micros) -> bool {
         // One fault can show as each of these in turn.
-        let kind =
-            if matches!(cause, Cause::Connection | Cause::Bridge) { Cause::Timeout } else { cause };
+        let kind = if matches!(cause, Cause::Connection | Cause::Bridge | Cause::Other) {
+            Cause::Timeout
+        } else {
+            cause
+        };
         let before = self.logged;
         self.logged |= 1 << kind as u32;
         self.failed_at = Some(now);
@@ -49,7 +54,9 @@ impl Board {
     /// Whether this ends an outage.
     pub fn mark_up(&mut self) -> bool {
         self.logged = 0;
-        self.failed_at.take().is_some()
+        let was_down = self.failed_at.take().is_some();
+        self.recoveries = self.recoveries.wrapping_add(was_down.into());
+        was_down
     }
 
     /// Whether a fault that is no outage has gone unlogged for a minute.

@@ -32,6 +32,8 @@ pub(super) struct Health {
     last_cause: Option<Cause>,
     last_success: Micros,
     up_since: Option<Micros>,
+    /// The board's count when this worker last looked.
+    recoveries: u32,
     next_board_check: Micros,
 }
 
@@ -46,6 +48,7 @@ impl Health {
             last_cause: None,
             last_success: Micros::MIN,
             up_since: None,
+            recoveries: 0,
             next_board_check: Micros::MIN,
         }
     }
@@ -143,7 +146,7 @@ impl<S: Shared> Engine<S> {
         self.act_on(finding, now);
 
         let silence = self.link.unanswered.front().map_or(0, |oldest| now.steady - oldest.sent_at);
-        if self.health.is_down() && silence > PATIENCE.max(3 * self.policy.redis.timeout) {
+        if self.health.is_down() && silence > PATIENCE.max(5 * self.policy.redis.timeout) {
             self.link.is_stuck = true;
             self.lose_messages(Failure::in_doubt(Cause::Timeout), now);
         }
@@ -195,7 +198,9 @@ impl<S: Shared> Engine<S> {
             }
             Finding::Up(passing_fault) => {
                 self.health.last_cause = None;
-                if self.edit_board(Board::mark_up) == Some(true) {
+                let marked = self.edit_board(|board| (board.mark_up(), board.recoveries));
+                let (was_down, recoveries) = marked.unwrap_or_default();
+                if was_down {
                     self.signals.push(Signal::Warning(
                         "Redis is back, and limits are shared again".to_owned(),
                     ));
@@ -204,7 +209,10 @@ impl<S: Shared> Engine<S> {
                     self.health.up_since = self.health.up_since.map(|_| now.steady);
                     self.mention("some calls to Redis failed", cause, now);
                 }
-                if self.health.up_since.is_none() {
+                // An idle worker can sleep through a short outage.
+                let has_missed_one =
+                    std::mem::replace(&mut self.health.recoveries, recoveries) != recoveries;
+                if self.health.up_since.is_none() || has_missed_one {
                     self.health.up_since = Some(now.steady);
                     self.renew_all_soon(now);
                 }

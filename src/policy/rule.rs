@@ -115,15 +115,18 @@ impl Rule {
         ranges.is_none_or(|ranges| ranges.iter().any(|range| range.contains(&status)))
     }
 
-    /// The attributes that choose the counter or the amounts, and so must have one value.
-    pub(super) fn counted_by(&self) -> impl Iterator<Item = &Attribute> {
+    /// Every attribute that the rule reads.
+    pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
         let plans = self.overrides.iter().filter_map(|it| it.plan.as_ref()).chain([&self.plan]);
         let amounts = plans.map(|plan| &plan.limit).chain([&self.cost]);
         let sources = amounts.filter_map(|amount| match amount {
             Amount::Fixed(_) => None,
             Amount::From { attribute, .. } => Some(attribute),
         });
-        self.key.iter().flat_map(|part| &part.first_of).chain(sources)
+        let conditions =
+            self.overrides.iter().map(|it| &it.matches).chain([&self.matches, &self.except]);
+        let tested = conditions.flat_map(Condition::clauses).map(|clause| &clause.attribute);
+        self.key.iter().flat_map(|part| &part.first_of).chain(sources).chain(tested)
     }
 }
 

@@ -116,7 +116,9 @@ impl Cause {
             Self::BadKey => {
                 "a key has the wrong type (WRONGTYPE) or a corrupt value; `weir reset` clears it"
             }
-            Self::Other => "an unexpected reply; see INFO errorstats in Redis",
+            Self::Other => {
+                "an unexpected reply; check that the server is Redis, and see its INFO errorstats"
+            }
         }
     }
 }

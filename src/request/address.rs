@@ -13,17 +13,17 @@ pub(super) fn parse(text: &[u8]) -> Option<IpAddr> {
 }
 
 /// Walks `x-forwarded-for` from the right, past trusted entries, stopping at the last valid one.
-pub(super) fn behind_proxies<'a, Headers: Iterator<Item = &'a [u8]>>(
-    forwarded_for: impl FnOnce() -> Headers,
+pub(super) fn behind_proxies(
+    peer: Option<IpAddr>,
+    forwarded_for: &[&[u8]],
     trusted: &[IpNet],
 ) -> Option<IpAddr> {
-    if trusted.is_empty() {
-        return None;
-    }
-    let headers: Vec<&[u8]> = forwarded_for().collect();
-    let entries = headers.iter().rev().flat_map(|header| header.rsplit(|&byte| byte == b','));
-    let mut client = None;
-    for address in entries.map_while(parse) {
+    let entries = forwarded_for.iter().rev().flat_map(|header| header.rsplit(|&byte| byte == b','));
+    // For a peer on loopback, Envoy appends the machine's own address instead.
+    let on_loopback = peer.filter(IpAddr::is_loopback);
+    let entries = entries.skip(on_loopback.iter().len()).map_while(parse);
+    let mut client = peer;
+    for address in on_loopback.into_iter().chain(entries) {
         client = Some(address);
         if !trusted.iter().any(|network| network.contains(&address)) {
             break;

@@ -1,6 +1,7 @@
 //! Which rules apply to a request, and what it must pay each.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use super::{Counter, Key, Request, address, has_elements};
 use crate::policy::{Amount, Attribute, KeyPart, OnMissingKey, Plan, Rule};
@@ -40,6 +41,25 @@ pub enum Objection {
     Ambiguous(Attribute),
     /// A value that cannot go into Spring's keys.
     Unstorable,
+}
+
+impl Objection {
+    pub fn status(&self) -> u32 {
+        if matches!(self, Self::Missing(_)) { 403 } else { 400 }
+    }
+}
+
+/// Completes "the request ...".
+impl fmt::Display for Objection {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Missing(attribute) => write!(formatter, "lacks {attribute}"),
+            Self::Ambiguous(attribute) => write!(formatter, "has several values for {attribute}"),
+            Self::Unstorable => {
+                formatter.write_str("has a key that is empty, too long or begins with }")
+            }
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

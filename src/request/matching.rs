@@ -17,10 +17,12 @@ impl Request<'_> {
         condition.alternatives.iter().map(Vec::as_slice).find(|clauses| clauses.iter().all(holds))
     }
 
-    /// The attribute at which a rule's `match` fails, in its first alternative.
-    pub fn mismatch<'c>(&self, condition: &'c Condition) -> Option<&'c Attribute> {
-        let mut clauses = condition.alternatives.first()?.iter();
-        clauses.find(|clause| !self.satisfies(clause, Readings::Any, None)).map(|it| &it.attribute)
+    /// The attribute at which each alternative of a rule's `match` fails.
+    pub fn mismatches<'c>(&self, condition: &'c Condition) -> impl Iterator<Item = &'c Attribute> {
+        let fails = |clause: &&Clause| !self.satisfies(clause, Readings::Any, None);
+        let failed =
+            condition.alternatives.iter().filter_map(move |clauses| clauses.iter().find(fails));
+        failed.map(|clause| &clause.attribute)
     }
 
     /// Whether an `except` or an override holds for every reading.

@@ -64,9 +64,15 @@ impl<'a> Request<'a> {
 
     fn address(&self) -> Option<IpAddr> {
         *self.address.get_or_init(|| {
-            let trusted = &self.policy.client_ip.trusted_proxies;
-            let forwarded = address::behind_proxies(|| self.headers("x-forwarded-for"), trusted);
-            forwarded.or_else(|| address::parse(&self.source.peer_address()?))
+            let peer = self.source.peer_address().and_then(|text| address::parse(&text));
+            match self.policy.client_ip.trusted_proxies.as_slice() {
+                [] => peer,
+                trusted => address::behind_proxies(
+                    peer,
+                    &self.headers("x-forwarded-for").collect::<Vec<_>>(),
+                    trusted,
+                ),
+            }
         })
     }
 

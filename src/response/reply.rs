@@ -88,16 +88,8 @@ impl<'a> Reply<'a> {
 
     /// For a request that cannot be counted.
     pub fn rejection(rule: &'a Rule, objection: &Objection, caller: &Caller) -> Self {
-        let (status, detail) = match objection {
-            Objection::Missing(attribute) => (403, format!("The request needs {attribute}")),
-            Objection::Ambiguous(attribute) => {
-                (400, format!("The request has several values for {attribute}"))
-            }
-            Objection::Unstorable => {
-                (400, "The request's key is empty, too long or begins with }".to_owned())
-            }
-        };
-        Self::problem(status, &detail, rule, caller).readable_by(caller, rule)
+        let detail = format!("The request {objection}");
+        Self::problem(objection.status(), &detail, rule, caller).readable_by(caller, rule)
     }
 
     /// An RFC 9457 problem document, or its gist for gRPC.

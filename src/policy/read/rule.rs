@@ -194,12 +194,10 @@ fn read_spring_prefix(fields: &Fields) -> Option<String> {
 
 /// An endpoint is what `match` found, so `match` must look for one and cannot test it.
 fn check_endpoint(node: &Node, rule: &Rule) {
-    let tests_it = |it: &Condition| it.clauses().any(|it| it.attribute == Attribute::Endpoint);
-    if tests_it(&rule.matches) {
-        node.child("match").reject("cannot test `endpoint`; test `path` with a `template`");
+    if rule.matches.clauses().any(|clause| clause.attribute == Attribute::Endpoint) {
+        return node.child("match").reject("cannot test `endpoint`; test `path` with a `template`");
     }
-    let is_used = rule.counted_by().any(|attribute| *attribute == Attribute::Endpoint)
-        || rule.overrides.iter().map(|it| &it.matches).chain([&rule.except]).any(tests_it);
+    let is_used = rule.attributes().any(|attribute| *attribute == Attribute::Endpoint);
     let mut tests = rule.matches.clauses().flat_map(|clause| &clause.tests);
     if is_used && !tests.any(|test| matches!(test, Test::Path { .. })) {
         node.child("match")

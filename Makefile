@@ -1,0 +1,81 @@
+PREFIX ?= /usr/local
+POLICY ?= envoy/policy.yaml
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+WASM := wasm32-wasip1
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
+
+# Runs a command with ENVOY and REDIS_SERVER set, installing whichever the user has not given.
+WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
+	REDIS_SERVER=$${REDIS_SERVER:-$$(tests/setup.sh redis)} && export ENVOY REDIS_SERVER &&
+
+.PHONY: build module wasm-target demo run test lint bench fuzz soak test-matrix test-release \
+	examples image dist install
+
+build: module
+	cargo build --locked --release --bin weir
+	install -m 755 $(TARGET_DIR)/release/weir dist/weir
+
+module: wasm-target
+	cargo rustc --locked --lib --crate-type cdylib --profile module --target $(WASM)
+	mkdir -p dist
+	install -m 644 $(TARGET_DIR)/$(WASM)/module/weir.wasm dist/weir.wasm
+
+wasm-target:
+	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM) || \
+		{ echo "install Rust's $(WASM) target" >&2; exit 1; }
+
+demo: build
+	@$(WITH_SERVERS) cargo run --locked --quiet --example demo
+
+run: build
+	@$(WITH_SERVERS) cargo run --locked --quiet --example demo -- "$(POLICY)"
+
+test: module
+	$(WITH_SERVERS) cargo test --locked --no-fail-fast
+	@test -n "$(ISTIO_CRDS)" || \
+		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
+
+lint: wasm-target
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --target $(WASM) --lib --example noop -- -D warnings
+
+bench: build
+	cargo build --locked --example noop --profile module --target $(WASM)
+	$(WITH_SERVERS) NOOP_WASM=$(abspath $(TARGET_DIR))/$(WASM)/module/examples/noop.wasm \
+		cargo bench --locked --bench proxy
+
+fuzz:
+	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-1000000} \
+		cargo test --locked --test core wire:: usage::
+
+soak: module
+	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
+
+test-matrix: module
+	tests/matrix.sh
+
+test-release: dist image
+	for tool in skopeo docker-registry prometheus; do tests/setup.sh system $$tool $$tool || exit; done
+	$(WITH_SERVERS) cargo test --locked --test release
+
+# Rewrites the generated files in envoy/ and docs/, which the tests otherwise compare.
+examples:
+	UPDATE_EXAMPLES=1 cargo test --locked --test cli examples::
+
+image: module
+	python3 envoy/istio/image.py dist/weir.wasm dist/image $(VERSION)
+
+dist: build
+	rm -rf dist/$(RELEASE)
+	mkdir dist/$(RELEASE)
+	cp -R dist/weir dist/weir.wasm README.md docs envoy dist/$(RELEASE)
+	cd dist/$(RELEASE) && sha256sum weir weir.wasm > SHA256SUMS
+	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && sha256sum $(RELEASE).tar.gz > $(RELEASE).tar.gz.sha256
+	rm -r dist/$(RELEASE)
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/weir"
+	install -m 755 dist/weir "$(DESTDIR)$(PREFIX)/bin/weir"
+	install -m 644 dist/weir.wasm "$(DESTDIR)$(PREFIX)/lib/weir/weir.wasm"

@@ -1,0 +1,131 @@
+//! A request that is described on the command line.
+
+use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use weir::policy::{Attribute, Policy};
+use weir::request::{Header, JWT_NAMESPACE, Source};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Request")]
+pub struct RequestFlags {
+    /// The request's method
+    #[arg(long, value_name = "M", default_value = "GET")]
+    method: String,
+    /// The request's path, with any query
+    #[arg(long, value_name = "P", default_value = "/")]
+    path: String,
+    /// A header of the request
+    #[arg(long, value_name = "'N: V'")]
+    header: Vec<String>,
+    /// Any other attribute, such as ip=203.0.113.7 or jwt.plan=pro; repeat a claim to make it a list
+    #[arg(long, value_name = "NAME=VALUE")]
+    attr: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Described {
+    headers: Vec<Header>,
+    peer: Option<String>,
+    route: Option<String>,
+    principal: Option<String>,
+    metadata: Vec<(Vec<String>, String)>,
+}
+
+impl Described {
+    pub fn new(flags: &RequestFlags, policy: &Policy) -> Result<Self> {
+        let mut request = Self { peer: Some("127.0.0.1".to_owned()), ..Self::default() };
+        request.replace(":authority", "localhost");
+        request.replace(":method", &flags.method);
+        request.replace(":path", &flags.path);
+        for header in &flags.header {
+            let (name, value) = header.split_once(':').context("--header must be 'NAME: VALUE'")?;
+            request.set(
+                &parse_attribute(&format!("header.{}", name.trim()))?,
+                value.trim(),
+                policy,
+            )?;
+        }
+        for attribute in &flags.attr {
+            let (name, value) = attribute.split_once('=').context("--attr must be NAME=VALUE")?;
+            request.set(&parse_attribute(name)?, value, policy)?;
+        }
+        // As Envoy would append it.
+        let is_forwarded = request.headers.iter().any(|(name, _)| name == "x-forwarded-for");
+        if let Some(peer) = request.peer.clone().filter(|_| is_forwarded) {
+            request.add("x-forwarded-for", &peer);
+        }
+        Ok(request)
+    }
+
+    pub fn set(&mut self, attribute: &Attribute, value: &str, policy: &Policy) -> Result<()> {
+        let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        match attribute {
+            Attribute::Ip => {
+                // An IPv6 client may be given as its prefix.
+                let address = value.split('/').next().unwrap_or_default();
+                ensure!(
+                    address.parse::<std::net::IpAddr>().is_ok(),
+                    "`{value}` is not an IP address"
+                );
+                self.peer = Some(address.to_owned());
+            }
+            Attribute::Method => self.replace(":method", value),
+            Attribute::Host => self.replace(":authority", value),
+            Attribute::Path => self.replace(":path", value),
+            Attribute::Endpoint => bail!("`endpoint` follows from the path; give --path"),
+            Attribute::Route => self.route = Some(value.to_owned()),
+            Attribute::Principal => self.principal = Some(value.to_owned()),
+            Attribute::Bearer => self.add("authorization", &format!("Bearer {value}")),
+            Attribute::Header(name) => self.add(name, value),
+            Attribute::Cookie(name) => self.add("cookie", &format!("{name}={}", escaped(value))),
+            Attribute::Query(name) => {
+                if let Some((_, path)) = self.headers.iter_mut().find(|(name, _)| name == ":path") {
+                    let separator = if path.contains(&b'?') { '&' } else { '?' };
+                    path.extend(format!("{separator}{}={}", escaped(name), escaped(value)).bytes());
+                }
+            }
+            Attribute::Jwt(steps) => {
+                let payload = [JWT_NAMESPACE.to_owned(), policy.jwt_payload_key.clone()];
+                self.metadata.push(([&payload, steps.as_slice()].concat(), value.to_owned()));
+            }
+            Attribute::Metadata(steps) => self.metadata.push((steps.clone(), value.to_owned())),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, value: &str) {
+        self.headers.push((name.to_owned(), value.into()));
+    }
+
+    fn replace(&mut self, name: &str, value: &str) {
+        self.headers.retain(|(other, _)| other != name);
+        self.add(name, value);
+    }
+}
+
+pub fn parse_attribute(name: &str) -> Result<Attribute> {
+    name.parse().map_err(anyhow::Error::msg)
+}
+
+impl Source for Described {
+    fn headers(&self) -> &[Header] {
+        &self.headers
+    }
+
+    fn peer_address(&self) -> Option<Vec<u8>> {
+        self.peer.clone().map(String::into_bytes)
+    }
+
+    fn route(&self) -> Option<Vec<u8>> {
+        self.route.clone().map(String::into_bytes)
+    }
+
+    fn principal(&self) -> Option<Vec<u8>> {
+        self.principal.clone().map(String::into_bytes)
+    }
+
+    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {
+        let named = self.metadata.iter().filter(|(path, _)| path == steps);
+        named.map(|(_, value)| value.clone().into_bytes()).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! The forms in which results are printed.
+
+use std::fmt::Display;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use serde_json::Value;
+use weir::limit::Quota;
+use weir::policy::Rule;
+use weir::redis::keys;
+use weir::request::Key;
+use weir::time::{MILLISECOND, Micros, SECOND};
+
+pub fn json(value: &Value) -> String {
+    format!("{value:#}\n")
+}
+
+pub fn yaml(value: &Value) -> Result<String> {
+    let options =
+        serde_saphyr::ser_options! { min_fold_chars: usize::MAX, folded_wrap_chars: usize::MAX };
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
+}
+
+pub fn warn(message: impl Display) {
+    eprintln!("warning: {message}");
+}
+
+/// Such as `1h 30m`, to the millisecond.
+pub fn span(micros: Micros) -> String {
+    format!("{:#}", SignedDuration::from_millis((micros + MILLISECOND - 1) / MILLISECOND))
+}
+
+pub fn seconds(micros: Micros) -> f64 {
+    micros as f64 / SECOND as f64
+}
+
+pub fn allowance(rule: &Rule, quota: &Quota) -> String {
+    let Quota { limit, capacity, period, .. } = *quota;
+    let algorithm = rule.algorithm.name;
+    match &rule.calendar {
+        _ if rule.algorithm.leases() => format!("{algorithm}, {limit} in flight"),
+        Some(calendar) => {
+            let (unit, zone) =
+                (format!("{:?}", calendar.unit).to_lowercase(), calendar.zone.iana_name());
+            format!("{algorithm}, {limit} per calendar {unit} in {}", zone.unwrap_or_default())
+        }
+        None if capacity != limit => {
+            format!("{algorithm}, {limit} per {}, {capacity} at once", span(period))
+        }
+        None => format!("{algorithm}, {limit} per {}", span(period)),
+    }
+}
+
+pub fn redis_keys(rule: &Rule, key: &Key) -> Vec<String> {
+    let name = String::from_utf8_lossy(&keys::counter_name(rule, key)).into_owned();
+    rule.algorithm.key_suffixes.iter().map(|suffix| format!("{name}{suffix}")).collect()
+}
+
+pub fn wall_clock() -> Micros {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Micros
+}

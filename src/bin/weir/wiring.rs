@@ -1,0 +1,266 @@
+//! The clusters and the listener that lead from the filter to Redis, for Envoy and Istio alike.
+//!
+//! filter -> cluster NAME -> internal listener NAME_bridge (bridge, redis_proxy) -> cluster NAME_redis
+
+use anyhow::{Result, bail, ensure};
+use data_encoding::HEXLOWER;
+use serde_json::{Value, json};
+use weir::policy::Policy;
+use weir::redis::{bridge, resp};
+use weir::time::SECOND;
+
+use crate::output;
+use crate::redis_target::{Endpoint, Password, RedisTarget};
+
+pub const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
+/// With it on, a draining Envoy closes the bridge after every reply.
+pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
+
+pub struct Wiring<'a> {
+    /// The cluster that the policy calls.
+    pub name: &'a str,
+    pub policy: &'a Policy,
+    pub redis: &'a RedisTarget,
+    /// The certificates to trust, as an Envoy data source.
+    pub trusted_ca: Value,
+    pub inline_secrets: bool,
+}
+
+pub fn type_url(message: &str) -> String {
+    format!("type.googleapis.com/{message}")
+}
+
+pub fn typed(message: &str, fields: Value) -> Value {
+    merged(json!({"@type": type_url(message)}), fields)
+}
+
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}
+
+pub fn socket_address(host: &str, port: u16) -> Value {
+    json!({"socket_address": {"address": host, "port_value": port}})
+}
+
+/// `configuration` goes as text, which reaches the module unchanged.
+pub fn plugin(vm_id: &str, code: &Value, configuration: &str) -> Value {
+    json!({"config": {
+        "name": vm_id,
+        "vm_config": {"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code},
+        "configuration": typed("google.protobuf.StringValue", json!({"value": configuration})),
+    }})
+}
+
+/// A cluster of addresses or DNS names.
+pub fn cluster(name: &str, endpoints: &[Endpoint]) -> Value {
+    let discovery = if endpoints.iter().all(Endpoint::is_address) {
+        json!({"type": "STATIC"})
+    } else {
+        json!({"type": "STRICT_DNS", "dns_lookup_family": "V4_PREFERRED", "dns_refresh_rate": "2s"})
+    };
+    let addresses = endpoints.iter().map(|endpoint| socket_address(&endpoint.host, endpoint.port));
+    merged(merged(json!({"name": name}), discovery), load_assignment(name, addresses))
+}
+
+fn load_assignment(name: &str, addresses: impl Iterator<Item = Value>) -> Value {
+    let endpoints: Vec<Value> =
+        addresses.map(|address| json!({"endpoint": {"address": address}})).collect();
+    json!({"load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": endpoints}]}})
+}
+
+impl Wiring<'_> {
+    pub fn bridge_name(&self) -> String {
+        format!("{}_bridge", self.name)
+    }
+
+    fn redis_name(&self) -> String {
+        format!("{}_redis", self.name)
+    }
+
+    /// The bridge has a VM of its own. An internal connection is accepted inside the call that
+    /// opens it, so in the filter's VM it would re-enter the SDK.
+    pub fn bridge(&self, code: &Value) -> Value {
+        typed(NETWORK_WASM, plugin(&self.bridge_name(), code, bridge::CONFIGURATION))
+    }
+
+    pub fn listener(&self, bridge_filter: &Value) -> Value {
+        // Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead.
+        let op_timeout = output::seconds(SECOND.max(4 * self.policy.redis.timeout));
+        let redis_proxy = json!({
+            "stat_prefix": self.name,
+            "settings": {
+                "op_timeout": format!("{op_timeout}s"),
+                "enable_hashtagging": true,
+                "enable_redirection": self.policy.redis.sharded,
+            },
+            "prefix_routes": {"catch_all_route": {"cluster": self.redis_name()}},
+        });
+        json!({
+            "name": self.bridge_name(),
+            "internal_listener": {},
+            "drain_type": "MODIFY_ONLY",
+            "filter_chains": [{"filters": [bridge_filter, {
+                "name": "envoy.filters.network.redis_proxy",
+                "typed_config": typed("envoy.extensions.filters.network.redis_proxy.v3.RedisProxy", redis_proxy),
+            }]}],
+        })
+    }
+
+    pub fn clusters(&self) -> Result<[Value; 2]> {
+        let address =
+            json!({"envoy_internal_address": {"server_listener_name": self.bridge_name()}});
+        // A TCP upstream writes the gRPC stream's messages and nothing else.
+        let to_bridge = json!({"name": self.name, "upstream_config": {
+            "name": "envoy.upstreams.http.tcp",
+            "typed_config": typed("envoy.extensions.upstreams.http.tcp.v3.TcpConnectionPoolProto", json!({})),
+        }});
+        Ok([
+            merged(to_bridge, load_assignment(self.name, [address].into_iter())),
+            self.redis_cluster()?,
+        ])
+    }
+
+    fn redis_cluster(&self) -> Result<Value> {
+        let (name, nodes) = (self.redis_name(), &self.redis.nodes);
+        let mut cluster = cluster(&name, nodes);
+        cluster["connect_timeout"] = json!("1s");
+        if self.policy.redis.sharded {
+            cluster = merged(cluster, slot_discovery());
+            cluster.as_object_mut().map(|fields| fields.shift_remove("type"));
+        } else if nodes.len() > 1 {
+            cluster = merged(cluster, self.primary_discovery()?);
+        }
+        if let Some(password) = &self.redis.password {
+            let mut options = json!({"auth_password": self.password_source(password)?});
+            if let Some(user) = &self.redis.user {
+                options["auth_username"] = json!({"inline_string": user});
+            }
+            let options = typed(
+                "envoy.extensions.filters.network.redis_proxy.v3.RedisProtocolOptions",
+                options,
+            );
+            cluster["typed_extension_protocol_options"] =
+                json!({"envoy.filters.network.redis_proxy": options});
+        }
+        if self.redis.tls {
+            self.add_tls(&mut cluster);
+        }
+        Ok(cluster)
+    }
+
+    /// Only the node that says it is the primary is healthy.
+    fn primary_discovery(&self) -> Result<Value> {
+        let mut request = Vec::new();
+        let mut command = |words: &[&str]| {
+            resp::write_array_start(&mut request, words.len());
+            words.iter().for_each(|word| resp::write_bulk(&mut request, &[word.as_bytes()]));
+        };
+        if let Some(password) = &self.redis.password {
+            ensure!(
+                self.inline_secrets,
+                "a primary and replicas with a password need --inline-secrets, because the health check \
+                 that finds the primary cannot refer to a secret"
+            );
+            command(&[
+                "AUTH",
+                self.redis.user.as_deref().unwrap_or("default"),
+                &password.reveal()?,
+            ]);
+        }
+        command(&["ROLE"]);
+        Ok(json!({
+            "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
+            "health_checks": [{
+                "tcp_health_check": {
+                    "send": {"text": HEXLOWER.encode(&request)},
+                    "receive": [{"text": HEXLOWER.encode(b"$6\r\nmaster\r\n")}],
+                },
+                "timeout": "1s",
+                "interval": "0.5s",
+                "no_traffic_interval": "0.5s",
+                "healthy_threshold": 1,
+                "unhealthy_threshold": 1,
+                "reuse_connection": false,
+            }],
+        }))
+    }
+
+    fn password_source(&self, password: &Password) -> Result<Value> {
+        Ok(match password {
+            _ if self.inline_secrets => json!({"inline_string": password.reveal()?}),
+            Password::Variable(name) => json!({"environment_variable": name}),
+            Password::File(path) => {
+                // The file need only exist where the proxy runs.
+                if let (Ok(text), Ok(password)) = (std::fs::read_to_string(path), password.reveal())
+                {
+                    ensure!(
+                        text == password,
+                        "{} ends in a line break or begins with a byte-order mark, which Envoy would send as \
+                         part of the password; write it with `printf %s`",
+                        path.display()
+                    );
+                }
+                json!({"filename": path})
+            }
+            Password::Literal(_) => bail!(
+                "--redis has a password, which would be printed; give --redis-password-env or \
+                 --redis-password-file in its place, or add --inline-secrets"
+            ),
+        })
+    }
+
+    /// Envoy finds a cluster's nodes by address, so each must have a certificate for one of the seeds.
+    fn add_tls(&self, cluster: &mut Value) {
+        let nodes = &self.redis.nodes;
+        if self.policy.redis.sharded || nodes.len() == 1 {
+            cluster["transport_socket"] = self.tls_socket(nodes);
+            return;
+        }
+        let mut matches = Vec::new();
+        for (place, node) in nodes.iter().enumerate() {
+            let label = json!({"node": format!("node-{place}")});
+            cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][place]["metadata"] =
+                json!({"filter_metadata": {"envoy.transport_socket_match": label}});
+            let socket = self.tls_socket(std::slice::from_ref(node));
+            matches
+                .push(json!({"name": label["node"], "match": label, "transport_socket": socket}));
+        }
+        cluster["transport_socket_matches"] = matches.into();
+    }
+
+    fn tls_socket(&self, nodes: &[Endpoint]) -> Value {
+        let name = |node: &Endpoint| json!({"san_type": if node.is_address() { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": node.host}});
+        let names: Vec<Value> = nodes.iter().map(name).collect();
+        let mut context = json!({"common_tls_context": {
+            "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+            "validation_context": {"trusted_ca": self.trusted_ca, "match_typed_subject_alt_names": names},
+        }});
+        if let Some(named) = nodes.iter().find(|node| !node.is_address()) {
+            context["sni"] = json!(named.host);
+        }
+        json!({
+            "name": "envoy.transport_sockets.tls",
+            "typed_config": typed("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext", context),
+        })
+    }
+}
+
+fn slot_discovery() -> Value {
+    let refresh = json!({
+        "cluster_refresh_rate": "1s",
+        "cluster_refresh_timeout": "1s",
+        "redirect_refresh_interval": "0.25s",
+        "redirect_refresh_threshold": 1,
+        "failure_refresh_threshold": 1,
+    });
+    json!({
+        "lb_policy": "CLUSTER_PROVIDED",
+        "cluster_type": {
+            "name": "envoy.clusters.redis",
+            "typed_config": typed("envoy.extensions.clusters.redis.v3.RedisClusterConfig", refresh),
+        },
+    })
+}
