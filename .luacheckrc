@@ -1,3 +1,3 @@
 std = "lua51"
 read_globals = { "ARGV", "KEYS", "redis", "struct" }
-include_files = { "src", "tests" }
+include_files = { "src/**/*.lua", "tests/**/*.lua" }

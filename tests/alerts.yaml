@@ -1,0 +1,36 @@
+# For `promtool test rules`. The domain `shop` is in trouble, and `calm` has had one bad moment.
+rule_files: [../envoy/monitoring/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: weir_shop_rule_per_user_decided_locally, values: 0+60x20}
+      - {series: weir_shop_rule_per_ip_decided_locally, values: 0+60x20}
+      - {series: weir_shop_redis_errors_read_only, values: 0+60x20}
+      - {series: 'weir_shop_redis_latency_us_bucket{le="30000"}', values: 0+90x20}
+      - {series: 'weir_shop_redis_latency_us_bucket{le="60000"}', values: 0+100x20}
+      - {series: 'weir_shop_redis_latency_us_bucket{le="+Inf"}', values: 0+100x20}
+      - {series: weir_calm_rule_per_user_allowed, values: 0+60x20}
+      - {series: weir_calm_rule_per_user_decided_locally, values: 0x12 5x7}
+      - {series: weir_calm_redis_errors_timeout, values: 0x12 5x7}
+      - {series: 'weir_calm_redis_latency_us_bucket{le="1000"}', values: 0+100x20}
+      - {series: 'weir_calm_redis_latency_us_bucket{le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: WeirDecidingLocally
+        exp_alerts:
+          - exp_labels: {domain: shop, severity: critical}
+            exp_annotations:
+              summary: Proxies in shop are limiting without Redis, so limits are not shared.
+      - eval_time: 15m
+        alertname: WeirRedisErrors
+        exp_alerts:
+          - exp_labels: {domain: shop, cause: read_only, severity: warning}
+            exp_annotations:
+              summary: Calls to Redis in shop keep failing (read_only).
+      - eval_time: 15m
+        alertname: WeirRedisSlow
+        exp_alerts:
+          - exp_labels: {domain: shop, severity: warning}
+            exp_annotations:
+              summary: One call in a hundred to Redis in shop takes over 30 ms.

@@ -1,0 +1,90 @@
+//! Memory, size, idling, and what each algorithm costs Redis.
+
+use std::fmt::Write;
+
+use ::redis::ConnectionLike;
+use serde_json::json;
+use weir::limit::{ALGORITHMS, Algorithm, Op, Quota};
+use weir::redis::Script;
+use weir::redis::call::{Call, Item};
+use weir::time::MINUTE;
+
+use crate::cases::{requests, rule, weir_case};
+use crate::support::load::Load;
+use crate::support::*;
+
+pub fn report(upstream: &Upstream) -> String {
+    eprintln!("measuring the footprint");
+    let case = weir_case(upstream, "redis", rule(json!({"limit": 100})), 1);
+    let (envoy, redis) = (&case.envoy, case.redis.as_ref().unwrap());
+    let in_redis = || redis.info("used_memory").parse::<f64>().unwrap();
+    Load::count(envoy, 64, &[get("/unlimited")], 20_000);
+    let before = (envoy.process.megabytes(), in_redis());
+    // Twice the cache's size, so that every set is full.
+    Load::count(envoy, 64, &requests(200_000), 200_000);
+    assert!(envoy.metric("cache_evictions") >= 100_000);
+    let cache = envoy.process.megabytes() - before.0;
+    let key = (in_redis() - before.1) / redis.query::<f64>("DBSIZE");
+
+    pause(1000);
+    let busy = envoy.process.cpu_time();
+    pause(10_000);
+    let idle = (envoy.process.cpu_time() - busy).as_secs_f64() * 10.0;
+    let module = std::fs::metadata(project("dist/weir.wasm")).unwrap().len() as f64 / 1e6;
+
+    let mut text = format!(
+        "\n| Footprint | |\n| --- | --: |\n\
+         | A full default burst cache of token buckets | {cache:.1} MB |\n\
+         | A token-bucket key in Redis | {key:.0} bytes |\n\
+         | The module | {module:.2} MB |\n\
+         | All of an idle Envoy with one worker | {idle:.2}% of a core |\n\
+         \n| Redis CPU per request, µs | Alone in its call | 16 to a call |\n| --- | --: | --: |\n"
+    );
+    for algorithm in ALGORITHMS {
+        let [alone, batched] = [1, 16].map(|batch| cost_in_redis(algorithm, batch));
+        writeln!(text, "| `{}` | {alone:.1} | {batched:.1} |", algorithm.name).unwrap();
+    }
+    text
+}
+
+/// Over 10,000 keys, with 16 calls in each write. A slot's release is counted with its request.
+fn cost_in_redis(algorithm: &Algorithm, batch: usize) -> f64 {
+    const REQUESTS: usize = 128_000;
+    let (redis, script) = (Redis::start(), Script::assemble());
+    let mut connection = redis.connect().unwrap();
+    ::redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
+    let period = if algorithm.has("routeId") { MINUTE / 60 } else { MINUTE };
+    let quota = Quota { limit: 100, capacity: 100, period, max_delay: MINUTE, calendar: None };
+    let ops = [Op::Take { cost: 1, owner: 1 }, Op::Refund { units: 1, receipt: 1 }];
+    let ops = &ops[..if algorithm.leases() { 2 } else { 1 }];
+
+    let before = redis.process.cpu_time();
+    for first in (0..REQUESTS).step_by(16 * batch) {
+        let mut bytes = Vec::new();
+        for (start, op) in (first..)
+            .step_by(batch)
+            .take(16)
+            .flat_map(|start| ops.iter().map(move |op| (start, *op)))
+        {
+            let mut call = Call::default();
+            for key in start..start + batch {
+                let name = format!("weir:1:test:user:00000000:{{{:022}}}", key % 10_000);
+                call.push(&Item {
+                    algorithm,
+                    name: name.as_bytes(),
+                    quota: &quota,
+                    op,
+                    shadow: false,
+                    ends_group: true,
+                });
+            }
+            call.write(&mut bytes, &script, false);
+        }
+        let replies = connection.req_packed_commands(&bytes, 0, 16 * ops.len()).unwrap();
+        assert!(
+            replies.iter().all(|reply| matches!(reply, ::redis::Value::BulkString(_))),
+            "{replies:?}"
+        );
+    }
+    (redis.process.cpu_time() - before).as_secs_f64() * 1e6 / REQUESTS as f64
+}

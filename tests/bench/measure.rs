@@ -1,0 +1,92 @@
+//! One run of one case.
+
+use std::time::Duration;
+
+use crate::cases::{Case, Expects};
+use crate::support::load::{Load, Results};
+use crate::support::process::Process;
+use crate::support::{Redis, pause};
+
+/// Times are in microseconds, and `cpu` and `calls` are for each request.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub cpu: f64,
+    pub redis_cpu: f64,
+    pub rate: f64,
+    pub loaded: [f64; 2],
+    pub alone: [f64; 2],
+    pub calls: f64,
+    pub megabytes: f64,
+}
+
+/// Until every key has been used.
+pub fn warm_up(case: &Case) {
+    eprintln!("warming up  {}", case.name);
+    Load::count(&case.envoy, case.connections, &case.requests, case.requests.len().max(20_000));
+}
+
+pub fn sample(case: &Case, duration: Duration) -> Sample {
+    let redis = case.redis.as_ref();
+    let processes = [
+        Some(&case.envoy.process),
+        redis.map(|it| &it.process),
+        case.service.as_ref().map(|it| &it.0),
+    ];
+    let cpu =
+        || processes.map(|process| process.map_or(0.0, |it| it.cpu_time().as_secs_f64() * 1e6));
+    let left = || case.requests[0].send(&case.envoy).remaining();
+
+    let (left_before, alone_before) = (left(), case.envoy.metric("rule_.*_decided_locally"));
+    let (calls_before, cpu_before) = (redis.map_or(0, Redis::script_calls), cpu());
+    let results = Load::start(&case.envoy, case.connections, &case.requests, duration).finish();
+    let (cpu_after, calls_after) = (cpu(), redis.map_or(0, Redis::script_calls));
+    pause(300);
+    let spent =
+        left_before.zip(left()).map(|(before, after)| before.saturating_sub(after) as usize);
+    assert_limited(
+        case,
+        &results,
+        spent,
+        case.envoy.metric("rule_.*_decided_locally") - alone_before,
+    );
+
+    let alone = Load::start(&case.envoy, 1, &case.requests, duration / 4).finish();
+    let latency =
+        |results: &Results| [50, 99].map(|percent| results.percentile(percent).as_secs_f64() * 1e6);
+    let total = results.total() as f64;
+    Sample {
+        cpu: (cpu_after.iter().sum::<f64>() - cpu_before.iter().sum::<f64>()) / total,
+        redis_cpu: (cpu_after[1] - cpu_before[1]) / total,
+        rate: total / results.elapsed.as_secs_f64(),
+        loaded: latency(&results),
+        alone: latency(&alone),
+        calls: (calls_after - calls_before) as f64 / total,
+        megabytes: processes.into_iter().flatten().map(Process::megabytes).sum(),
+    }
+}
+
+/// A limiter that fails open is fast too.
+fn assert_limited(
+    case: &Case,
+    results: &Results,
+    spent_by_one_key: Option<usize>,
+    decided_locally: u64,
+) {
+    let (name, total) = (case.name, results.total());
+    let status = if case.expects == Expects::Refusals { 429 } else { 200 };
+    assert_eq!(results.count(status), total, "{name}: {:?}", results.statuses);
+    assert_eq!(
+        results.with_allowance,
+        if case.expects == Expects::NoLimit { 0 } else { total },
+        "{name}"
+    );
+    assert_eq!(decided_locally >= total as u64, case.expects == Expects::CountingAlone, "{name}");
+    assert!(decided_locally == 0 || case.expects == Expects::CountingAlone, "{name} fell back");
+    if matches!(case.expects, Expects::Counting | Expects::CountingAlone) {
+        // Two more may have refilled.
+        assert!(
+            spent_by_one_key.unwrap() + 2 >= total / case.requests.len() * 9 / 10,
+            "{name} did not count"
+        );
+    }
+}

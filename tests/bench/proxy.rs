@@ -1,0 +1,55 @@
+//! `make bench`: what Weir costs beside its alternatives, in interleaved rounds of one run.
+//!
+//! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases whose names contain one of
+//! its comma-separated words, and `LIMITADOR` is the path of a `limitador-server` to compare with.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cases;
+mod footprint;
+mod measure;
+mod report;
+
+use std::time::Duration;
+
+use support::Upstream;
+
+fn main() {
+    let setting = |name: &str, default: f64| {
+        std::env::var(name).map_or(default, |text| text.parse().unwrap())
+    };
+    let (rounds, duration) =
+        (setting("ROUNDS", 7.0) as usize, Duration::from_secs_f64(setting("SECONDS_PER_RUN", 2.0)));
+    let only = std::env::var("ONLY").ok();
+    let is_wanted = |name: &str| {
+        only.as_ref().is_none_or(|words| words.split(',').any(|word| name.contains(word)))
+    };
+
+    let upstream = Upstream::start();
+    let cases = cases::start(&upstream, |name| name == cases::PLAIN || is_wanted(name));
+    let mut samples = vec![Vec::new(); cases.len()];
+    for round in 1..=rounds {
+        let mut order: Vec<usize> = (0..cases.len()).collect();
+        fastrand::Rng::with_seed(round as u64).shuffle(&mut order);
+        for place in order {
+            let sample = measure::sample(&cases[place], duration);
+            eprintln!(
+                "round {round}/{rounds}  {:<40} {:6.1} µs {:7.0}/s",
+                cases[place].name, sample.cpu, sample.rate
+            );
+            samples[place].push(sample);
+        }
+    }
+
+    let rows = report::rows(&cases, &samples);
+    let mut text = report::table(&rows);
+    let chart = report::chart(&rows);
+    drop(cases);
+    if is_wanted("footprint") {
+        text += &footprint::report(&upstream);
+    }
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(folder.join("performance.svg"), chart).unwrap();
+    println!("\n{text}\nThe chart is {}", folder.join("performance.svg").display());
+}

@@ -1,0 +1,104 @@
+//! The table and the chart.
+
+use std::fmt::Write;
+
+use crate::cases::{Case, Expects};
+use crate::measure::Sample;
+
+pub struct Row<'a> {
+    case: &'a Case,
+    samples: &'a [Sample],
+    /// CPU over plain Envoy's in the same round, in order of size.
+    added: Vec<f64>,
+    plain: f64,
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+fn middle(values: &[f64]) -> f64 {
+    values[values.len() / 2]
+}
+
+impl Row<'_> {
+    fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
+        middle(&sorted(self.samples.iter().map(figure)))
+    }
+}
+
+/// The first case is plain Envoy.
+pub fn rows<'a>(cases: &'a [Case], samples: &'a [Vec<Sample>]) -> Vec<Row<'a>> {
+    let plain = middle(&sorted(samples[0].iter().map(|sample| sample.cpu)));
+    let added = |own: &[Sample]| {
+        sorted(own.iter().zip(&samples[0]).map(|(own, plain)| own.cpu - plain.cpu))
+    };
+    cases
+        .iter()
+        .zip(samples)
+        .map(|(case, samples)| Row { case, samples, added: added(samples), plain })
+        .collect()
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let mut text = format!(
+        "Plain Envoy takes {:.1} µs of CPU per request.\n\n\
+         | Case | Added CPU, µs (range) | × plain | In Redis, µs | Requests/s | p50 / p99 at one connection, µs \
+         | p50 / p99 under load, ms | Redis calls per request | Memory, MB |\n| --- |{}\n",
+        rows[0].plain,
+        " --: |".repeat(8)
+    );
+    for row in rows {
+        let (added, low, high) = (middle(&row.added), row.added[0], row.added[row.added.len() - 1]);
+        let cells = [
+            row.case.name.to_owned(),
+            format!("{added:.1} ({low:.1} to {high:.1})"),
+            format!("{:.2}", added / row.plain),
+            format!("{:.1}", row.median(|it| it.redis_cpu)),
+            format!("{:.0}", (row.median(|it| it.rate) / 100.0).round() * 100.0),
+            format!("{:.0} / {:.0}", row.median(|it| it.alone[0]), row.median(|it| it.alone[1])),
+            format!(
+                "{:.2} / {:.2}",
+                row.median(|it| it.loaded[0]) / 1e3,
+                row.median(|it| it.loaded[1]) / 1e3
+            ),
+            format!("{:.4}", row.median(|it| it.calls)),
+            format!("{:.0}", row.median(|it| it.megabytes)),
+        ];
+        writeln!(text, "| {} |", cells.join(" | ")).unwrap();
+    }
+    text
+}
+
+/// Refusals are left out: they never reach the upstream, so they do not compare with the rest.
+pub fn chart(rows: &[Row]) -> String {
+    let rows: Vec<&Row> =
+        rows[1..].iter().filter(|row| row.case.expects != Expects::Refusals).collect();
+    let scale = 400.0
+        / rows.iter().flat_map(|row| &row.added).fold(1.0, |most: f64, added| most.max(*added));
+    let mut svg = format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='{}' font-family='sans-serif' font-size='13'>\n\
+         <rect width='100%' height='100%' fill='white'/>\n\
+         <text x='12' y='24' font-weight='bold'>CPU added per request over plain Envoy, all processes (median and range)</text>\n",
+        50 + 26 * rows.len()
+    );
+    for (row, y) in rows.iter().zip((44..).step_by(26)) {
+        let x = |added: f64| 230.0 + added.max(0.0) * scale;
+        let (added, low, high) =
+            (middle(&row.added), x(row.added[0]), x(row.added[row.added.len() - 1]));
+        let colour = if row.case.name.starts_with("Weir") { "#2a7ab0" } else { "#a5abb1" };
+        writeln!(svg, "<text x='222' y='{}' text-anchor='end'>{}</text>", y + 13, row.case.name)
+            .unwrap();
+        writeln!(
+            svg,
+            "<rect x='230' y='{y}' width='{:.1}' height='18' fill='{colour}'/>",
+            x(added) - 230.0
+        )
+        .unwrap();
+        writeln!(svg, "<path d='M{low:.1} {}H{high:.1}' stroke='black'/>", y + 9).unwrap();
+        writeln!(svg, "<text x='{:.1}' y='{}'>{added:.1} µs</text>", high + 6.0, y + 13).unwrap();
+    }
+    svg + "</svg>\n"
+}

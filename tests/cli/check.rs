@@ -1,0 +1,103 @@
+//! `weir check`, and files as people save them.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::process::{complaint, stdout};
+use crate::support::yaml;
+use crate::{file, weir};
+
+const CLEAN: &str = "domain: café\nrules:\n  - {name: a, match: {header.x-land: [no, 007]}, limit: 10, per: 1s}\n  - {name: b, limit: 10, per: 1s}\n";
+
+#[test]
+fn other_ways_of_saving_a_policy_mean_the_same() {
+    let meaning = |text: &str| {
+        ["no", "007"].map(|land| {
+            stdout(weir(&format!("explain --json --header X-Land:{land}")).arg(file(text).path()))
+        })
+    };
+    assert!(meaning(CLEAN).iter().all(|it| yaml(it)["rules"][0]["applies"] == true));
+    let as_json = "{\n\t\"domain\": \"caf\\u00e9\",\n\t\"rules\": [\n\t\t{\"name\": \"a\", \"match\": {\"header.X-LAND\": [\"no\", \"007\"]}, \
+        \"limit\": 10.0, \"per\": \"1s\"},\n\t\t{\"name\": \"b\", \"limit\": \"10\", \"per\": \"1000ms\"}\n\t]\n}";
+    let anchored = "---\ndomain: café # ☕\nrules:\n- &a {name: a, match: {header.x-land: [no, 007]}, limit: 10, per: 1s}\n- {<<: *a, name: b, match: ~}\n...\n";
+    for text in [
+        &format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
+        as_json,
+        &format!("\u{feff}{as_json}"),
+        anchored,
+    ] {
+        assert_eq!(meaning(text), meaning(CLEAN), "{text}");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_says_why() {
+    let utf16: Vec<u8> =
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (content, expected) in [
+        (format!("{CLEAN}domain: other\n").into_bytes(), "duplicate"),
+        (utf16, "save it as UTF-8"),
+        (b"domain: a\nrules:\n\t- name: a\n".to_vec(), "line 3"),
+        (b"# nothing\n".to_vec(), "holds no policy"),
+        (b"just text".to_vec(), "must be a map"),
+    ] {
+        let text = complaint(weir("check").arg(file(content).path()));
+        assert!(text.contains(expected), "{text}");
+    }
+    assert!(complaint(&mut weir("check missing.yaml")).contains("missing.yaml"));
+}
+
+#[test]
+fn a_hostile_file_is_refused_within_a_cap_on_memory_and_time() {
+    let levels = (1..30).map(|level| {
+        format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(","))
+    });
+    let wide = format!("a: &a {}\nb: [{}]", "x".repeat(500_000), vec!["*a"; 40_000].join(","));
+    let regex = |pattern: &str| {
+        format!(
+            "{{domain: a, rules: {{name: a, limit: 1, per: 1s, match: {{path: {{regex: '{pattern}'}}}}}}}}"
+        )
+    };
+    for (content, expected) in [
+        (format!("a0: &a0 x\n{}", levels.collect::<String>()), "cannot be read"),
+        (wide, "cannot be read"),
+        ("[".repeat(500_000), "cannot be read"),
+        (format!("{CLEAN}#{}", " ".repeat(1 << 20)), "the limit is 1 MiB"),
+        (regex("(((a{999}){999}){999}){999}"), "is not a usable regex"),
+        (regex(&"a".repeat(100_000)), "at most 1024 bytes"),
+    ] {
+        let (policy, mut capped) = (file(content), Command::new("sh"));
+        capped.args([
+            "-c",
+            "ulimit -v 500000; ulimit -t 20; exec \"$0\" check \"$1\"",
+            env!("CARGO_BIN_EXE_weir"),
+        ]);
+        let text = complaint(capped.arg(policy.path()));
+        assert!(text.contains(expected) && text.len() < 1000, "{text:.1000}");
+    }
+}
+
+#[test]
+fn faults_in_a_manifest_have_their_whole_path_also_in_json() {
+    let manifest = file(
+        "apiVersion: v1\nkind: WasmPlugin\nspec:\n  pluginConfig: {domain: a, rules: [{name: a, limit: x, per: 1}]}\n",
+    );
+    let text = complaint(weir("check").arg(manifest.path()));
+    assert!(
+        text.contains("spec.pluginConfig.rules[0].limit: must")
+            && text.contains("rules[0].per: must"),
+        "{text}"
+    );
+
+    let output = weir("check --json").arg(manifest.path()).output().unwrap();
+    let report = yaml(&String::from_utf8(output.stdout).unwrap());
+    assert_eq!((output.status.code(), &report["valid"]), (Some(1), &json!(false)));
+    assert_eq!(report["errors"][1]["path"], "spec.pluginConfig.rules[0].limit");
+
+    let report = yaml(&stdout(weir("check --json").arg(file(CLEAN.replace("1s", "1d")).path())));
+    assert_eq!(
+        (&report["valid"], &report["warnings"][1]["path"]),
+        (&json!(true), &json!("rules[1].per"))
+    );
+}

@@ -1,0 +1,150 @@
+//! `weir istio`'s flags, and its manifests against Istio's schemas.
+
+use serde_json::{Value, json};
+
+use crate::support::istio::resources;
+use crate::support::process::{complaint, stdout};
+use crate::{file, weir};
+
+const COMMON: &str = "--image oci://registry.example.com/weir:1 --namespace shop";
+
+fn advice(policy: &str, flags: &str) -> String {
+    let output =
+        weir(&format!("istio {policy} {COMMON} --redis redis://a {flags}")).output().unwrap();
+    assert!(output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// Kubernetes drops a field that its schema lacks, where a validator would let it pass.
+fn forbid_unknown_fields(schema: &mut Value) {
+    if schema.get("properties").is_some()
+        && schema.get("x-kubernetes-preserve-unknown-fields").is_none()
+    {
+        schema["additionalProperties"] = json!(false);
+    }
+    schema.get_mut("items").into_iter().for_each(forbid_unknown_fields);
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.values_mut().for_each(forbid_unknown_fields);
+    }
+}
+
+#[test]
+fn every_manifest_is_checked_and_with_istio_crds_validates_against_its_schema() {
+    let definitions = std::env::var("ISTIO_CRDS").ok().filter(|path| !path.is_empty());
+    let definitions: Option<Vec<Value>> = definitions
+        .map(|path| serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap());
+    let sharded =
+        file("{domain: 'Ünï code', redis: {sharded: true}, rules: {name: a, limit: 1, per: 1s}}");
+    let local = file("{domain: a, store: local, rules: {name: a, limit: 1, per: 1s}}");
+    let proxies = [
+        "gateway --selector istio=in",
+        "gateway --gateway public",
+        "sidecar --selector a=b,c=1",
+        "waypoint --gateway w",
+    ];
+    let forms = [
+        "envoy/policy.yaml --redis rediss://me@a --redis-secret redis/password --image-pull-secret pull".to_owned(),
+        "envoy/policy.yaml --redis rediss://:p@a --redis rediss://:p@b --inline-secrets --traffic-extension".to_owned(),
+        format!("{} --redis redis://a --redis redis://b --fail-strategy FAIL_OPEN", sharded.path().display()),
+        format!("{} --name mine --traffic-extension", local.path().display()),
+    ];
+    for (proxy, form) in
+        proxies.iter().flat_map(|proxy| forms.iter().map(move |form| (proxy, form)))
+    {
+        let manifests = stdout(&mut weir(&format!("istio {form} {COMMON} --for {proxy}")));
+        assert!(stdout(weir("check").arg(file(&manifests).path())).starts_with("ok"));
+        for resource in resources(&manifests) {
+            // What the schemas say in CEL.
+            let targets = ["selector", "workloadSelector", "targetRefs"]
+                .iter()
+                .filter(|it| resource["spec"].get(it).is_some());
+            assert_eq!(targets.count(), 1);
+            let Some(definitions) = &definitions else { continue };
+            let definition = &definitions
+                .iter()
+                .find(|it| it["spec"]["names"]["kind"] == resource["kind"])
+                .unwrap()["spec"];
+            let version = &definition["versions"][0];
+            assert_eq!(
+                resource["apiVersion"],
+                format!(
+                    "{}/{}",
+                    definition["group"].as_str().unwrap(),
+                    version["name"].as_str().unwrap()
+                )
+            );
+            let mut schema = version["schema"]["openAPIV3Schema"]["properties"]["spec"].clone();
+            forbid_unknown_fields(&mut schema);
+            jsonschema::validate(&schema, &resource["spec"])
+                .unwrap_or_else(|error| panic!("{form} for {proxy}: {error}"));
+        }
+    }
+}
+
+#[test]
+fn it_says_what_the_workload_needs_and_what_is_not_sound() {
+    let sidecar = advice(
+        "envoy/policies/per-ip.yaml",
+        "--for sidecar --selector a=b --redis-secret redis/password",
+    );
+    for expected in [
+        "trustedProxies is not sound",
+        "redis.drain_close_enabled",
+        "sidecar.istio.io/userVolume",
+        "/etc/weir/redis",
+    ] {
+        assert!(sidecar.contains(expected), "{sidecar}");
+    }
+    let gateway = advice(
+        "envoy/policies/per-ip.yaml",
+        "--for gateway --gateway public --redis-secret redis/password",
+    );
+    assert!(gateway.contains("volumeMounts") && !gateway.contains("warning"), "{gateway}");
+    assert!(
+        advice("envoy/policies/failed-logins.yaml", "--for waypoint --gateway w")
+            .contains("limit by `ip` at the gateway")
+    );
+    assert!(
+        advice("envoy/policy.yaml", "--for waypoint --gateway w --image-pull-secret s")
+            .contains("--bridge-image")
+    );
+    assert!(
+        complaint(&mut weir(&format!(
+            "istio envoy/policy.yaml {COMMON} --for waypoint --selector a=b"
+        )))
+        .contains("needs --gateway")
+    );
+}
+
+#[test]
+fn a_policy_s_text_stays_text_in_yaml_1_1() {
+    let values = [
+        "no",
+        "on",
+        "y",
+        "1e3",
+        "0x10",
+        "010",
+        "1_000",
+        "1:30",
+        "2026-01-01",
+        "null",
+        "~",
+        "a: b",
+        "# c",
+        " d ",
+        "e\nf",
+        "=",
+        "<<",
+    ];
+    let policy = json!({"domain": "a", "store": "local", "rules": [{"name": "a", "limit": 1, "per": "1s", "match": {"query.q": values}}]});
+    let manifest = stdout(
+        weir(&format!("istio {COMMON} --for gateway --gateway g"))
+            .arg(file(policy.to_string()).path()),
+    );
+    assert_eq!(resources(&manifest)[0]["spec"]["pluginConfig"], policy);
+    // Kubernetes would read these as booleans or numbers.
+    for plain in &values[..7] {
+        assert!(!manifest.lines().any(|line| line.trim() == format!("- {plain}")), "{plain}");
+    }
+}

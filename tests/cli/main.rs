@@ -1,0 +1,45 @@
+//! The `weir` command, and the files that it and the code generate.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod check;
+mod envoy;
+mod examples;
+mod explain;
+mod istio;
+mod plot;
+mod schema;
+
+use std::process::Command;
+
+use tempfile::NamedTempFile;
+
+/// The command, run in the project's root. Its arguments are separated by spaces.
+fn weir(arguments: &str) -> Command {
+    let mut command = support::weir();
+    command.current_dir(support::project("")).args(arguments.split_whitespace());
+    command
+}
+
+fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    file
+}
+
+#[test]
+fn help_has_examples_and_there_are_completions() {
+    let run = |arguments: &str| support::process::stdout(&mut weir(arguments));
+    for command in
+        ["", "check", "envoy", "istio", "explain", "inspect", "reset", "schema", "completions"]
+    {
+        assert!(run(&format!("{command} --help")).contains("Example"), "{command}");
+    }
+    assert_eq!(run("--version"), format!("weir {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(
+        ["bash", "zsh", "fish"]
+            .iter()
+            .all(|shell| run(&format!("completions {shell}")).contains("redis-password-env"))
+    );
+}

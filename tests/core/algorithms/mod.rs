@@ -1,0 +1,117 @@
+//! Each algorithm's two versions, one in Rust and one in Lua on real Redis, against known answers,
+//! each other, and naive models.
+
+mod known_answers;
+mod models;
+mod traces;
+
+use weir::limit::{Algorithm, Op, Quota, Reading, Tally};
+use weir::redis::call::{Call, Item, Reply, Status};
+use weir::redis::{Script, resp};
+use weir::time::Micros;
+
+use crate::support::Redis;
+
+/// What an operation did to a counter.
+#[derive(Debug, PartialEq)]
+pub struct Step {
+    pub passed: bool,
+    pub used: i64,
+    pub reading: Reading,
+    /// For a take that passed.
+    pub receipt: i64,
+    pub turn: Micros,
+}
+
+/// One counter, kept in Rust and in Redis. Every operation must have the same effect on both.
+pub struct Twins {
+    algorithm: &'static Algorithm,
+    state: Vec<i64>,
+    name: String,
+    script: Script,
+    connection: redis::Connection,
+}
+
+impl Twins {
+    pub fn new(algorithm: &'static Algorithm, redis: &Redis) -> Self {
+        let source = format!(
+            "local redis = (function(...)\n{}end)(redis)\n{}",
+            include_str!("clock.lua"),
+            Script::assemble().source
+        );
+        let mut connection = redis.connect().unwrap();
+        let sha1 = redis::cmd("SCRIPT").arg("LOAD").arg(&source).query(&mut connection).unwrap();
+        Self {
+            algorithm,
+            state: Vec::new(),
+            name: fastrand::u64(..).to_string(),
+            script: Script { source, sha1 },
+            connection,
+        }
+    }
+
+    #[track_caller]
+    pub fn apply(&mut self, quota: &Quota, op: Op, now: Micros) -> Step {
+        let mut tally = Tally::open(self.algorithm, &self.state, quota, now).unwrap();
+        let passed = tally.apply(op);
+        if tally.changed() {
+            self.state = tally.state();
+        }
+        let (status, state) = self.in_lua(quota, op, now);
+        let in_lua = step(
+            &Tally::open(self.algorithm, &state, quota, now).unwrap(),
+            status == Status::Done,
+            op,
+        );
+        assert_eq!(
+            step(&tally, passed, op),
+            in_lua,
+            "Rust, then Lua: {op:?} at {now} under {quota:?}"
+        );
+        in_lua
+    }
+
+    #[track_caller]
+    pub fn take(&mut self, quota: &Quota, cost: i64, now: Micros) -> Step {
+        self.apply(quota, Op::Take { cost, owner: fastrand::i64(1..1 << 52) }, now)
+    }
+
+    /// Whether a take would pass, without making it.
+    pub fn would_pass(&self, quota: &Quota, cost: i64, now: Micros) -> bool {
+        Tally::open(self.algorithm, &self.state, quota, now).unwrap().fits(cost)
+    }
+
+    pub fn state_length(&self) -> usize {
+        self.state.len()
+    }
+
+    fn in_lua(&mut self, quota: &Quota, op: Op, now: Micros) -> (Status, Vec<i64>) {
+        let (mut call, mut bytes) =
+            (Call::default(), redis::cmd("SET").arg("now").arg(now).get_packed_command());
+        call.push(&Item {
+            algorithm: self.algorithm,
+            name: self.name.as_bytes(),
+            quota,
+            op,
+            shadow: false,
+            ends_group: true,
+        });
+        call.write(&mut bytes, &self.script, false);
+        let replies =
+            redis::ConnectionLike::req_packed_commands(&mut self.connection, &bytes, 1, 1).unwrap();
+        let redis::Value::BulkString(reply) = &replies[0] else { panic!("{replies:?}") };
+        let Reply::Ran { mut outcomes, .. } = Reply::read(&resp::Value::Bulk(reply), 1) else {
+            panic!("{reply:?}")
+        };
+        let outcome = outcomes.remove(0);
+        assert_ne!(outcome.status, Status::BadKey);
+        (outcome.status, outcome.state)
+    }
+}
+
+fn step(tally: &Tally, passed: bool, op: Op) -> Step {
+    let cost = if let Op::Take { cost, .. } = op { cost } else { 0 };
+    let (receipt, turn) =
+        if passed && cost > 0 { (tally.receipt(), tally.until_turn(cost)) } else { (0, 0) };
+    Step { passed, used: tally.used(), reading: tally.reading(cost), receipt, turn }
+}

@@ -1,0 +1,184 @@
+//! Random traces, from the smallest amounts and periods to the largest.
+
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+use weir::limit::{ALGORITHMS, Algorithm, Boundaries, MAX_AMOUNT, Op, Quota, Wait};
+use weir::time::{MILLISECOND, SECOND, YEAR};
+
+use super::Twins;
+use super::models::{Admission, assert_within_limit};
+use crate::fixtures::{START, seeded};
+use crate::support::Redis;
+
+/// Amounts are in thousandths of the capacity, and times in thousandths of the period.
+#[derive(Clone, Debug)]
+enum Event {
+    Take(i64),
+    Wait(i64),
+    Refund(prop::sample::Index),
+    Renew(prop::sample::Index),
+    Charge(i64, bool),
+    Retune(Quota),
+}
+
+fn quotas(algorithm: &'static Algorithm) -> impl Strategy<Value = Quota> + Clone {
+    let amount = || prop_oneof![4 => 1..12_i64, 1 => 1..100_000_i64, 2 => 1..=MAX_AMOUNT];
+    let period = prop_oneof![Just(SECOND), MILLISECOND..100 * SECOND, MILLISECOND..=YEAR];
+    (amount(), amount(), period, 0..3_i64).prop_map(move |(limit, burst, period, delay)| {
+        let limit = if algorithm.leases() { limit % 6 + 1 } else { limit };
+        let period = if algorithm.has("routeId") { SECOND } else { period };
+        let slowest =
+            (i128::from(limit) * i128::from(10 * YEAR / period)).min(MAX_AMOUNT.into()) as i64;
+        let capacity = if algorithm.has("burst") || algorithm.has("queue") {
+            burst.min(slowest)
+        } else {
+            limit
+        };
+        Quota { limit, capacity, period, max_delay: period * delay / 2, calendar: None }
+    })
+}
+
+fn plain_events() -> impl Strategy<Value = Event> + Clone {
+    prop_oneof![
+        6 => prop_oneof![Just(1), 0..400_i64, 0..1100_i64].prop_map(Event::Take),
+        3 => prop_oneof![0..50_i64, 0..1200_i64].prop_map(Event::Wait),
+        1 => any::<prop::sample::Index>().prop_map(Event::Refund),
+    ]
+}
+
+/// Both versions agree at every step, and a refusal's advertised wait is exact.
+fn run(
+    algorithm: &'static Algorithm,
+    redis: &Redis,
+    mut quota: Quota,
+    events: &[Event],
+) -> Vec<Admission> {
+    let (mut twins, mut now) = (Twins::new(algorithm, redis), START);
+    let (mut admissions, mut receipts): (Vec<Admission>, Vec<i64>) = (Vec::new(), Vec::new());
+    for (event, owner) in events.iter().zip(1..) {
+        let units =
+            |share: i64| if algorithm.leases() { 1 } else { (quota.capacity * share + 999) / 1000 };
+        match *event {
+            Event::Take(share) => {
+                let cost = units(share);
+                let step = twins.apply(&quota, Op::Take { cost, owner }, now);
+                if step.passed && cost > 0 {
+                    admissions.push(Admission {
+                        at: now,
+                        cost,
+                        turn: step.turn,
+                        refunded_at: None,
+                    });
+                    receipts.push(if algorithm.leases() { owner } else { step.receipt });
+                }
+                match step.reading.wait {
+                    Wait::For(wait) if !algorithm.leases() && wait < 10 * YEAR => {
+                        assert!(
+                            twins.would_pass(&quota, cost, now + wait)
+                                && !twins.would_pass(&quota, cost, now + wait - 1)
+                        );
+                    }
+                    wait => assert_eq!(wait == Wait::Never, cost > quota.capacity),
+                }
+            }
+            Event::Wait(share) => now += quota.period * share / 1000 + share % 7,
+            Event::Refund(which) if !admissions.is_empty() => {
+                let which = which.index(admissions.len());
+                if admissions[which].refunded_at.is_none() {
+                    admissions[which].refunded_at = Some(now);
+                    twins.apply(
+                        &quota,
+                        Op::Refund { units: admissions[which].cost, receipt: receipts[which] },
+                        now,
+                    );
+                }
+            }
+            Event::Renew(which) if algorithm.leases() && !receipts.is_empty() => {
+                twins.apply(&quota, Op::Renew { units: 1, owner: *which.get(&receipts) }, now);
+            }
+            Event::Charge(share, is_capped) if !algorithm.leases() => {
+                let ceiling = if is_capped { quota.capacity } else { i64::MAX };
+                twins.apply(
+                    &quota,
+                    Op::Charge { units: units(share), ceiling, life: quota.period / 2 },
+                    now,
+                );
+            }
+            // Spring's keys expire by the old limit and refill by the new, as they do in Spring.
+            Event::Retune(Quota { limit, capacity, .. }) if algorithm.has("routeId") => {
+                quota = Quota {
+                    limit: limit.max(quota.limit),
+                    capacity: capacity.min(quota.capacity),
+                    ..quota
+                };
+                twins.take(&quota, 0, now);
+            }
+            Event::Retune(other) => {
+                quota = Quota { limit: other.limit, capacity: other.capacity, ..quota }
+            }
+            _ => {}
+        }
+    }
+    admissions
+}
+
+#[test]
+fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
+    let redis = Redis::start();
+    for algorithm in ALGORITHMS {
+        let events = prop_oneof![
+            12 => plain_events(),
+            1 => any::<prop::sample::Index>().prop_map(Event::Renew),
+            1 => (0..3000_i64, any::<bool>()).prop_map(|(share, is_capped)| Event::Charge(share, is_capped)),
+            1 => quotas(algorithm).prop_map(Event::Retune),
+        ];
+        let traces =
+            (quotas(algorithm), prop::option::of(-3..3_i64), prop::collection::vec(events, 0..60));
+        let agrees = |(mut quota, skew, events): (Quota, Option<i64>, Vec<Event>)| {
+            let start = skew
+                .filter(|_| algorithm.has("timeZone"))
+                .map(|skew| START + skew * quota.period - 17);
+            quota.calendar = start.map(|start| Boundaries {
+                start,
+                end: start + quota.period,
+                next_end: start + 2 * quota.period,
+            });
+            run(algorithm, &redis, quota, &events);
+            Ok(())
+        };
+        TestRunner::new(seeded(300))
+            .run(&traces, agrees)
+            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name));
+    }
+}
+
+#[test]
+fn a_naive_model_never_sees_the_limit_exceeded() {
+    let redis = Redis::start();
+    for algorithm in ALGORITHMS {
+        let traces =
+            (quotas(algorithm), any::<bool>(), prop::collection::vec(plain_events(), 0..60));
+        let holds = |(quota, refunds, mut events): (Quota, bool, Vec<Event>)| {
+            events.retain(|event| refunds || !matches!(event, Event::Refund(_)));
+            assert_within_limit(algorithm.name, &quota, &run(algorithm, &redis, quota, &events));
+            Ok(())
+        };
+        TestRunner::new(seeded(200))
+            .run(&traces, holds)
+            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name));
+    }
+}
+
+#[test]
+fn a_sliding_window_stays_small_and_holds_a_unit_at_most_a_fiftieth_too_long() {
+    let (redis, algorithm) =
+        (Redis::start(), ALGORITHMS.into_iter().find(|it| it.name == "slidingWindow").unwrap());
+    let quota =
+        Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, period: SECOND, ..Quota::default() };
+    let mut twins = Twins::new(algorithm, &redis);
+    for now in (START..START + 3 * SECOND).step_by(1_999) {
+        let reset = twins.take(&quota, 1, now).reading.reset;
+        assert!((SECOND..=SECOND + SECOND / 50).contains(&reset));
+        assert!(twins.state_length() <= 2 * 52);
+    }
+}

@@ -1,0 +1,138 @@
+//! Stand-ins for what Envoy supplies, and the settings of the property tests.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use proptest::test_runner::{Config, RngSeed};
+use weir::cache::Shared;
+use weir::policy::Policy;
+use weir::request::{Claim, Header, Judgement, Request, Source};
+use weir::time::{Micros, Now};
+
+use crate::support::yaml;
+
+/// 2026-01-01T00:00:00Z.
+pub const START: Micros = 1_767_225_600_000_000;
+
+pub fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+/// The same cases on every run, unless `make fuzz` asks for others and more.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases: setting("PROPERTY_CASES").map_or(cases, |cases| cases as u32),
+        rng_seed: RngSeed::Fixed(setting("PROPERTY_SEED").unwrap_or(1)),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+pub fn at(steady: Micros) -> Now {
+    Now { steady, wall: START + steady }
+}
+
+#[track_caller]
+pub fn policy(text: &str) -> Policy {
+    Policy::from_value(&yaml(text)).unwrap_or_else(|faults| panic!("{faults:#?}"))
+}
+
+/// A policy of one rule, with these fields besides its name.
+#[track_caller]
+pub fn rule(fields: &str) -> Policy {
+    policy(&format!("{{domain: test, rules: {{name: rule, {fields}}}}}"))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub headers: Vec<Header>,
+    pub peer: Vec<u8>,
+    /// The route, the principal, and any metadata.
+    pub others: Vec<Vec<u8>>,
+}
+
+pub fn request(path: impl AsRef<[u8]>) -> Facts {
+    Facts::default().from("192.0.2.1:5000").with(":method", "GET").with(":path", path)
+}
+
+impl Facts {
+    pub fn with(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.headers.retain(|(other, _)| !(other == name && name.starts_with(':')));
+        self.headers.push((name.to_owned(), value.as_ref().to_vec()));
+        self
+    }
+
+    pub fn from(self, peer: &str) -> Self {
+        Self { peer: peer.into(), ..self }
+    }
+
+    /// What the policy's first rule makes of it.
+    pub fn judged(&self, policy: &Policy) -> Judgement {
+        Request::new(policy, self).judge(0, START)
+    }
+
+    pub fn claims(&self, policy: &Policy) -> Vec<Claim> {
+        Request::new(policy, self).claims(START).0
+    }
+
+    #[track_caller]
+    pub fn claim(&self, policy: &Policy) -> Claim {
+        self.claims(policy).into_iter().next().expect("a rule applies")
+    }
+}
+
+impl Source for Facts {
+    fn headers(&self) -> &[Header] {
+        &self.headers
+    }
+
+    fn peer_address(&self) -> Option<Vec<u8>> {
+        Some(self.peer.clone())
+    }
+
+    fn route(&self) -> Option<Vec<u8>> {
+        self.others.first().cloned()
+    }
+
+    fn principal(&self) -> Option<Vec<u8>> {
+        self.others.first().cloned()
+    }
+
+    fn metadata(&self, _steps: &[&str]) -> Vec<Vec<u8>> {
+        self.others.clone()
+    }
+}
+
+pub type Slots = BTreeMap<String, (Vec<u8>, u32)>;
+
+/// Shared data in which every seventh swap loses a race.
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub slots: Rc<RefCell<Slots>>,
+    swaps: Rc<RefCell<u32>>,
+}
+
+impl Memory {
+    pub fn bytes(&self) -> usize {
+        self.slots.borrow().values().map(|(bytes, _)| bytes.len()).sum()
+    }
+}
+
+impl Shared for Memory {
+    fn get(&self, slot: &str) -> (Vec<u8>, Option<u32>) {
+        self.slots
+            .borrow()
+            .get(slot)
+            .map_or((Vec::new(), None), |(bytes, version)| (bytes.clone(), Some(*version)))
+    }
+
+    fn swap(&self, slot: &str, bytes: &[u8], version: Option<u32>) -> bool {
+        let swaps = self.swaps.replace_with(|swaps| *swaps + 1);
+        let wins = swaps % 7 != 6 && self.get(slot).1 == version;
+        if wins {
+            self.slots.borrow_mut().insert(slot.to_owned(), (bytes.to_vec(), swaps));
+        }
+        wins
+    }
+}

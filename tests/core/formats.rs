@@ -1,0 +1,94 @@
+//! Version 1 of what Weir stores. Old and new proxies run side by side, so a failure here calls for
+//! a new version and a migration, never for new expected values.
+
+use data_encoding::HEXLOWER;
+use weir::cache::{Account, BurstCache, Liability, Shared};
+use weir::engine::{Decider, Engine};
+use weir::limit::{Op, Tally};
+use weir::redis::keys;
+use weir::time::SECOND;
+
+use crate::fixtures::{Memory, START, at, request, rule};
+
+#[test]
+fn the_names_and_values_of_keys_in_redis() {
+    for (fields, name, state) in [
+        ("limit: 5, per: 1m", "?", &[2, 0, START, 5, START][..]),
+        (
+            "limit: 5, per: 1m, key: [header.x-user, ip], shadow: true",
+            "?",
+            &[2, 0, START, 5, START],
+        ),
+        (
+            "limit: 5, per: 1mo, key: {firstOf: [jwt./a/b, path]}, algorithm: fixedWindow, timeZone: utc",
+            "?",
+            &[2, START + 31 * 86_400 * SECOND],
+        ),
+        ("limit: 5, per: 1m, key: host, algorithm: slidingWindow", "?", &[2, START + 60 * SECOND]),
+        (
+            "limit: 5, per: 1m, key: query.q, algorithm: leakyBucket",
+            "?",
+            &[2, 0, START, 5, START + 2],
+        ),
+        ("limit: 5, key: metadata.a/b, algorithm: concurrency", "?", &[7, 2, START + 30 * SECOND]),
+        (
+            "limit: 5, per: 1s, key: header.x-user, algorithm: springCloudGateway, routeId: r",
+            "request_rate_limiter.{r.ada}",
+            &[3, START / SECOND],
+        ),
+    ] {
+        let policy = rule(fields);
+        let (rule, counter) =
+            (&policy.rules[0], request("/a?q=1").with("x-user", "ada").claim(&policy).counter);
+        assert_eq!(String::from_utf8(keys::counter_name(rule, &counter.key)).unwrap(), name);
+        let mut tally = Tally::open(rule.algorithm, &[], &counter.quota, START).unwrap();
+        tally.apply(Op::Take { cost: 2, owner: 7 });
+        assert_eq!(tally.state(), state, "{fields}");
+    }
+    assert_eq!(keys::roll_name("a b{}", 0), b"weir:1:a%20b%7B%7D:proxies:0");
+}
+
+#[test]
+fn a_burst_cache_entry_in_shared_data() {
+    const SLOT: &str = "?slot";
+    const RECORD: &str = "?record";
+    let policy = rule("limit: 5, per: 1m");
+    let (rule, counter) = (&policy.rules[0], &request("/").claim(&policy).counter);
+    let written = BurstCache::new(Memory::default(), &policy);
+    written.decide(
+        Account { rule, counter, weight: 1, liability: Liability::Owed },
+        2,
+        Some(1),
+        at(SECOND),
+    );
+    let slots = written
+        .shared()
+        .slots
+        .borrow()
+        .clone()
+        .into_iter()
+        .map(|(slot, (bytes, _))| (slot, HEXLOWER.encode(&bytes)));
+    assert_eq!(slots.collect::<Vec<_>>(), [(SLOT.to_owned(), RECORD.to_owned())]);
+
+    let read = BurstCache::new(Memory::default(), &policy);
+    read.shared().swap(SLOT, &HEXLOWER.decode(RECORD.as_bytes()).unwrap(), None);
+    assert_eq!(
+        read.collect(rule, counter, 0, at(SECOND)).map(|debt| (debt.owed, debt.level)),
+        Some((2, 2))
+    );
+}
+
+#[test]
+fn the_workers_board_in_shared_data() {
+    // Proxy 1 of 3, whose probe failed at time 50.
+    let memory = Memory::default();
+    memory.swap("weir:1:test:board", &[2, 6, 1, 100, 0, 1, 0], None);
+    let policy = std::rc::Rc::new(rule("limit: 9, per: 1m"));
+    let verdict = Engine::new(policy.clone(), memory, 0)
+        .begin(1, request("/").claims(&policy), at(60))
+        .unwrap();
+    assert_eq!(
+        (verdict.decider, verdict.allowance.unwrap().reading.capacity),
+        (Decider::Fallback, 3)
+    );
+}

@@ -1,0 +1,15 @@
+//! The core without Envoy: policies, requests, the algorithms in Rust and on real Redis, the wire,
+//! and whole fleets in virtual time.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod algorithms;
+mod cache;
+mod fixtures;
+mod formats;
+mod policies;
+mod requests;
+mod simulation;
+mod usage;
+mod wire;

@@ -1,0 +1,238 @@
+//! Conditions, keys and amounts, however a request is spelt.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use weir::policy::Policy;
+use weir::request::{Judgement, Objection, Request, metadata};
+
+use crate::fixtures::{Facts, START, policy, request, rule, seeded};
+
+fn applies(policy: &Policy, request: &Facts) -> bool {
+    !request.claims(policy).is_empty()
+}
+
+fn key(policy: &Policy, request: &Facts) -> u128 {
+    request.claim(policy).counter.key.digest
+}
+
+#[test]
+fn every_kind_of_test() {
+    let header = |value: &str| request("/").with("x-a", value);
+    for (condition, yes, no) in [
+        ("{path: /a}", request("/a/?x=1"), request("/a/b")),
+        ("{path: {prefix: /café/}}", request("/caf%c3%a9/1"), request("/café")),
+        ("{path: {suffix: .PDF, ignoreCase: true}}", request("/a.pdf"), request("/a.pdf.txt")),
+        ("{path: {template: '/u/{id}/x'}}", request("/u/7/x/"), request("/u//x")),
+        ("{path: {regex: '/v[0-9]|/w'}}", request("/v1"), request("/v1/w")),
+        ("{method: [post, PUT]}", request("/").with(":method", "POST"), request("/")),
+        (
+            "{host: {suffix: .Example.com}}",
+            request("/").with(":authority", "A.example.COM.:1"),
+            request("/").with(":authority", "example.com"),
+        ),
+        (
+            "{ip: [10.0.0.0/8, '2001:db8::/32']}",
+            request("/").from("[::ffff:10.1.1.1]:1"),
+            request("/").from("11.0.0.1:1"),
+        ),
+        ("{ip: 192.0.2.0/25}", request("/"), request("/").from("192.0.2.200:1")),
+        ("{header.X-A: 10.0}", header("10"), header("10.0")),
+        ("{header.x-a: true}", header("true"), header("True")),
+        ("{header.x-a: {exact: ÄB, ignoreCase: true}}", header("äb"), header("ab")),
+        ("{header.x-a: {present: true}}", header(""), request("/")),
+        ("{header.x-a: {present: false}}", request("/"), header("1")),
+        ("{query.q: {regex: 'a.*'}}", request("/?q=a%0Ab"), request("/?Q=a")),
+        (
+            "{cookie.s: 1}",
+            request("/").with("cookie", "s=1; s=2"),
+            request("/").with("cookie", "s=2; s=1"),
+        ),
+        ("{path: /a, method: GET}", request("/a"), request("/a").with(":method", "PUT")),
+        ("[{path: /a}, {header.x-a: 1}]", header("1"), header("2")),
+    ] {
+        let policy = rule(&format!("limit: 1, per: 1s, match: {condition}"));
+        assert_eq!((applies(&policy, &yes), applies(&policy, &no)), (true, false), "{condition}");
+    }
+}
+
+#[test]
+fn doubt_about_a_request_goes_against_it() {
+    let exempting =
+        rule("limit: 1, per: 1s, except: [{path: {prefix: /public/}}, {header.x-plan: pro}]");
+    assert!(
+        !applies(&exempting, &request("/public/a"))
+            && !applies(&exempting, &request("/").with("x-plan", "pro"))
+    );
+    for path in [
+        "/public/../admin",
+        "/public/%2e%2e/admin",
+        "/public/..;/admin",
+        "/public/..%2Fadmin",
+        "/public/..\\admin",
+    ] {
+        assert!(applies(&exempting, &request(path)), "{path}");
+    }
+    let both = request("/").with("x-plan", "pro").with("x-plan", "free");
+    assert!(applies(&exempting, &both));
+    assert!(applies(&rule("limit: 1, per: 1s, match: {header.x-plan: free}"), &both));
+    let overriding = rule("limit: 1, per: 1s, overrides: {match: {header.x-plan: pro}, limit: 9}");
+    assert_eq!(both.claim(&overriding).counter.quota.limit, 1);
+}
+
+#[test]
+fn a_missing_part_of_a_key_affects_only_its_own_rule() {
+    let rules = ["share", "skip", "deny"].map(|it| {
+        format!("{{name: {it}, key: [header.a, header.b], onMissingKey: {it}, limit: 1, per: 1s}}")
+    });
+    let policy = policy(&format!(
+        "{{domain: test, rules: [{}, {{name: other, key: header.a, limit: 1, per: 1s}}]}}",
+        rules.join(",")
+    ));
+    let facts = request("/").with("a", "1");
+    let (claims, rejections) = Request::new(&policy, &facts).claims(START);
+    assert_eq!(claims.iter().map(|claim| claim.counter.rule).collect::<Vec<_>>(), [0, 3]);
+    assert!(
+        matches!(&rejections[..], [it] if it.rule == 2 && it.objection == Objection::Missing("header.b".parse().unwrap()))
+    );
+    assert_ne!(key(&policy, &facts), key(&policy, &request("/").with("b", "1")));
+}
+
+#[test]
+fn a_bad_number_is_never_a_free_request() {
+    let policy = rule(
+        "per: 1s, limit: {from: header.n, default: 7, max: 50}, cost: {from: header.n, default: 3, max: 20}",
+    );
+    let bad = ["0", "-1", "1.5", "1e99", "abc", "", "+5", "5 5"].map(|text| (text, 7, 3));
+    for (text, limit, cost) in
+        bad.into_iter().chain([("12", 12, 12), ("99999999999999999999999999", 50, 20)])
+    {
+        let claim = request("/").with("n", text).claim(&policy);
+        assert_eq!(
+            (claim.counter.quota.limit, claim.counter.quota.capacity, claim.cost),
+            (limit, limit, cost),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_first_override_wins_and_shares_the_counter() {
+    let policy = rule(
+        "limit: 1, burst: 3, per: 1s, overrides: [{match: {query.p: a}, unlimited: true}, {match: {query.p: [a, b]}, limit: 5},
+         {match: {query.p: {regex: .}}, limit: 6, burst: 9}]",
+    );
+    assert_eq!(request("/?p=a").judged(&policy), Judgement::Unlimited { by_override: 0 });
+    let counters = ["/?p=b", "/?p=c", "/"].map(|path| request(path).claim(&policy).counter);
+    assert_eq!(
+        counters.each_ref().map(|it| (it.quota.limit, it.quota.capacity)),
+        [(5, 5), (6, 9), (1, 3)]
+    );
+    assert!(counters.iter().all(|counter| counter.key == counters[0].key));
+}
+
+#[test]
+fn the_client_is_the_last_valid_entry_past_the_trusted_ones() {
+    let behind = policy(
+        "{domain: test, clientIp: {trustedProxies: 10.0.0.0/8, ipv6Prefix: 48}, rules: {name: a, key: ip, limit: 1, per: 1s}}",
+    );
+    for (forwarded, client) in [
+        ("6.6.6.6, 1.2.3.4, 10.0.0.1", "1.2.3.4"),
+        ("1.2.3.4:443,10.0.0.1", "1.2.3.4"),
+        ("1.2.3.4, junk, 10.0.0.2, 10.0.0.1", "10.0.0.2"),
+        ("[2001:db8:0:1::1], ::ffff:10.0.0.1", "2001:DB8:0:2::2"),
+        ("junk", "192.0.2.1"),
+    ] {
+        assert_eq!(
+            key(&behind, &request("/").with("x-forwarded-for", forwarded)),
+            key(&behind, &request("/").from(client))
+        );
+    }
+    let direct = rule("key: ip, limit: 1, per: 1s");
+    assert_eq!(
+        key(&direct, &request("/").with("x-forwarded-for", "1.2.3.4")),
+        key(&direct, &request("/"))
+    );
+}
+
+thread_local! {
+    static ON_PATH: Policy = policy("{domain: test, rules: [
+        {name: exact, match: {path: /api/users/me}, key: path, limit: 1, per: 1s},
+        {name: prefix, match: {path: {prefix: /api/users/}}, limit: 1, per: 1s},
+        {name: template, match: {path: {template: '/api/users/{id}'}}, key: endpoint, limit: 1, per: 1s}]}");
+    static ON_PAIR: Policy = rule("key: [query.a, query.b], limit: 1, per: 1s");
+    static ON_ALL: Policy = {
+        let names = "ip method host path route bearer principal header.a query.a cookie.a jwt.a metadata.a/b".split(' ');
+        let tests = ["{prefix: /a}", "{suffix: A, ignoreCase: true}", "{regex: '.*a.*'}", "/a", "{present: false}"];
+        let rules = names.flat_map(|name| tests.map(|test| (name, if name == "ip" { "0.0.0.0/1" } else { test })));
+        let rules = rules.enumerate().map(|(place, (name, test))| {
+            format!("{{name: r{place}, match: {{{name}: {test}}}, key: {name}, per: 1s, limit: {{from: {name}, default: 1}}}}")
+        });
+        policy(&format!("{{domain: test, clientIp: {{trustedProxies: 192.0.2.1}}, rules: [{}]}}", rules.collect::<Vec<_>>().join(",")))
+    };
+}
+
+/// Escapes some of the bytes, in either letter case.
+fn escape(bytes: &[u8], random: &mut fastrand::Rng) -> String {
+    let spell = |byte: &u8| match random.u8(..4) {
+        0 | 1 if byte.is_ascii_alphanumeric() => char::from(*byte).to_string(),
+        1 if *byte == b' ' => "+".to_owned(),
+        2 => format!("%{byte:02x}"),
+        _ => format!("%{byte:02X}"),
+    };
+    bytes.iter().map(spell).collect()
+}
+
+fn awkward_bytes() -> impl Strategy<Value = Vec<u8>> {
+    let piece = prop_oneof![
+        vec(any::<u8>(), 0..3),
+        "/a|a=|[/%;?#&=,.:\\\\\" \\[]|%2[eEfF]|Bearer |1\\.1\\.1\\.1".prop_map(String::into_bytes)
+    ];
+    vec(piece, 0..8).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn no_spelling_of_a_path_dodges_a_rule(seed: u64, is_lenient: bool, query in "(\\?.{0,5})?") {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let separators: &[&str] = if is_lenient { &["/", "/;v=1/", "/x/..;/", "/%2F", "/\\"] } else { &["/", "//", "/./", "/x/../", "/x/%2E%2e/"] };
+        let separator = separators[random.usize(..separators.len())];
+        let path: String = ["api", "users", "me"].map(|it| format!("{separator}{}", escape(it.as_bytes(), &mut random))).concat();
+        ON_PATH.with(|policy| {
+            let (plain, spelt) = (request("/api/users/me").claims(policy), request(path + &query).claims(policy));
+            assert_eq!(spelt.len(), 3);
+            assert_eq!(spelt[usize::from(is_lenient)..], plain[usize::from(is_lenient)..]);
+        });
+    }
+
+    #[test]
+    fn keys_are_equal_exactly_when_their_values_are(seed: u64, bytes in awkward_bytes(), cuts: [prop::sample::Index; 2], last: [u8; 2]) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [first, second] = [0, 1].map(|side| {
+            let (a, b) = bytes.split_at(cuts[side].index(bytes.len() + 1));
+            (a.to_vec(), [b, &[last[side] | 0xfe]].concat())
+        });
+        let mut key_of = |(a, b): &(Vec<u8>, Vec<u8>)| {
+            let path = format!("/?b={}&{}={}", escape(b, &mut random), escape(b"a", &mut random), escape(a, &mut random));
+            ON_PAIR.with(|policy| key(policy, &request(path)))
+        };
+        prop_assert_eq!(key_of(&first), key_of(&first));
+        prop_assert_eq!(key_of(&first) == key_of(&second), first == second);
+    }
+
+    #[test]
+    fn any_bytes_are_judged_and_the_index_misses_no_rule(values in vec(awkward_bytes(), 11), others in vec(awkward_bytes(), 0..3)) {
+        let names = [":path", ":method", ":authority", "authorization", "authorization", "a", "a", "cookie", "x-forwarded-for"];
+        let headers = names.iter().zip(&values).filter(|(_, value)| !value.is_empty());
+        let facts = Facts { headers: headers.map(|(name, value)| (name.to_string(), value.clone())).collect(), peer: values[9].clone(), others };
+        ON_ALL.with(|policy| {
+            let request = Request::new(policy, &facts);
+            let (claims, rejections) = request.claims(START);
+            let matching = (0..policy.rules.len()).filter(|rule| request.judge(*rule, START) != Judgement::NoMatch);
+            assert_eq!(claims.len() + rejections.len(), matching.count());
+            assert!(claims.iter().all(|claim| claim.counter.quota.limit > 0));
+        });
+        prop_assert!(metadata::lookup(&values[10].clone().into(), &["a", "0"]).len() <= values[10].len());
+    }
+}

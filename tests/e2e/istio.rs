@@ -1,0 +1,99 @@
+//! `weir istio`'s manifests on real Envoy, served as Istio would serve them.
+
+use serde_json::{Value, json};
+
+use crate::support::process::stdout;
+use crate::support::*;
+
+fn manifests(policy: &str, flags: &str) -> Vec<Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, policy).unwrap();
+    let mut command = weir();
+    command.arg("istio").arg(file.path()).args([
+        "--image",
+        "oci://registry.example.com/weir:1",
+        "--namespace",
+        "shop",
+    ]);
+    istio::resources(&stdout(command.args(flags.split(' '))))
+}
+
+fn proxy(upstream: &Upstream, resources: Vec<Value>, context: &'static str) -> Envoy {
+    let setup = Setup::new("{domain: none, store: local, rules: []}", upstream).workers(2);
+    setup
+        .patch(move |bootstrap, folder| istio::apply(bootstrap, folder, &resources, context))
+        .start()
+}
+
+/// Says whether Envoy accepted it.
+fn push(envoy: &Envoy, plugin: &Value) -> bool {
+    let count =
+        |event: &str| envoy.stat(&format!("extension_config_discovery.http_filter.*{event}"));
+    let (accepted, rejected) = (count("config_reload"), count("update_rejected"));
+    istio::push_plugin(envoy.folder(), plugin);
+    eventually(20, "Envoy reads the update", || {
+        count("(config_reload|update_rejected)") > accepted + rejected
+    });
+    count("update_rejected") == rejected
+}
+
+#[test]
+fn a_gateway_and_a_sidecar_share_a_limit_and_follow_an_update() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let policy = |limit| {
+        patient(&format!(
+            "- {{name: cache, key: header.x-user, algorithm: fixedWindow, limit: {limit}, per: 1h}}"
+        ))
+    };
+    let for_gateway =
+        format!("--for gateway --gateway public --fail-strategy open --redis {}", redis.url());
+    let for_sidecar =
+        format!("--for sidecar --selector app=web --traffic-extension --redis {}", redis.url());
+    let gateway = proxy(&upstream, manifests(&policy(10), &for_gateway), "GATEWAY");
+    let sidecar = proxy(&upstream, manifests(&policy(10), &for_sidecar), "SIDECAR_INBOUND");
+    let request = get("/").user("ada");
+    assert_eq!((request.passes(6, &gateway), request.passes(6, &sidecar)), (6, 4));
+
+    let mut plugin = manifests(&policy(13), &for_gateway).pop().unwrap();
+    assert!(push(&gateway, &plugin));
+    assert_eq!(request.passes(6, &gateway), 3);
+
+    plugin["spec"]["pluginConfig"]["rules"][0]["limit"] = json!("many");
+    assert!(!push(&gateway, &plugin));
+    assert_eq!(
+        get("/").user("bob").passes(15, &gateway),
+        13,
+        "a rejected update does not fail open"
+    );
+    assert_eq!(gateway.metric("(redis_errors_.*|rule_.*_decided_locally)"), 0);
+    assert!(
+        gateway.admin("GET", "/stats/prometheus").contains("weir_test_rule_cache_allowed{} 22")
+    );
+}
+
+#[test]
+fn policies_on_one_workload_do_not_collide() {
+    let (upstream, first, second) = (Upstream::start(), Redis::start(), Redis::start());
+    let policy = |domain: &str, limit| {
+        patient(&format!(
+            "- {{name: all, match: {{path: /{domain}}}, limit: 1, per: 1h, burst: {limit}}}"
+        ))
+        .replace("test", domain)
+    };
+    let flags = "--for waypoint --gateway waypoint";
+    let alone = manifests(&policy("c", 4).replace("redis: {timeout: 10s}", "store: local"), flags);
+    assert_eq!(alone.len(), 1, "a local store needs no EnvoyFilter");
+    let shared = |domain, limit, redis: &Redis| {
+        manifests(&policy(domain, limit), &format!("{flags} --redis {}", redis.url()))
+    };
+    let envoy = proxy(
+        &upstream,
+        [shared("a", 2, &first), shared("b", 3, &second), alone].concat(),
+        "SIDECAR_INBOUND",
+    );
+    assert_eq!(["/a", "/b", "/c"].map(|path| get(path).passes(6, &envoy)), [2, 3, 4]);
+    for (redis, domain) in [(first, "a"), (second, "b")] {
+        let keys: Vec<String> = redis.query("KEYS *:all:*");
+        assert!(keys.len() == 1 && keys[0].starts_with(&format!("weir:1:{domain}:")), "{keys:?}");
+    }
+}

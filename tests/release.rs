@@ -1,0 +1,156 @@
+//! `make test-release`: the image, the monitoring and the ways of installing, with real tools.
+
+mod support;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use support::load::Load;
+use support::process::{Process, complaint, stdout};
+use support::*;
+use tempfile::TempDir;
+
+/// Runs a shell script in a folder, with `$PROJECT` set.
+fn shell(folder: &Path, script: &str) -> String {
+    stdout(Command::new("sh").args(["-ec", script]).current_dir(folder).env("PROJECT", project("")))
+}
+
+#[test]
+fn the_image_comes_back_from_a_registry_with_the_same_module() {
+    let (folder, port) = (TempDir::new().unwrap(), free_port());
+    let settings = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": folder.path().join("store")}}, "http": {"addr": format!("127.0.0.1:{port}")}});
+    fs::write(folder.path().join("registry.yaml"), settings.to_string()).unwrap();
+    let mut command = Command::new("docker-registry");
+    let mut registry = Process::spawn(
+        command.args(["serve", "registry.yaml"]).current_dir(&folder),
+        &folder.path().join("registry.log"),
+    );
+    registry.wait_until(|| get("/v2/").try_port(port).is_some()).unwrap();
+
+    let image = format!("docker://127.0.0.1:{port}/weir:test");
+    shell(
+        folder.path(),
+        &format!(
+            "skopeo --insecure-policy copy --dest-tls-verify=false oci:$PROJECT/dist/image {image}"
+        ),
+    );
+    shell(
+        folder.path(),
+        &format!("skopeo --insecure-policy copy --src-tls-verify=false {image} dir:pulled"),
+    );
+    let manifest = yaml(&fs::read_to_string(folder.path().join("pulled/manifest.json")).unwrap());
+    let layer = manifest["layers"].as_array().unwrap().last().unwrap();
+    assert_eq!(layer["mediaType"], "application/vnd.oci.image.layer.v1.tar+gzip");
+    let digest = layer["digest"].as_str().unwrap().trim_start_matches("sha256:");
+    shell(
+        folder.path(),
+        &format!("tar -xzf pulled/{digest} plugin.wasm; cmp plugin.wasm $PROJECT/dist/weir.wasm"),
+    );
+}
+
+#[test]
+fn every_query_of_the_dashboard_has_data_and_the_alerts_fire() {
+    shell(
+        &project("envoy/monitoring"),
+        "promtool check rules alerts.yaml; promtool test rules $PROJECT/tests/alerts.yaml",
+    );
+
+    let mut stack =
+        Stack::start(&fs::read_to_string(project("envoy/policies/shadow.yaml")).unwrap());
+    let (folder, port) = (TempDir::new().unwrap(), free_port());
+    let target = json!({"targets": [format!("127.0.0.1:{}", stack.envoy.admin_port)]});
+    let settings = json!({
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [project("envoy/monitoring/alerts.yaml")],
+        "scrape_configs": [{"job_name": "envoy", "metrics_path": "/stats/prometheus", "static_configs": [target]}],
+    });
+    fs::write(folder.path().join("prometheus.yaml"), settings.to_string()).unwrap();
+    let mut command = Command::new("prometheus");
+    command.args([
+        "--config.file=prometheus.yaml",
+        "--storage.tsdb.path=data",
+        &format!("--web.listen-address=127.0.0.1:{port}"),
+    ]);
+    let mut prometheus =
+        Process::spawn(command.current_dir(&folder), &folder.path().join("prometheus.log"));
+    prometheus
+        .wait_until(|| get("/-/ready").try_port(port).is_some_and(|it| it.status == 200))
+        .unwrap();
+
+    let keys: Vec<_> = (0..1000).map(|key| get("/").header("x-api-key", key.to_string())).collect();
+    let load = Load::start(&stack.envoy, 2, &keys, Duration::from_secs(120));
+    let query = |expression: &str| -> Vec<Value> {
+        let response = get(&format!(
+            "/api/v1/query?query={}",
+            utf8_percent_encode(expression, NON_ALPHANUMERIC)
+        ))
+        .try_port(port)
+        .unwrap();
+        assert_eq!(response.status, 200, "{expression}: {}", response.text());
+        yaml(&response.text())["data"]["result"].as_array().unwrap().clone()
+    };
+    let dashboard = yaml(&fs::read_to_string(project("envoy/monitoring/dashboard.json")).unwrap());
+    for target in dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let expression = target["expr"]
+            .as_str()
+            .unwrap()
+            .replace("$__rate_interval", "1m")
+            .replace("${domain:raw}", ".+");
+        eventually(60, &expression, || {
+            query(&expression).iter().any(|series| series["value"][1] != "NaN")
+        });
+    }
+    stack.redis.process.kill();
+    eventually(60, "real metrics set the alerts off", || {
+        query("ALERTS{alertname=~'WeirDecidingLocally|WeirRedisErrors', domain='api'}").len() >= 2
+    });
+    load.stop();
+}
+
+/// With no `--wasm`, the command must find its own module.
+fn limits_traffic(command: &Path) {
+    let (upstream, redis, mut weir) = (Upstream::start(), Redis::start(), Command::new(command));
+    weir.arg("envoy");
+    let envoy = Setup::by(weir, &patient("- {name: all, limit: 3, per: 1m}"), upstream.port)
+        .redis(redis.url())
+        .start();
+    assert_eq!((get("/").passes(5, &envoy), redis.keys_of("all").len()), (3, 1));
+    assert!(
+        !fs::read_to_string(envoy.file("envoy.yaml")).unwrap().contains(env!("CARGO_MANIFEST_DIR"))
+    );
+}
+
+#[test]
+fn the_archive_works_in_an_empty_folder() {
+    let folder = TempDir::new().unwrap();
+    shell(
+        folder.path(),
+        "cp $PROJECT/dist/weir-*.tar.gz* .; sha256sum -c *.sha256; tar -xzf *.tar.gz --strip-components 1; sha256sum -c SHA256SUMS",
+    );
+    limits_traffic(&folder.path().join("weir"));
+}
+
+#[test]
+fn a_clone_installs_and_cargo_install_says_how_to_get_the_module() {
+    let folder = TempDir::new().unwrap();
+    shell(
+        folder.path(),
+        "unset CARGO_TARGET_DIR MAKEFLAGS; git clone -q file://$PROJECT clone; make -C clone install PREFIX=$PWD/prefix
+         cargo install -q --locked --path clone --root cargo; rm -rf clone",
+    );
+    limits_traffic(&folder.path().join("prefix/bin/weir"));
+    let mut alone = Command::new(folder.path().join("cargo/bin/weir"));
+    assert!(
+        complaint(alone.args(["envoy", "--fragments"]).arg(project("envoy/policy.yaml")))
+            .contains("make install")
+    );
+}

@@ -1,0 +1,239 @@
+//! Envoy, on the configuration that `weir envoy` prints.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::client::Request;
+use super::process::{Process, eventually, free_port, program, project, stdout, weir};
+use super::{Upstream, get, yaml};
+
+type Patch = Box<dyn FnOnce(&mut Value, &Path)>;
+
+pub struct Setup {
+    command: Command,
+    ports: (u16, u16),
+    workers: usize,
+    patches: Vec<Patch>,
+    environment: Vec<(String, String)>,
+    folder: TempDir,
+}
+
+pub struct Envoy {
+    pub port: u16,
+    pub admin_port: u16,
+    pub process: Process,
+    folder: TempDir,
+}
+
+impl Setup {
+    pub fn new(policy: &str, upstream: &Upstream) -> Self {
+        let mut command = weir();
+        command.arg("envoy").arg("--wasm").arg(project("dist/weir.wasm"));
+        Self::by(command, policy, upstream.port)
+    }
+
+    /// `command` is `weir envoy`, so far without a policy.
+    pub fn by(mut command: Command, policy: &str, upstream_port: u16) -> Self {
+        let (folder, ports) = (TempDir::new().unwrap(), (free_port(), free_port()));
+        fs::write(folder.path().join("policy.yaml"), policy).unwrap();
+        command.current_dir(&folder).arg("policy.yaml");
+        for (flag, port) in
+            [("--listen", ports.0), ("--admin", ports.1), ("--upstream", upstream_port)]
+        {
+            command.args([flag, &format!("127.0.0.1:{port}")]);
+        }
+        Self { command, ports, workers: 1, patches: Vec::new(), environment: Vec::new(), folder }
+    }
+
+    pub fn redis(self, url: String) -> Self {
+        self.flags(&["--redis", &url])
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.command.args(flags);
+        self
+    }
+
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// For Envoy, and not for the command.
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Changes the bootstrap. The patch is also given Envoy's folder.
+    pub fn patch(mut self, patch: impl FnOnce(&mut Value, &Path) + 'static) -> Self {
+        self.patches.push(Box::new(patch));
+        self
+    }
+
+    /// Adds an HTTP filter at a place in the chain, where Weir begins as the first.
+    pub fn filter(self, place: usize, message: &str, mut settings: Value) -> Self {
+        settings["@type"] =
+            json!(format!("type.googleapis.com/envoy.extensions.filters.http.{message}"));
+        let filter = json!({"name": message, "typed_config": settings});
+        self.patch(move |bootstrap, _| {
+            manager(bootstrap)["http_filters"].as_array_mut().unwrap().insert(place, filter)
+        })
+    }
+
+    /// Logs each request's path, status and Weir's three fields.
+    pub fn access_log(self) -> Self {
+        self.patch(|bootstrap, folder| {
+            let fields = ["rule", "outcome", "decided_by"].map(|it| format!("%FILTER_STATE(wasm.weir.{it}:PLAIN)%"));
+            let format = format!("%REQ(:PATH)% %RESPONSE_CODE% {}\n", fields.join(" "));
+            manager(bootstrap)["access_log"] = json!([{"name": "file", "typed_config": {
+                "@type": "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog",
+                "path": folder.join("access.log"),
+                "log_format": {"text_format_source": {"inline_string": format}},
+            }}]);
+        })
+    }
+
+    /// Serves the listeners from the file `listeners`, which [`Envoy::publish`] can replace.
+    pub fn dynamic_listeners(self) -> Self {
+        self.patch(|bootstrap, folder| {
+            let listeners =
+                bootstrap["static_resources"].as_object_mut().unwrap().remove("listeners").unwrap();
+            bootstrap["node"] = json!({"id": "test", "cluster": "test"});
+            bootstrap["dynamic_resources"] =
+                json!({"lds_config": publish(folder, "listeners", LISTENER, &listeners)});
+        })
+    }
+
+    pub fn bootstrap(&mut self) -> Value {
+        yaml(&stdout(&mut self.command))
+    }
+
+    pub fn start(self) -> Envoy {
+        self.try_start().unwrap_or_else(|log| panic!("Envoy did not start:\n{log}"))
+    }
+
+    /// Fails with Envoy's log.
+    pub fn try_start(mut self) -> Result<Envoy, String> {
+        let folder = self.folder.path();
+        let (name, text) = match (self.patches.is_empty(), stdout(&mut self.command)) {
+            (true, printed) => ("envoy.yaml", printed),
+            (false, printed) => {
+                let mut bootstrap = yaml(&printed);
+                self.patches.into_iter().for_each(|patch| patch(&mut bootstrap, folder));
+                ("envoy.json", bootstrap.to_string())
+            }
+        };
+        fs::write(folder.join(name), text).unwrap();
+        let mut command = program("ENVOY", "envoy");
+        command.arg("-c").arg(folder.join(name)).envs(self.environment);
+        command.args([
+            "--concurrency",
+            &self.workers.to_string(),
+            "--disable-hot-restart",
+            "--log-level",
+            "warn",
+        ]);
+        command.args(["--file-flush-interval-msec", "20", "--drain-time-s", "2"]);
+
+        let (port, admin_port) = self.ports;
+        let mut process = Process::spawn(&mut command, &folder.join("envoy.log"));
+        let answers = |path: &str, text: &str| {
+            get(path).try_port(admin_port).is_some_and(|it| it.text().contains(text))
+        };
+        process.wait_until(|| {
+            answers("/stats?filter=workers_started", ": 1") && answers("/ready", "LIVE")
+        })?;
+        Ok(Envoy { port, admin_port, process, folder: self.folder })
+    }
+}
+
+pub const LISTENER: &str = "envoy.config.listener.v3.Listener";
+
+/// The HTTP connection manager's settings.
+pub fn manager(bootstrap: &mut Value) -> &mut Value {
+    &mut bootstrap["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
+}
+
+/// Writes resources for file-based xDS, and gives the source that reads them.
+pub fn publish(folder: &Path, name: &str, message: &str, resources: &Value) -> Value {
+    let mut resources = resources.clone();
+    for resource in resources.as_array_mut().unwrap() {
+        resource["@type"] = json!(format!("type.googleapis.com/{message}"));
+    }
+    // Envoy watches for a file being moved into place.
+    let (draft, path) = (folder.join("draft"), folder.join(format!("{name}.json")));
+    fs::write(&draft, json!({"resources": resources}).to_string()).unwrap();
+    fs::rename(draft, &path).unwrap();
+    json!({"path_config_source": {"path": path}})
+}
+
+impl Envoy {
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn admin(&self, method: &str, path: &str) -> String {
+        Request::new(method, path)
+            .try_port(self.admin_port)
+            .expect("the admin interface answers")
+            .text()
+    }
+
+    /// The sum of the counters and gauges whose names match a regex.
+    pub fn stat(&self, pattern: &str) -> u64 {
+        let stats = self.admin("GET", &format!("/stats?filter={pattern}"));
+        stats.lines().filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+    }
+
+    /// The same, for Weir's metrics in the domain `test`.
+    pub fn metric(&self, pattern: &str) -> u64 {
+        self.stat(&format!("weir_test_{pattern}$"))
+    }
+
+    /// What Weir has logged.
+    pub fn log(&self) -> Vec<String> {
+        let log = self.process.log();
+        log.lines().filter(|line| line.contains("wasm log")).map(str::to_owned).collect()
+    }
+
+    /// Waits for `count` lines.
+    pub fn access_log(&self, count: usize) -> Vec<String> {
+        let read = || fs::read_to_string(self.file("access.log")).unwrap_or_default();
+        eventually(10, "the access log is written", || read().lines().count() >= count);
+        read().lines().map(str::to_owned).collect()
+    }
+
+    /// Replaces the dynamic listeners with those of another bootstrap, on this Envoy's port.
+    /// Says whether Envoy accepted them.
+    pub fn update(&self, mut bootstrap: Value) -> bool {
+        let listeners = &mut bootstrap["static_resources"]["listeners"];
+        listeners[0]["address"]["socket_address"]["port_value"] = json!(self.port);
+        let (accepted, rejected) =
+            (self.stat("lds.update_success"), self.stat("lds.update_rejected"));
+        publish(self.folder(), "listeners", LISTENER, listeners);
+        eventually(30, "Envoy reads the update", || {
+            self.stat("lds.update_(success|rejected)") > accepted + rejected
+        });
+        eventually(30, "the listeners are warm", || self.stat("total_listeners_warming") == 0);
+        self.stat("lds.update_success") > accepted
+    }
+}
+
+impl Drop for Envoy {
+    /// No test may leave the module dead, whatever else it checks.
+    fn drop(&mut self) {
+        let log = self.process.log();
+        let crash = log
+            .lines()
+            .find(|line| line.contains("panicked at") || line.contains("Function: proxy_"));
+        assert!(crash.is_none() || std::thread::panicking(), "the module crashed: {crash:?}");
+    }
+}

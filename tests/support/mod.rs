@@ -1,0 +1,62 @@
+//! Real servers on loopback, for the tests, the demo and the benchmark. Each stops when dropped.
+
+// Every suite uses a different part.
+#![allow(dead_code, unused_imports)]
+
+pub mod certificates;
+pub mod client;
+pub mod envoy;
+pub mod http;
+pub mod istio;
+pub mod load;
+pub mod process;
+pub mod redis;
+pub mod relay;
+pub mod upstream;
+
+pub use client::{Response, get, post, statuses};
+pub use envoy::{Envoy, Setup};
+pub use process::{eventually, free_port, pause, project, weir};
+pub use redis::{Cluster, Redis};
+pub use upstream::Upstream;
+
+/// A proxy, its upstream and its Redis.
+pub struct Stack {
+    pub envoy: Envoy,
+    pub upstream: Upstream,
+    pub redis: Redis,
+}
+
+impl Stack {
+    pub fn start(policy: &str) -> Self {
+        Self::with(policy, |setup| setup)
+    }
+
+    pub fn with(policy: &str, adjust: impl FnOnce(Setup) -> Setup) -> Self {
+        let (upstream, redis) = (Upstream::start(), Redis::start());
+        let envoy = adjust(Setup::new(policy, &upstream).redis(redis.url())).start();
+        Self { envoy, upstream, redis }
+    }
+
+    /// Two proxies with two workers each.
+    pub fn pair(policy: &str) -> (Self, Envoy) {
+        let stack = Self::with(policy, |setup| setup.workers(2));
+        let second = stack.another(policy).workers(2).start();
+        (stack, second)
+    }
+
+    pub fn another(&self, policy: &str) -> Setup {
+        Setup::new(policy, &self.upstream).redis(self.redis.url())
+    }
+}
+
+/// A policy with these rules, whose timeout even a crowded test machine will not reach.
+pub fn patient(rules: &str) -> String {
+    format!("domain: test\nredis: {{timeout: 10s}}\nrules:\n{rules}")
+}
+
+/// Parses YAML, or JSON.
+pub fn yaml(text: &str) -> serde_json::Value {
+    let options = serde_saphyr::options! { strict_booleans: true };
+    serde_saphyr::from_str_with_options(text, options).unwrap_or_else(|error| panic!("{error}"))
+}
