@@ -51,6 +51,11 @@ impl<S: Shared> Engine<S> {
         self.lose_messages(Failure { cause: Cause::Bridge, maybe_ran: was_open }, now);
     }
 
+    /// Whether the stream could be closed now without losing anything.
+    pub fn awaits_nothing(&self) -> bool {
+        self.link.unanswered.is_empty()
+    }
+
     /// Whether the host must close the stream, because it has stopped answering.
     pub fn poll_stuck(&mut self) -> bool {
         std::mem::take(&mut self.link.is_stuck)

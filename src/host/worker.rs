@@ -22,6 +22,9 @@ use crate::time::{Micros, Now, SECOND};
 const VERDICTS_PER_CALLBACK: usize = 32;
 /// How long a replaced policy may take to deliver its last refunds.
 const RETIREMENT: Micros = 2 * SECOND;
+/// A module update replaces the bridge too. A stream that was opened just before that leads to the
+/// old one, which would cut it off when it has drained.
+const BRIDGE_UPDATED_WITHIN: Micros = 5 * SECOND;
 
 thread_local! {
     /// Whether this VM has seen a request, which the main thread's and the throwaway one never do.
@@ -36,6 +39,8 @@ pub(super) struct Worker {
     pub exchanges: FxHashMap<RequestId, Exchange>,
     root: u32,
     stream: Stream,
+    /// When to move to a new stream, once.
+    reconnect_at: Option<Micros>,
     waker: Waker,
     retire_by: Option<Micros>,
 }
@@ -50,6 +55,7 @@ impl Worker {
             exchanges: FxHashMap::default(),
             root,
             stream: Stream::new(&policy.redis.envoy_cluster),
+            reconnect_at: Some(clock::now().steady + BRIDGE_UPDATED_WITHIN),
             waker: Waker::new(random(1)),
             retire_by: None,
             policy,
@@ -124,6 +130,13 @@ impl Worker {
     /// Only for the root's callbacks. A local reply sets a flag that would stop whichever request's
     /// callback was running.
     fn run(&mut self, now: Now) {
+        if self
+            .reconnect_at
+            .take_if(|due| *due <= now.steady && self.engine.awaits_nothing())
+            .is_some()
+        {
+            self.stream.close();
+        }
         while let Some(message) = self.engine.poll_message(now) {
             if let Err(was_open) = self.stream.send(&message) {
                 self.engine.on_stream_closed(was_open, now);

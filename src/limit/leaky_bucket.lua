@@ -5,7 +5,7 @@ local turns = weir.algorithm(TOKEN_BUCKET)
 local queue = { load = turns.load, save = turns.save }
 
 function queue.admits(c)
-  return turns.refill(c, c.max_delay, c.limit) >= c.used
+  return turns.refill(c, c.max_delay) >= c.used
 end
 
 function queue.take(c, units)

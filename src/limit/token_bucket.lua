@@ -1,6 +1,6 @@
 -- The twin of token_bucket.rs.
 local weir = ...
-local now = weir.now
+local now, fmod = weir.now, math.fmod
 local bucket = {}
 
 -- The quotient and remainder of (a * b + c) / d. The product can pass 2^53, where doubles stop
@@ -8,22 +8,22 @@ local bucket = {}
 local function divide(a, b, c, d)
   local total = a * b + c
   if total < 2 ^ 53 then
-    local remainder = math.fmod(total, d)
+    local remainder = fmod(total, d)
     return (total - remainder) / d, remainder
   end
-  local a_low = math.fmod(a, d)
+  local a_low = fmod(a, d)
   local quotient, remainder = 0, 0
   for shift = 48, 0, -6 do
     total = remainder * 64 + a_low * (math.floor(b / 2 ^ shift) % 64) + (shift == 0 and c or 0)
-    remainder = math.fmod(total, d)
+    remainder = fmod(total, d)
     quotient = quotient * 64 + (total - remainder) / d
   end
   return quotient + (a - a_low) / d * b, remainder
 end
 
--- The whole units that `span` refills at `rate`, and the progress towards the next.
-function bucket.refill(c, span, rate)
-  return divide(span, rate, c.state[2], c.period)
+-- The whole units that `span` refills.
+function bucket.refill(c, span)
+  return (divide(span, c.limit, c.state[2], c.period))
 end
 
 function bucket.load(c)
@@ -36,7 +36,7 @@ function bucket.load(c)
   if #s ~= 5 or s[4] < 1 or s[2] >= c.period then return false end
   c.state = s
   if now > s[3] then
-    local whole, progress = bucket.refill(c, now - s[3], s[4])
+    local whole, progress = divide(now - s[3], s[4], s[2], c.period)
     if whole < s[1] then s[1], s[2] = s[1] - whole, progress else s[1], s[2] = 0, 0 end
     s[3] = now
   end

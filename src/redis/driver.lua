@@ -5,15 +5,17 @@
 -- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
 local builders = ...
 local items = ARGV[1]
-local pack, unpack_from = struct.pack, struct.unpack
+local pack, unpack_from, format, unpack = struct.pack, struct.unpack, string.format, unpack
+local call, try, keys = redis.call, redis.pcall, KEYS
 
 local TAKE, REFUND, CHARGE, RENEW, LOOK = 1, 2, 3, 4, 5
 local NO_ROOM, DONE, UNUSED, BAD_KEY = 0, 1, 2, 3
 local HEAD, CALENDAR_SIZE, MAX_NUMBERS = '<BBBBBddddddd', 24, 256
+local HORIZON = 20 * 366 * 86400e6
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
-local weir = { now = now, HORIZON = 20 * 366 * 86400e6 }
+local weir = { now = now, HORIZON = HORIZON }
 
 -- Built on first use, since Redis runs this whole file for every call.
 local algorithms = {}
@@ -24,7 +26,7 @@ end
 
 -- `tostring` keeps 14 digits, and some versions of Redis write a number with an exponent.
 function weir.digits(number)
-  return string.format('%.0f', number)
+  return format('%d', number)
 end
 
 function weir.is_whole(number)
@@ -32,42 +34,46 @@ function weir.is_whole(number)
 end
 
 -- Never zero, and never early.
-function weir.milliseconds_until(instant)
-  return weir.digits(math.min(instant - now, weir.HORIZON) / 1e3 + 2)
+local function milliseconds_until(instant)
+  local span = instant - now
+  return format('%d', (span < HORIZON and span or HORIZON) / 1e3 + 2)
 end
+weir.milliseconds_until = milliseconds_until
 
 function weir.calendar(c)
   return unpack_from('<ddd', items, c.calendar)
 end
 
 -- Runs a reading command. Gives nil for a key of another type, and false for a missing value.
-function weir.read(...)
-  local reply = redis.pcall(...)
-  if type(reply) ~= 'table' or not reply.err then return reply end
+local function read(...)
+  local reply = try(...)
+  if not reply or type(reply) ~= 'table' then return reply end
   if string.find(reply.err, 'WRONGTYPE', 1, true) then return nil end
-  return redis.call(...)
+  return call(...)
 end
+weir.read = read
 
 local formats = {}
 local function doubles(count)
-  formats[count] = formats[count] or '<' .. string.rep('d', count)
+  formats[count] = '<' .. string.rep('d', count)
   return formats[count]
 end
 
 function weir.pack(numbers)
-  return pack(doubles(#numbers), unpack(numbers))
+  return pack(formats[#numbers] or doubles(#numbers), unpack(numbers))
 end
 
 -- The numbers in the item's key, or nil if Weir did not write them.
 function weir.load(c)
-  local packed = weir.read('GET', KEYS[c.key])
+  local packed = read('GET', keys[c.key])
   if not packed then return packed == false and {} or nil end
   local count = #packed / 8
   if count == 0 or count % 1 ~= 0 or count > MAX_NUMBERS then return nil end
-  local numbers = { unpack_from(doubles(count), packed) }
+  local numbers = { unpack_from(formats[count] or doubles(count), packed) }
   numbers[count + 1] = nil
   for i = 1, count do
-    if not weir.is_whole(numbers[i]) then return nil end
+    local number = numbers[i]
+    if number < 0 or number >= 2 ^ 53 or number % 1 ~= 0 then return nil end
   end
   c.packed = packed
   return numbers
@@ -76,10 +82,10 @@ end
 function weir.save(c, numbers, full_at)
   if c.used == 0 then
     c.packed = ''
-    redis.call('DEL', KEYS[c.key])
+    call('DEL', keys[c.key])
   else
     c.packed = weir.pack(numbers)
-    redis.call('SET', KEYS[c.key], c.packed, 'PX', weir.milliseconds_until(full_at))
+    call('SET', keys[c.key], c.packed, 'PX', milliseconds_until(full_at))
   end
 end
 
@@ -90,7 +96,7 @@ local function check(c)
     return BAD_KEY
   end
   if c.op ~= TAKE then return DONE end
-  local fits = c.used + math.max(c.units, 1) <= c.capacity
+  local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
   return fits and (not algorithm.admits or algorithm.admits(c)) and DONE or NO_ROOM
 end
 
@@ -112,19 +118,26 @@ local function commit(c)
   return units > 0
 end
 
-local reply, position, next_key = { pack('<d', now) }, 1, 1
+-- Tables are costly to make, so each group fills those of the last.
+local function blank_item()
+  return {
+    op = 0, algorithm = false, key = 0, limit = 0, capacity = 0, period = 0, max_delay = 0, calendar = 0,
+    units = 0, mark = 0, ceiling = 0, state = false, used = 0, packed = '', changed = false, status = 0,
+  }
+end
+
+local reply, replies, position, next_key = { pack('<d', now) }, 1, 1, 1
 local group, size, refused = {}, 0, false
 while position <= #items do
-  local op, code, keys, shadow, last, limit, capacity, period, max_delay, units, mark, ceiling, calendar =
-    unpack_from(HEAD, items, position)
-  local c = {
-    op = op, algorithm = algorithms[code] or weir.algorithm(code), key = next_key,
-    limit = limit, capacity = capacity, period = period, max_delay = max_delay, calendar = calendar,
-    units = units, mark = mark, ceiling = ceiling,
-    state = false, used = 0, packed = '', changed = false, status = DONE,
-  }
-  position, next_key, size = calendar + CALENDAR_SIZE, next_key + keys, size + 1
+  size = size + 1
+  local c = group[size] or blank_item()
+  local code, key_count, shadow, last
+  c.op, code, key_count, shadow, last, c.limit, c.capacity, c.period, c.max_delay, c.units, c.mark, c.ceiling,
+    c.calendar = unpack_from(HEAD, items, position)
+  c.algorithm, c.key = algorithms[code] or weir.algorithm(code), next_key
+  c.used, c.packed, c.changed = 0, '', false
   group[size], c.status = c, check(c)
+  position, next_key = c.calendar + CALENDAR_SIZE, next_key + key_count
   refused = refused or (c.status == NO_ROOM and shadow == 0)
 
   if last == 1 then
@@ -132,9 +145,9 @@ while position <= #items do
       c = group[i]
       if c.status == DONE and refused then c.status = UNUSED end
       if (c.status == DONE and commit(c)) or c.changed then c.algorithm.save(c) end
-      reply[#reply + 1] = pack('<BHc0', c.status, #c.packed, c.packed)
+      reply[replies + i] = pack('<BHc0', c.status, #c.packed, c.packed)
     end
-    size, refused = 0, false
+    replies, size, refused = replies + size, 0, false
   end
 end
 return table.concat(reply)

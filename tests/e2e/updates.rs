@@ -85,19 +85,31 @@ fn loses_nothing(disturb: impl FnOnce(&Stack, &dyn Fn(u64) -> String)) {
         &stack.envoy,
         8,
         &[get("/").header("x-do-wait", "10")],
-        Duration::from_secs(30),
+        Duration::from_secs(120),
     );
     pause(300);
     disturb(&stack, &policy);
-    pause(3000);
+    eventually(30, "what was replaced has drained", || {
+        stack.envoy.stat("total_(listeners|filter_chains)_draining") == 0
+    });
+    pause(500);
     let results = load.stop();
-    assert_eq!(results.count(200), results.total(), "{:?} within {:?}", results.statuses, results.percentile(100));
+    assert_eq!(
+        results.count(200),
+        results.total(),
+        "{:?} within {:?}",
+        results.statuses,
+        results.percentile(100)
+    );
     let used = |rule| {
         crate::operator::inspect(&stack.envoy, &[&stack.redis.url()], rule, &[])["used"].clone()
     };
     eventually(5, "every request is counted once", || used("all") == results.total());
     eventually(5, "every slot is freed", || used("slots") == 0);
-    assert_eq!(stack.envoy.metric("breaker_open"), 0);
+    assert_eq!(
+        (stack.envoy.metric("(redis_errors_.*|rule_.*_decided_locally)"), stack.envoy.log().len()),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -131,13 +143,6 @@ fn draining_under_load_loses_nothing() {
         stack.envoy.admin("POST", "/healthcheck/fail");
         stack.envoy.admin("POST", "/drain_listeners?graceful&skip_exit");
         pause(2000);
-        assert_eq!(
-            (
-                stack.envoy.metric("(redis_errors_.*|rule_.*_decided_locally)"),
-                stack.envoy.log().len()
-            ),
-            (0, 0)
-        );
     });
 }
 

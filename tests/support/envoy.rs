@@ -137,7 +137,14 @@ impl Setup {
             "--log-level",
             "warn",
         ]);
-        command.args(["--file-flush-interval-msec", "20", "--drain-time-s", "2"]);
+        command.args([
+            "--file-flush-interval-msec",
+            "20",
+            "--drain-time-s",
+            "12",
+            "--drain-strategy",
+            "immediate",
+        ]);
 
         let (port, admin_port) = self.ports;
         let mut process = Process::spawn(&mut command, &folder.join("envoy.log"));

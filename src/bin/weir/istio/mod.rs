@@ -115,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     if policy.store == Store::Redis {
         // Each policy on a workload gets its own way to Redis.
         let cluster = match policy.redis.envoy_cluster.as_str() {
-            "weir" => format!("{name}_{}", arguments.namespace),
+            "weir" => format!("{name}_{:.56}", arguments.namespace),
             chosen => chosen.to_owned(),
         };
         document["redis"]["envoyCluster"] = json!(cluster);
@@ -258,8 +258,8 @@ fn default_name(domain: &str) -> String {
 fn parse_label(text: &str) -> Result<String> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     ensure!(
-        is_plain && (1..=56).contains(&text.len()) && text.trim_matches('-') == text,
-        "must be up to 56 lower-case letters, digits and inner hyphens"
+        is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text,
+        "must be up to 63 lower-case letters, digits and inner hyphens"
     );
     Ok(text.to_owned())
 }
