@@ -7,10 +7,13 @@ use crate::cache::Liability;
 use crate::limit::Op;
 use crate::redis::Script;
 use crate::request::Counter;
-use crate::time::Micros;
+use crate::time::{MILLISECOND, Micros};
 
 /// Nothing in Envoy bounds the commands in flight, so its memory would grow against a slow Redis.
 const MAX_UNANSWERED: usize = 128;
+/// A message costs far more than a job in it. So while one is out, the next gathers jobs until that
+/// is answered, but no longer than this.
+const MAX_GATHERING: Micros = 4 * MILLISECOND;
 
 /// One operation on one counter, and why.
 pub(super) struct Job {
@@ -52,6 +55,7 @@ pub(super) struct Message {
 
 pub(super) struct Link {
     pub script: Script,
+    gathering: Micros,
     pub unanswered: VecDeque<Message>,
     /// Messages whose stream closed. Envoy may still hold them until a later one gets through.
     pub lost: usize,
@@ -62,13 +66,23 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new() -> Self {
+    pub fn new(timeout: Micros) -> Self {
+        let gathering = MAX_GATHERING.min(timeout / 20);
         let script = Script::assemble();
-        Self { script, unanswered: VecDeque::new(), lost: 0, resend: Vec::new(), is_stuck: false }
+        Self {
+            script,
+            gathering,
+            unanswered: VecDeque::new(),
+            lost: 0,
+            resend: Vec::new(),
+            is_stuck: false,
+        }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.unanswered.len() + self.lost < MAX_UNANSWERED
+    /// When the next jobs may go, if no answer comes first.
+    pub fn next_departure(&self) -> Option<Micros> {
+        let has_room = self.unanswered.len() + self.lost < MAX_UNANSWERED;
+        has_room.then(|| self.unanswered.back().map_or(0, |last| last.sent_at + self.gathering))
     }
 
     pub fn carries_jobs(&self) -> bool {

@@ -80,7 +80,7 @@ impl<S: Shared> Engine<S> {
             alarms: BTreeSet::new(),
             ready: VecDeque::new(),
             outbox: VecDeque::new(),
-            link: Link::new(),
+            link: Link::new(policy.redis.timeout),
             health: health::Health::new(&policy),
             repayment: repay::Repayment::default(),
             spent: spent::SpentKeys::default(),
@@ -158,6 +158,7 @@ impl<S: Shared> Engine<S> {
         let waits = [
             is_busy.then_some(FAST_TICK),
             self.deadlines.front().map(|(deadline, _)| deadline - patient),
+            self.next_departure().map(|due| due - now.steady).filter(|wait| *wait > 0),
             self.alarms.first().map(|(due, _)| due - now.steady),
             self.health.next_event().map(|due| due - patient),
         ];

@@ -1,4 +1,4 @@
-//! Packs everything that one turn of the event loop has gathered into one message.
+//! Packs everything that has gathered into one message.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use crate::limit::Op;
 use crate::policy::{Policy, Rule};
 use crate::redis::call::{Call, Item};
 use crate::redis::{Cause, Failure, keys};
-use crate::time::Now;
+use crate::time::{Micros, Now};
 
 /// Redis does nothing else while a script runs, so a call stays short.
 const JOBS_PER_CALL: usize = 64;
@@ -53,7 +53,7 @@ impl<S: Shared> Engine<S> {
             resend.filter_map(|cargo| self.still_wanted(cargo, now)).collect();
         let resent = calls.len();
         calls.extend(self.health.begin_probes(self.timer.patient(now)).map(Cargo::Probe));
-        if self.link.has_room() {
+        if self.next_departure().is_some_and(|time| time <= now.steady) {
             calls.extend(self.pack(&policy).map(Cargo::Jobs));
         }
         if calls.is_empty() {
@@ -74,10 +74,19 @@ impl<S: Shared> Engine<S> {
     }
 
     pub(super) fn has_message(&self, now: Now) -> bool {
-        let has_jobs = !self.unsent.is_empty() || !self.outbox.is_empty();
-        (has_jobs && self.link.has_room())
+        self.next_departure().is_some_and(|time| time <= now.steady)
             || !self.link.resend.is_empty()
             || self.health.wants_probe(self.timer.patient(now))
+    }
+
+    /// When the jobs that are waiting may go. A full call has nothing more to gather.
+    pub(super) fn next_departure(&self) -> Option<Micros> {
+        let departure = self.link.next_departure()?;
+        match self.unsent.len() + self.outbox.len() {
+            0 => None,
+            JOBS_PER_CALL.. => Some(0),
+            _ => Some(departure),
+        }
     }
 
     /// Refunds and debts go first, so that the requests behind them see their effect.

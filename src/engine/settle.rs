@@ -26,6 +26,16 @@ impl<S: Shared> Engine<S> {
         });
     }
 
+    /// Ends a request that leaves nothing to do, as most do, without the cost of reading the clock.
+    /// If this returns false, the host must call [`Self::end`].
+    pub fn try_forget(&mut self, id: RequestId) -> bool {
+        let is_plain = |flight: &Flight| {
+            let is_done = |line: &Line| line.unanswered == 0 && !line.is_waiting();
+            flight.alarm.is_none() && flight.progress().0 && flight.lines.iter().all(is_done)
+        };
+        self.flights.get(&id).is_some_and(is_plain) && self.flights.remove(&id).is_some()
+    }
+
     /// The request is over, however it ended.
     pub fn end(&mut self, id: RequestId, now: Now) {
         self.with_flight(id, now, |_, flight| {

@@ -90,10 +90,12 @@ impl Filter {
     fn end(&mut self) {
         self.watch(|watch, policy| watch.finish(policy, false));
         if let Some(mut worker) = self.tracking() {
-            let now = clock::now();
             worker.exchanges.remove(&self.id);
-            worker.engine.end(self.id, now);
-            worker.follow_up(now);
+            if !worker.engine.try_forget(self.id) {
+                let now = clock::now();
+                worker.engine.end(self.id, now);
+                worker.follow_up(now);
+            }
         }
         self.is_tracked = false;
     }

@@ -40,7 +40,7 @@ pub fn sample(case: &Case, duration: Duration) -> Sample {
     let (calls_before, cpu_before) = (redis.map_or(0, Redis::script_calls), cpu());
     let results = Load::start(&case.envoy, case.connections, &case.requests, duration).finish();
     let (cpu_after, calls_after) = (cpu(), redis.map_or(0, Redis::script_calls));
-    pause(300);
+    pause(150);
     let spent =
         left_before.zip(left()).map(|(before, after)| before.saturating_sub(after) as usize);
     assert_limited(

@@ -1,7 +1,7 @@
 //! `make bench`: what Weir costs beside its alternatives, in interleaved rounds of one run.
 //!
-//! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases whose names contain one of
-//! its comma-separated words, and `LIMITADOR` is the path of a `limitador-server` to compare with.
+//! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases that it names, with
+//! semicolons between them, and `LIMITADOR` is the path of a `limitador-server` to compare with.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -19,12 +19,13 @@ fn main() {
     let setting = |name: &str, default: f64| {
         std::env::var(name).map_or(default, |text| text.parse().unwrap())
     };
-    let (rounds, duration) =
-        (setting("ROUNDS", 7.0) as usize, Duration::from_secs_f64(setting("SECONDS_PER_RUN", 2.0)));
+    let (rounds, duration) = (
+        setting("ROUNDS", 15.0) as usize,
+        Duration::from_secs_f64(setting("SECONDS_PER_RUN", 0.8)),
+    );
     let only = std::env::var("ONLY").ok();
-    let is_wanted = |name: &str| {
-        only.as_ref().is_none_or(|words| words.split(',').any(|word| name.contains(word)))
-    };
+    let is_wanted =
+        |name: &str| only.as_ref().is_none_or(|words| words.split(';').any(|word| name == word));
 
     let upstream = Upstream::start();
     let cases = cases::start(&upstream, |name| name == cases::PLAIN || is_wanted(name));

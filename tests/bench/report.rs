@@ -23,6 +23,10 @@ fn middle(values: &[f64]) -> f64 {
     values[values.len() / 2]
 }
 
+fn quartiles(values: &[f64]) -> [f64; 3] {
+    [values[values.len() / 4], middle(values), values[values.len() - 1 - values.len() / 4]]
+}
+
 impl Row<'_> {
     fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
         middle(&sorted(self.samples.iter().map(figure)))
@@ -45,13 +49,13 @@ pub fn rows<'a>(cases: &'a [Case], samples: &'a [Vec<Sample>]) -> Vec<Row<'a>> {
 pub fn table(rows: &[Row]) -> String {
     let mut text = format!(
         "Plain Envoy takes {:.1} µs of CPU per request.\n\n\
-         | Case | Added CPU, µs (range) | × plain | In Redis, µs | Requests/s | p50 / p99 at one connection, µs \
+         | Case | Added CPU, µs (quartiles) | × plain | In Redis, µs | Requests/s | p50 / p99 at one connection, µs \
          | p50 / p99 under load, ms | Redis calls per request | Memory, MB |\n| --- |{}\n",
         rows[0].plain,
         " --: |".repeat(8)
     );
     for row in rows {
-        let (added, low, high) = (middle(&row.added), row.added[0], row.added[row.added.len() - 1]);
+        let [low, added, high] = quartiles(&row.added);
         let cells = [
             row.case.name.to_owned(),
             format!("{added:.1} ({low:.1} to {high:.1})"),
@@ -76,18 +80,17 @@ pub fn table(rows: &[Row]) -> String {
 pub fn chart(rows: &[Row]) -> String {
     let rows: Vec<&Row> =
         rows[1..].iter().filter(|row| row.case.expects != Expects::Refusals).collect();
-    let scale = 400.0
-        / rows.iter().flat_map(|row| &row.added).fold(1.0, |most: f64, added| most.max(*added));
+    let scale = 400.0 / rows.iter().map(|row| quartiles(&row.added)[2]).fold(1.0, f64::max);
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='{}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
-         <text x='12' y='24' font-weight='bold'>CPU added per request over plain Envoy, all processes (median and range)</text>\n",
+         <text x='12' y='24' font-weight='bold'>CPU added per request over plain Envoy, all processes (median and quartiles)</text>\n",
         50 + 26 * rows.len()
     );
     for (row, y) in rows.iter().zip((44..).step_by(26)) {
         let x = |added: f64| 230.0 + added.max(0.0) * scale;
-        let (added, low, high) =
-            (middle(&row.added), x(row.added[0]), x(row.added[row.added.len() - 1]));
+        let [low, added, high] = quartiles(&row.added);
+        let (low, high) = (x(low), x(high));
         let colour = if row.case.name.starts_with("Weir") { "#2a7ab0" } else { "#a5abb1" };
         writeln!(svg, "<text x='222' y='{}' text-anchor='end'>{}</text>", y + 13, row.case.name)
             .unwrap();

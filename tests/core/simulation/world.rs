@@ -174,7 +174,10 @@ impl World {
             }
             Event::End(place) if self.requests[place].ended.is_none() => {
                 self.requests[place].ended = Some(self.now);
-                self.workers[self.requests[place].worker].engine.end(place as RequestId, now);
+                let engine = &mut self.workers[self.requests[place].worker].engine;
+                if !engine.try_forget(place as RequestId) {
+                    engine.end(place as RequestId, now);
+                }
                 self.follow_up(self.requests[place].worker);
             }
             Event::Wake(worker) => self.poll(worker),
