@@ -146,7 +146,7 @@ impl<S: Shared> BurstCache<S> {
     }
 
     fn slot(&self, set: usize) -> String {
-        format!("{}{set}", self.prefix)
+        [&self.prefix, itoa::Buffer::new().format(set)].concat()
     }
 
     /// `change` says whether the entry must be written. It runs again if another worker was quicker.

@@ -81,7 +81,7 @@ impl Call {
         let quota = [quota.limit, quota.capacity, quota.period, quota.max_delay];
         let numbers = quota.into_iter().chain([units, mark, ceiling]);
         for number in numbers.chain([calendar.start, calendar.end, calendar.next_end]) {
-            self.items.extend((number as f64).to_le_bytes());
+            self.items.extend_from_slice(&(number as f64).to_le_bytes());
         }
     }
 

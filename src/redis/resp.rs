@@ -1,7 +1,5 @@
 //! As much of RESP2 as a script call needs.
 
-use std::io::Write;
-
 /// The most that one message may hold, in either direction.
 pub const MAX_BYTES: usize = 16 << 20;
 const MAX_LINE_BYTES: usize = 4_096;
@@ -21,13 +19,19 @@ pub enum Unreadable {
     Malformed,
 }
 
+fn write_length(out: &mut Vec<u8>, kind: u8, length: usize) {
+    out.push(kind);
+    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
 pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
-    write!(out, "*{length}\r\n").unwrap_or_default();
+    write_length(out, b'*', length);
 }
 
 /// Writes the concatenation of `parts` as one string.
 pub fn write_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
-    write!(out, "${}\r\n", parts.iter().map(|part| part.len()).sum::<usize>()).unwrap_or_default();
+    write_length(out, b'$', parts.iter().map(|part| part.len()).sum());
     parts.iter().for_each(|part| out.extend_from_slice(part));
     out.extend_from_slice(b"\r\n");
 }

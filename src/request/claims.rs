@@ -69,6 +69,8 @@ pub struct Rejection {
 }
 
 type Value<'a> = Option<Cow<'a, [u8]>>;
+/// Which of a key part's choices is present, and its value.
+type Chosen<'a> = (u8, Cow<'a, [u8]>);
 
 impl Request<'_> {
     /// The claims of the rules that apply, and the objections of those that cannot count it.
@@ -150,7 +152,7 @@ impl Request<'_> {
         &'v self,
         part: &KeyPart,
         endpoint: Option<&'v str>,
-    ) -> Result<Option<(u8, Cow<'v, [u8]>)>, Objection> {
+    ) -> Result<Option<Chosen<'v>>, Objection> {
         for (attribute, choice) in part.first_of.iter().zip(0..=u8::MAX) {
             if let Some(value) = self.sole_value(attribute, endpoint)? {
                 return Ok(Some((choice, value)));

@@ -13,24 +13,36 @@ use crate::fixtures::{Memory, START, at, request, rule};
 #[test]
 fn the_names_and_values_of_keys_in_redis() {
     for (fields, name, state) in [
-        ("limit: 5, per: 1m", "?", &[2, 0, START, 5, START][..]),
+        (
+            "limit: 5, per: 1m",
+            "weir:1:test:rule:7a58f91c:{0NOz1T4TZ92WnRaRqn3Lvw}",
+            &[2, 0, START, 5, START][..],
+        ),
         (
             "limit: 5, per: 1m, key: [header.x-user, ip], shadow: true",
-            "?",
+            "weir:1:test:rule:89cd31a4:{3UShQ9_Z66ujGu5VcQxEiA}",
             &[2, 0, START, 5, START],
         ),
         (
             "limit: 5, per: 1mo, key: {firstOf: [jwt./a/b, path]}, algorithm: fixedWindow, timeZone: utc",
-            "?",
+            "weir:1:test:rule:1dc247c9:{sDPoYpfcmrgojFtzuupTfw}",
             &[2, START + 31 * 86_400 * SECOND],
         ),
-        ("limit: 5, per: 1m, key: host, algorithm: slidingWindow", "?", &[2, START + 60 * SECOND]),
+        (
+            "limit: 5, per: 1m, key: host, algorithm: slidingWindow",
+            "weir:1:test:rule:06491e3a:{iFVQiq3hbsVz0h5qSF39Cg}",
+            &[2, START + 60 * SECOND],
+        ),
         (
             "limit: 5, per: 1m, key: query.q, algorithm: leakyBucket",
-            "?",
+            "weir:1:test:rule:41de61df:{zaU2CjNyldoMV-tZGp9GRA}",
             &[2, 0, START, 5, START + 2],
         ),
-        ("limit: 5, key: metadata.a/b, algorithm: concurrency", "?", &[7, 2, START + 30 * SECOND]),
+        (
+            "limit: 5, key: metadata.a/b, algorithm: concurrency",
+            "weir:1:test:rule:a05153f3:{iFVQiq3hbsVz0h5qSF39Cg}",
+            &[7, 2, START + 30 * SECOND],
+        ),
         (
             "limit: 5, per: 1s, key: header.x-user, algorithm: springCloudGateway, routeId: r",
             "request_rate_limiter.{r.ada}",
@@ -50,8 +62,9 @@ fn the_names_and_values_of_keys_in_redis() {
 
 #[test]
 fn a_burst_cache_entry_in_shared_data() {
-    const SLOT: &str = "?slot";
-    const RECORD: &str = "?record";
+    const SLOT: &str = "weir:1:test:646";
+    const RECORD: &str = "82e3e8ba5e8504913eb7e03ac94a8baa40787d01000000003600000000e6cc0180d8f116050400\
+        8089fce288d2a3060a8089fce288d2a306808082e288d2a3060001040000bdd0d484f1f9e4cc070a0a0200";
     let policy = rule("limit: 5, per: 1m");
     let (rule, counter) = (&policy.rules[0], &request("/").claim(&policy).counter);
     let written = BurstCache::new(Memory::default(), &policy);

@@ -16,7 +16,7 @@ use crate::fixtures::START;
 const TICK: Micros = 6 * MILLISECOND;
 
 pub fn check(world: &World) {
-    let mut accounts: BTreeMap<(usize, u128), (&Counter, Vec<(&Request, i64)>)> = BTreeMap::new();
+    let mut accounts = BTreeMap::new();
     for request in &world.requests {
         for claim in request.claims.iter().filter(|claim| matches!(claim.counter.rule, USER | TEAM))
         {
