@@ -37,6 +37,25 @@ spec:
                     address: redis.shop.svc.cluster.local
                     port_value: 6379
         connect_timeout: 1s
+        health_checks:
+        - tcp_health_check:
+            send:
+              text: 2a310d0a24340d0a515549540d0a
+            receive:
+            - text: 2b4f4b0d0a
+          reuse_connection: false
+          initial_jitter: 0.01s
+          timeout: 1s
+          healthy_threshold: 1
+          unhealthy_interval: 0.5s
+          no_traffic_interval: 0.5s
+          interval: 60s
+          no_traffic_healthy_interval: 60s
+          unhealthy_threshold: 1000000
+        common_lb_config:
+          healthy_panic_threshold:
+            value: 0
+        ignore_health_on_host_removal: true
   - applyTo: CLUSTER
     match:
       context: GATEWAY

@@ -37,8 +37,8 @@ impl Node<'_> {
     }
 
     pub fn name(&self) -> Option<String> {
-        let name = self.line()?;
-        if name.trim().is_empty() || name.len() > MAX_NAME_BYTES {
+        let name = self.line()?.trim().to_owned();
+        if name.is_empty() || name.len() > MAX_NAME_BYTES {
             return self.fault(format!("must be from 1 to {MAX_NAME_BYTES} bytes long"));
         }
         Some(name)

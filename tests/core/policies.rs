@@ -165,6 +165,9 @@ fn other_spellings_mean_the_same() {
     let clean = "match: [{method: [GET], header.x-tier: ['2']}], key: [header.x-user], limit: 10, per: 90s, shadow: false";
     let loose = "match: {method: get, header.X-Tier: 2.0}, key: header.X-USER, limit: '1e+01', per: 1m 30s, shadow: 'False', burst: null";
     assert_eq!(meaning(&rule(loose)), meaning(&rule(clean)));
+    let padded =
+        crate::fixtures::policy(&format!("{{domain: ' test', rules: {{name: 'rule ', {clean}}}}}"));
+    assert_eq!(meaning(&padded), meaning(&rule(clean)));
     let from_istio = istio::through_protobuf(&yaml(&format!(
         "{{domain: test, rules: [{{name: rule, {clean}}}]}}"
     )));

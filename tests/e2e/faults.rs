@@ -77,7 +77,19 @@ fn connection_cut_in_mid_reply() {
 
 #[test]
 fn server_that_does_not_speak_resp() {
-    network_fault("other", Trouble::WrongProtocol);
+    network_fault("connection", Trouble::WrongProtocol);
+}
+
+#[test]
+fn the_port_of_a_web_server() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let relay = Relay::to(redis.port);
+    relay.set(Trouble::WebServer);
+    let envoy = Setup::new(POLICY, &upstream).redis(relay.url()).workers(2).start();
+    assert_outage(&envoy, "connection");
+    assert_eq!(envoy.stat("weir_redis.membership_healthy"), 0);
+    relay.set(Trouble::None);
+    assert_recovery(&envoy);
 }
 
 #[test]
@@ -152,7 +164,7 @@ fn flapping() {
     let results = load.stop();
     assert_eq!((results.count(200), results.count(429)), (20, results.total() - 20));
     assert!(results.percentile(100) < Duration::from_secs(1));
-    assert!(envoy.metric("redis_errors_other") >= 5);
+    assert!(envoy.metric("redis_errors_connection") >= 5);
     relay.set(Trouble::None);
     assert_recovery(&envoy);
     assert!(

@@ -1,7 +1,10 @@
 //! `weir istio`'s manifests on real Envoy, served as Istio would serve them.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
+use crate::support::load::Load;
 use crate::support::process::stdout;
 use crate::support::*;
 
@@ -96,4 +99,43 @@ fn policies_on_one_workload_do_not_collide() {
         let keys: Vec<String> = redis.query("KEYS *:all:*");
         assert!(keys.len() == 1 && keys[0].starts_with(&format!("weir:1:{domain}:")), "{keys:?}");
     }
+}
+
+#[test]
+fn a_replaced_policy_or_module_finishes_its_business_and_envoy_still_exits_cleanly() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let policy = |slots: u32| {
+        patient(&format!(
+            "- {{name: all, limit: 100000, per: 366d, burst: 1000000, prefetch: true}}\n\
+             - {{name: slots, algorithm: concurrency, limit: {slots}}}"
+        ))
+    };
+    let flags = format!("--for gateway --gateway public --redis {}", redis.url());
+    let mut envoy = proxy(&upstream, manifests(&policy(100), &flags), "GATEWAY");
+    let load = Load::start(&envoy, 8, &[get("/")], Duration::from_secs(120));
+    for slots in 101..=106 {
+        pause(200);
+        let mut plugin = manifests(&policy(slots), &flags).pop().unwrap();
+        if slots > 104 {
+            plugin["spec"]["url"] =
+                json!(format!("file://{}", envoy.module_copy(slots as u8).display()));
+        }
+        assert!(push(&envoy, &plugin));
+    }
+    pause(200);
+    let results = load.stop();
+    assert_eq!(results.count(200), results.total());
+    std::fs::write(envoy.file("policy.yaml"), policy(100)).unwrap();
+    let used = |rule| crate::operator::inspect(&envoy, &[&redis.url()], rule, &[])["used"].clone();
+    eventually(5, "unspent tokens and slots return", || {
+        used("all") == results.total() && used("slots") == 0
+    });
+    assert_eq!(envoy.metric("(redis_errors_.*|rule_.*_decided_locally)"), 0);
+
+    let load = Load::start(&envoy, 8, &[get("/")], Duration::from_secs(20));
+    pause(300);
+    envoy.process.signal("TERM");
+    eventually(10, "Envoy exits", || envoy.process.has_exited());
+    load.stop();
+    assert!(!envoy.process.log().contains("[critical]"));
 }

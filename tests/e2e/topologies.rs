@@ -122,8 +122,7 @@ fn a_failover_by_sentinel_is_followed() {
     sentinel.run("SENTINEL SET main down-after-milliseconds 1500");
     let envoy =
         Setup::new(POLICY, &upstream).redis(replica.url()).redis(primary.url()).workers(2).start();
-    await_recovery(&envoy);
-    assert_eq!(get("/").user("ada").passes(4, &envoy), 4);
+    assert_eq!((get("/").user("ada").passes(4, &envoy), envoy.log().len()), (4, 0));
     eventually(20, "Sentinel knows the replica", || {
         let replicas: Vec<std::collections::HashMap<String, String>> =
             sentinel.query("SENTINEL REPLICAS main");

@@ -125,9 +125,7 @@ fn policy_updates_under_load_lose_nothing() {
 #[test]
 fn a_module_update_under_load_loses_nothing() {
     loses_nothing(|stack, policy| {
-        // An empty custom section makes it another module to Envoy.
-        let (old, new) = (project("dist/weir.wasm"), stack.envoy.file("new.wasm"));
-        std::fs::write(&new, [std::fs::read(&old).unwrap(), vec![0, 2, 1, b'x']].concat()).unwrap();
+        let (old, new) = (project("dist/weir.wasm"), stack.envoy.module_copy(b'x'));
         let bootstrap = stack.another(&policy(0)).bootstrap().to_string();
         assert!(
             stack

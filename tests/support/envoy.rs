@@ -183,6 +183,17 @@ impl Envoy {
         self.folder.path().join(name)
     }
 
+    /// Another module to Envoy: the same, with an empty custom section of that name.
+    pub fn module_copy(&self, name: u8) -> PathBuf {
+        let path = self.file(&format!("{name}.wasm"));
+        fs::write(
+            &path,
+            [fs::read(project("dist/weir.wasm")).unwrap(), vec![0, 2, 1, name]].concat(),
+        )
+        .unwrap();
+        path
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

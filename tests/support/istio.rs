@@ -48,8 +48,8 @@ pub fn apply(bootstrap: &mut Value, folder: &Path, resources: &[Value], context:
             }
             "EXTENSION_CONFIG" => {
                 let code = &mut value["typed_config"]["config"]["vm_config"]["code"];
-                assert!(code["remote"]["http_uri"]["uri"].as_str().unwrap().starts_with("oci://"));
-                *code = pulled_module();
+
+                *code = pulled(&code["remote"]["http_uri"]["uri"]);
                 publish(folder, value["name"].as_str().unwrap(), EXTENSION, &json!([value]));
             }
             other => panic!("unexpected patch of {other}"),
@@ -81,7 +81,7 @@ pub fn push_plugin(folder: &Path, plugin: &Value) -> Value {
     let policy = through_protobuf(&module["pluginConfig"]).to_string();
     let extension = json!({"name": plugin_name(plugin), "typed_config": {"@type": HTTP_WASM, "config": {
         "name": plugin_name(plugin),
-        "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": pulled_module()},
+        "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": pulled(&module["url"])},
         "configuration": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": policy},
         "failure_policy": if module["failStrategy"] == "FAIL_OPEN" { "FAIL_OPEN" } else { "FAIL_CLOSED" },
     }}});
@@ -93,8 +93,13 @@ fn plugin_name(plugin: &Value) -> String {
     format!("{}.{}", field("namespace"), field("name"))
 }
 
-fn pulled_module() -> Value {
-    json!({"local": {"filename": project("dist/weir.wasm")}})
+/// Any image holds the module that was built.
+fn pulled(url: &Value) -> Value {
+    match url.as_str().unwrap().split_once("://").unwrap() {
+        ("oci", _) => json!({"local": {"filename": project("dist/weir.wasm")}}),
+        ("file", path) => json!({"local": {"filename": path}}),
+        (scheme, _) => panic!("cannot pull by {scheme}"),
+    }
 }
 
 /// As a `google.protobuf.Struct` leaves it: keys sorted, and every number a float.

@@ -14,8 +14,9 @@ pub enum Trouble {
     Slow(Duration),
     /// Passes on the start of a reply, and hangs up.
     CutReplies,
-    /// Answers in HTTP.
+    /// Answers with a TLS alert.
     WrongProtocol,
+    WebServer,
 }
 
 pub struct Relay {
@@ -52,7 +53,8 @@ async fn relay(mut client: TcpStream, redis_port: u16, trouble: Arc<Mutex<Troubl
             read = client.read(&mut command) => {
                 let command = &command[..read.ok().filter(|length| *length > 0)?];
                 match trouble() {
-                    Trouble::WrongProtocol => client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.ok()?,
+                    Trouble::WrongProtocol => client.write_all(b"\x15\x03\x01\x00\x02\x02F").await.ok()?,
+                    Trouble::WebServer => client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.ok()?,
                     _ => redis.write_all(command).await.ok()?,
                 }
             }

@@ -132,6 +132,8 @@ impl Wiring<'_> {
             cluster.as_object_mut().map(|fields| fields.shift_remove("type"));
         } else if nodes.len() > 1 {
             cluster = merged(cluster, self.primary_discovery()?);
+        } else {
+            cluster = merged(cluster, proof_of_redis());
         }
         if let Some(password) = &self.redis.password {
             let mut options = json!({"auth_password": self.password_source(password)?});
@@ -154,38 +156,21 @@ impl Wiring<'_> {
     /// Only the node that says it is the primary is healthy.
     fn primary_discovery(&self) -> Result<Value> {
         let mut request = Vec::new();
-        let mut command = |words: &[&str]| {
-            resp::write_array_start(&mut request, words.len());
-            words.iter().for_each(|word| resp::write_bulk(&mut request, &[word.as_bytes()]));
-        };
         if let Some(password) = &self.redis.password {
             ensure!(
                 self.inline_secrets,
                 "a primary and replicas with a password need --inline-secrets, because the health check \
                  that finds the primary cannot refer to a secret"
             );
-            command(&[
+            request = command(&[
                 "AUTH",
                 self.redis.user.as_deref().unwrap_or("default"),
                 &password.reveal()?,
             ]);
         }
-        command(&["ROLE"]);
-        Ok(json!({
-            "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
-            "health_checks": [{
-                "tcp_health_check": {
-                    "send": {"text": HEXLOWER.encode(&request)},
-                    "receive": [{"text": HEXLOWER.encode(b"$6\r\nmaster\r\n")}],
-                },
-                "timeout": "1s",
-                "interval": "0.5s",
-                "no_traffic_interval": "0.5s",
-                "healthy_threshold": 1,
-                "unhealthy_threshold": 1,
-                "reuse_connection": false,
-            }],
-        }))
+        request.extend(command(&["ROLE"]));
+        let pace = json!({"interval": "0.5s", "unhealthy_threshold": 2});
+        Ok(health_check(&request, b"$6\r\nmaster\r\n", pace))
     }
 
     fn password_source(&self, password: &Password) -> Result<Value> {
@@ -246,6 +231,42 @@ impl Wiring<'_> {
             "typed_config": typed("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext", context),
         })
     }
+}
+
+/// Keeps commands from a server until it has once answered as Redis does. `redis_proxy` crashes
+/// Envoy 1.36 and 1.38 if it is answered in HTTP, which a wrong port is enough for. `QUIT` needs no
+/// password. After that, telling an outage is left to Weir.
+fn proof_of_redis() -> Value {
+    let pace = json!({"interval": "60s", "no_traffic_healthy_interval": "60s", "unhealthy_threshold": 1_000_000});
+    health_check(&command(&["QUIT"]), b"+OK\r\n", pace)
+}
+
+fn health_check(request: &[u8], reply: &[u8], pace: Value) -> Value {
+    let check = json!({
+        "tcp_health_check": {
+            "send": {"text": HEXLOWER.encode(request)},
+            "receive": [{"text": HEXLOWER.encode(reply)}],
+        },
+        "reuse_connection": false,
+        // Or the first check begins before Envoy compiles the module, and times out meanwhile.
+        "initial_jitter": "0.01s",
+        "timeout": "1s",
+        "healthy_threshold": 1,
+        "unhealthy_interval": "0.5s",
+        "no_traffic_interval": "0.5s",
+    });
+    json!({
+        "health_checks": [merged(check, pace)],
+        "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
+        "ignore_health_on_host_removal": true,
+    })
+}
+
+fn command(words: &[&str]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    resp::write_array_start(&mut bytes, words.len());
+    words.iter().for_each(|word| resp::write_bulk(&mut bytes, &[word.as_bytes()]));
+    bytes
 }
 
 fn slot_discovery() -> Value {
