@@ -16,6 +16,8 @@ pub(super) struct Board {
     pub failed_at: Option<Micros>,
     /// How many outages have ended.
     pub recoveries: u32,
+    /// How many times a replaced policy has left work for its successor.
+    pub handovers: u32,
     /// The causes logged in this outage, a bit for each.
     logged: u32,
     /// When each cause was last logged outside an outage.

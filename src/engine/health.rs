@@ -115,18 +115,16 @@ impl Health {
 }
 
 impl<S: Shared> Engine<S> {
-    /// Learns of an outage that another worker has found, so that it is found only once.
+    /// Learns what other workers know, above all of an outage, so that it is found only once.
     pub(super) fn consult_board(&mut self, now: Now) {
         if now.steady < self.health.next_board_check {
             return;
         }
         let timeout = self.policy.redis.timeout;
         self.health.next_board_check = now.steady + FAST_TICK.min(timeout / 2);
-        let Some((replicas, failed_at)) =
-            self.edit_board(|board| (board.replicas, board.failed_at))
-        else {
-            return;
-        };
+        let read = |board: &mut Board| (board.replicas, board.failed_at, board.handovers);
+        let Some((replicas, failed_at, handovers)) = self.edit_board(read) else { return };
+        self.inherit(handovers, now);
         self.health.replicas = replicas.max(1);
         let is_news = |failed_at: Micros| {
             now.steady - failed_at < PATIENCE + 3 * timeout
@@ -245,7 +243,7 @@ impl<S: Shared> Engine<S> {
         )));
     }
 
-    fn edit_board<T>(&self, change: impl FnMut(&mut Board) -> T) -> Option<T> {
+    pub(super) fn edit_board<T>(&self, change: impl FnMut(&mut Board) -> T) -> Option<T> {
         Board::edit(self.cache.shared(), &self.health.slot, change)
     }
 }

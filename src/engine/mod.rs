@@ -7,6 +7,7 @@ mod board;
 mod breaker;
 mod decide;
 mod flight;
+mod handover;
 mod health;
 mod link;
 mod prefetch;
@@ -46,6 +47,8 @@ pub struct Engine<S> {
     policy: Rc<Policy>,
     cache: BurstCache<S>,
     last_owner: i64,
+    is_retired: bool,
+    handovers_seen: u32,
 
     flights: FxHashMap<RequestId, Flight>,
     /// Flights that have lines to send, oldest first.
@@ -74,6 +77,8 @@ impl<S: Shared> Engine<S> {
         Self {
             cache: BurstCache::new(shared, &policy),
             last_owner: (seed % OWNERS as u64) as i64,
+            is_retired: false,
+            handovers_seen: 0,
             flights: FxHashMap::default(),
             unsent: VecDeque::new(),
             deadlines: VecDeque::new(),
@@ -102,11 +107,6 @@ impl<S: Shared> Engine<S> {
         }
     }
 
-    /// The policy has been replaced and no more requests will come.
-    pub fn retire(&mut self, now: Now) {
-        self.return_unspent(Micros::MAX, now);
-    }
-
     /// Whether nothing more is owed to a request or to Redis.
     pub fn is_idle(&self) -> bool {
         self.flights.is_empty() && self.outbox.is_empty() && !self.link.carries_jobs()
@@ -125,6 +125,9 @@ impl<S: Shared> Engine<S> {
         while let Some(&(due, id)) = self.alarms.first().filter(|(due, _)| *due <= now.steady) {
             self.alarms.remove(&(due, id));
             self.with_flight(id, now, |engine, flight| engine.on_alarm(id, flight, now));
+        }
+        if self.health.is_started() {
+            self.consult_board(now);
         }
         self.watch_redis(now);
         self.return_unspent(now.steady, now);

@@ -31,6 +31,10 @@ pub(super) struct Repayment {
 }
 
 impl Repayment {
+    pub fn take_postponed(&mut self) -> impl Iterator<Item = Job> {
+        self.postponed.drain(..).map(|(_, job)| job)
+    }
+
     pub fn request_sweep(&mut self) {
         self.wants_sweep = true;
     }

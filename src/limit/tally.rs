@@ -1,10 +1,12 @@
 //! What is common to all algorithms. `redis/driver.lua` is its twin.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Algorithm, HORIZON, MAX_USED, Meter, Quota, Spend};
 use crate::time::Micros;
 
-/// A change to a counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A change to a counter. It is stored in shared data, so add only at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Op {
     /// Takes `cost` if it fits. `owner` names the request, for a leased slot.
     Take { cost: i64, owner: i64 },

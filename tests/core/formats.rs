@@ -95,7 +95,7 @@ fn a_burst_cache_entry_in_shared_data() {
 fn the_workers_board_in_shared_data() {
     // Proxy 1 of 3, whose probe failed at time 50.
     let memory = Memory::default();
-    memory.swap("weir:1:test:board", &[2, 6, 1, 100, 0, 1, 0], None);
+    memory.swap("weir:1:test:board", &[2, 6, 1, 100, 0, 0, 1, 0], None);
     let policy = std::rc::Rc::new(rule("limit: 9, per: 1m"));
     let verdict = Engine::new(policy.clone(), memory, 0)
         .begin(1, request("/").claims(&policy), at(60))
@@ -104,4 +104,25 @@ fn the_workers_board_in_shared_data() {
         (verdict.decider, verdict.allowance.unwrap().reading.capacity),
         (Decider::Fallback, 3)
     );
+}
+
+#[test]
+fn a_handover_in_shared_data() {
+    const BEQUESTS: &str = "01f3f7f3bff4aadee8d2c1a7e8c7c6b68cb8b802bb91f3c8a1e2a9d58288c3afa6dbcca9dddf\
+        0100020201020e808ece1c";
+    let (policy, memory) =
+        (std::rc::Rc::new(rule("algorithm: concurrency, limit: 1")), Memory::default());
+    let mut old = Engine::new(policy.clone(), memory.clone(), 6);
+    old.begin(1, request("/").claims(&policy), at(0));
+    old.poll_message(at(0));
+    old.on_stream_closed(true, at(0));
+    old.end(1, at(0));
+    old.retire(at(0));
+    let bequests = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);
+    assert_eq!(bequests(), BEQUESTS);
+
+    let mut new = Engine::new(policy.clone(), memory.clone(), 0);
+    new.start(at(1));
+    new.on_tick(at(1));
+    assert_eq!((bequests().as_str(), new.is_idle()), ("00", false));
 }

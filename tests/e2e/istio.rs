@@ -107,29 +107,35 @@ fn a_replaced_policy_or_module_finishes_its_business_and_envoy_still_exits_clean
     let policy = |slots: u32| {
         patient(&format!(
             "- {{name: all, limit: 100000, per: 366d, burst: 1000000, prefetch: true}}\n\
+             - {{name: exact, algorithm: fixedWindow, limit: 1000000, per: 1h}}\n\
              - {{name: slots, algorithm: concurrency, limit: {slots}}}"
         ))
     };
     let flags = format!("--for gateway --gateway public --redis {}", redis.url());
     let mut envoy = proxy(&upstream, manifests(&policy(100), &flags), "GATEWAY");
-    let load = Load::start(&envoy, 8, &[get("/")], Duration::from_secs(120));
-    for slots in 101..=106 {
-        pause(200);
-        let mut plugin = manifests(&policy(slots), &flags).pop().unwrap();
-        if slots > 104 {
-            plugin["spec"]["url"] =
-                json!(format!("file://{}", envoy.module_copy(slots as u8).display()));
-        }
-        assert!(push(&envoy, &plugin));
-    }
-    pause(200);
-    let results = load.stop();
-    assert_eq!(results.count(200), results.total());
     std::fs::write(envoy.file("policy.yaml"), policy(100)).unwrap();
     let used = |rule| crate::operator::inspect(&envoy, &[&redis.url()], rule, &[])["used"].clone();
-    eventually(5, "unspent tokens and slots return", || {
-        used("all") == results.total() && used("slots") == 0
-    });
+    let update_under_load = |versions: std::ops::Range<u8>, has_new_module: bool| {
+        let load = Load::start(&envoy, 8, &[get("/")], Duration::from_secs(120));
+        for version in versions {
+            pause(200);
+            let mut plugin = manifests(&policy(version.into()), &flags).pop().unwrap();
+            if has_new_module {
+                plugin["spec"]["url"] =
+                    json!(format!("file://{}", envoy.module_copy(version).display()));
+            }
+            assert!(push(&envoy, &plugin));
+        }
+        pause(200);
+        let results = load.stop();
+        assert_eq!(results.count(200), results.total());
+        eventually(5, "every slot is freed", || used("slots") == 0);
+        results.total()
+    };
+    let first = update_under_load(101..105, false);
+    eventually(5, "unspent tokens return", || used("all") == first);
+    let second = update_under_load(105..108, true);
+    assert_eq!(used("exact"), first + second);
     assert_eq!(envoy.metric("(redis_errors_.*|rule_.*_decided_locally)"), 0);
 
     let load = Load::start(&envoy, 8, &[get("/")], Duration::from_secs(20));
