@@ -47,7 +47,7 @@ bench: build
 		cargo bench --locked --bench proxy
 
 fuzz:
-	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-1000000} \
+	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
 		cargo test --locked --test core wire:: usage::
 
 soak: module

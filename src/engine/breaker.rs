@@ -17,6 +17,7 @@ pub(super) struct Breaker {
     thorough_calls: usize,
     is_open: bool,
     suspicion: Option<Cause>,
+    wants_proof: bool,
     probe: Option<Probe>,
     next_probe: Micros,
     last_probe: Micros,
@@ -49,6 +50,7 @@ impl Breaker {
             thorough_calls,
             is_open: false,
             suspicion: None,
+            wants_proof: false,
             probe: None,
             next_probe,
             last_probe,
@@ -66,6 +68,13 @@ impl Breaker {
     /// On another worker's word.
     pub fn open(&mut self, now: Micros) {
         self.is_open = true;
+        self.probe_at(now);
+    }
+
+    /// For when another worker's word goes against what this one has just seen. A heartbeat would
+    /// not settle that, since it tries only one shard.
+    pub fn verify(&mut self, now: Micros) {
+        self.wants_proof = true;
         self.probe_at(now);
     }
 
@@ -90,7 +99,7 @@ impl Breaker {
             return 0;
         }
         let about = self.suspicion.take();
-        let is_decisive = self.is_open || about.is_some();
+        let is_decisive = std::mem::take(&mut self.wants_proof) || self.is_open || about.is_some();
         let unanswered = if is_decisive { self.thorough_calls } else { 1 };
         let (any_succeeded, cause, is_judged) = (false, Cause::Timeout, false);
         self.probe = Some(Probe {

@@ -34,6 +34,8 @@ pub(super) struct Health {
     up_since: Option<Micros>,
     /// The board's count when this worker last looked.
     recoveries: u32,
+    /// The board's last failure when this worker last looked.
+    failure_seen: Option<Micros>,
     next_board_check: Micros,
 }
 
@@ -49,6 +51,7 @@ impl Health {
             last_success: Micros::MIN,
             up_since: None,
             recoveries: 0,
+            failure_seen: None,
             next_board_check: Micros::MIN,
         }
     }
@@ -126,13 +129,16 @@ impl<S: Shared> Engine<S> {
         let Some((replicas, failed_at, handovers)) = self.edit_board(read) else { return };
         self.inherit(handovers, now);
         self.health.replicas = replicas.max(1);
-        let is_news = |failed_at: Micros| {
-            now.steady - failed_at < PATIENCE + 3 * timeout
-                && self.health.last_success < failed_at - timeout
-        };
-        if !self.health.is_down() && failed_at.is_some_and(is_news) {
-            self.health.breaker.open(self.timer.patient(now));
-            self.stop_all_waiting(now);
+
+        let is_news = std::mem::replace(&mut self.health.failure_seen, failed_at) != failed_at;
+        let is_recent = |failed_at: &Micros| now.steady - failed_at < PATIENCE + 3 * timeout;
+        match failed_at.filter(|_| is_news && !self.health.is_down()).filter(is_recent) {
+            Some(failed_at) if self.health.last_success < failed_at - timeout => {
+                self.health.breaker.open(self.timer.patient(now));
+                self.stop_all_waiting(now);
+            }
+            Some(_) => self.health.breaker.verify(self.timer.patient(now)),
+            None => {}
         }
     }
 

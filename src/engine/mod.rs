@@ -97,14 +97,17 @@ impl<S: Shared> Engine<S> {
     }
 
     /// Begins to talk to Redis. Until then the engine is silent, because Envoy also runs one on its
-    /// main thread, where the bridge cannot be reached and no request ever comes.
-    pub fn start(&mut self, now: Now) {
-        if self.policy.store == Store::Redis && !self.health.is_started() {
+    /// main thread, where the bridge cannot be reached and no request ever comes. Says
+    /// whether this call started it.
+    pub fn start(&mut self, now: Now) -> bool {
+        let starts = self.policy.store == Store::Redis && !self.health.is_started();
+        if starts {
             let candidate = self.next_owner();
             self.health.start(self.cache.shared(), candidate, self.timer.patient(now));
             // An earlier policy or module may have left debts behind.
             self.repayment.request_sweep();
         }
+        starts
     }
 
     /// Whether nothing more is owed to a request or to Redis.

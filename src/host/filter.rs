@@ -36,8 +36,8 @@ impl Filter {
             (Rc::clone(&worker.policy), CurrentRequest::default(), clock::now());
         let request = Request::new(&policy, &source);
         let (claims, rejections) = request.claims(now.wall);
-        if !SERVES_REQUESTS.replace(true) {
-            worker.engine.start(now);
+        SERVES_REQUESTS.set(true);
+        if worker.engine.start(now) {
             worker.follow_up(now);
         }
         if reject(worker, &request, &rejections) {

@@ -146,6 +146,9 @@ fn a_shard_that_hangs_is_an_outage_of_all() {
     let (stricken, _) = user_on(&cluster, &envoy, 2);
     cluster.shards[2].process.signal("STOP");
     assert_eq!(get("/").user(&stricken).passes(3, &envoy), 3);
+    eventually(5, "the breaker opens", || envoy.metric("breaker_open") == 1);
+    // By then the other worker, whose heartbeat may have reached a healthy shard, knows too.
+    pause(2000);
     assert_outage(&envoy, "timeout");
     cluster.shards[2].process.signal("CONT");
     assert_recovery(&envoy);
