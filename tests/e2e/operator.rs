@@ -91,6 +91,9 @@ fn values_are_read_as_the_filter_reads_them_and_mistakes_change_nothing() {
         fails(&format!("redis://127.0.0.1:{}", free_port()), "per-client", &values)
             .contains("cannot reach Redis")
     );
+    stack.redis.process.signal("STOP");
+    assert!(fails(&url, "per-client", &values).contains("no answer within"));
+    stack.redis.process.signal("CONT");
     assert_eq!(look("a b"), 48);
 
     let mut explain = weir();

@@ -20,7 +20,7 @@ impl Connection {
     /// Runs a command that is already in RESP.
     pub fn run<T: FromRedisValue>(&mut self, command: &[u8]) -> Result<T> {
         let reply = self.0.req_packed_command(command).and_then(redis::Value::extract_error);
-        Ok(T::from_redis_value(reply.map_err(plainly).context("Redis did not run the command")?)?)
+        Ok(T::from_redis_value(reply.map_err(plainly).context("the command failed in Redis")?)?)
     }
 }
 
@@ -58,6 +58,8 @@ pub fn open(flags: &RedisFlags, policy: &Policy) -> Result<Connection> {
             };
             let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
             connection.set_read_timeout(Some(TIMEOUT))?;
+            // A frozen Redis accepts a connection, and would run a reset whenever it thawed.
+            redis::cmd("TIME").exec(&mut connection)?;
             let is_primary = nodes.len() == 1
                 || matches!(redis::cmd("ROLE").query(&mut connection)?, Role::Primary { .. });
             Ok(is_primary.then_some(connection))
