@@ -48,7 +48,7 @@ bench: build
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
-		cargo test --locked --test core wire:: usage::
+		cargo test --locked --test core -- wire:: usage::
 
 soak: module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
