@@ -27,6 +27,20 @@ pub struct Case {
     pub service: Option<(Process, TempDir)>,
 }
 
+impl Case {
+    fn counting(envoy: Envoy, keys: usize) -> Self {
+        Self {
+            name: "",
+            expects: Expects::Counting,
+            connections: 64,
+            requests: requests(keys),
+            envoy,
+            redis: None,
+            service: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Expects {
     NoLimit,
@@ -58,15 +72,7 @@ pub fn weir_case(upstream: &Upstream, store: &str, rules: Value, keys: usize) ->
     );
     let redis = (store == "redis").then(Redis::start);
     let envoy = redis.iter().fold(setup, |setup, redis| setup.redis(redis.url())).start();
-    Case {
-        name: "",
-        expects: Expects::Counting,
-        connections: 64,
-        requests: requests(keys),
-        envoy,
-        redis,
-        service: None,
-    }
+    Case { redis, ..Case::counting(envoy, keys) }
 }
 
 /// Envoy with something else in Weir's place.
@@ -75,16 +81,7 @@ fn other_case(upstream: &Upstream, keys: usize, adjust: impl FnOnce(Setup) -> Se
     let setup = setup.patch(|bootstrap, _| {
         drop(manager(bootstrap)["http_filters"].as_array_mut().unwrap().remove(0))
     });
-    let envoy = adjust(setup).start();
-    Case {
-        name: "",
-        expects: Expects::Counting,
-        connections: 64,
-        requests: requests(keys),
-        envoy,
-        redis: None,
-        service: None,
-    }
+    Case::counting(adjust(setup).start(), keys)
 }
 
 pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case> {
@@ -167,7 +164,9 @@ fn with_local_ratelimit(setup: Setup) -> Setup {
 
 fn limitador_case(upstream: &Upstream, program: &str, storage: &str, keys: usize) -> Case {
     let (redis, folder, port) = (Redis::start(), TempDir::new().unwrap(), free_port());
-    let limits = folder.path().join("limits.yaml");
+    // It watches the whole folder of its limits, so the log must be outside that.
+    let limits = folder.path().join("watched/limits.yaml");
+    std::fs::create_dir(limits.parent().unwrap()).unwrap();
     let seconds = PERIOD_DAYS * 86_400;
     let limit = json!([{"namespace": "test", "max_value": LIMIT, "seconds": seconds, "conditions": [], "variables": ["descriptors[0].user"]}]);
     std::fs::write(&limits, limit.to_string()).unwrap();
@@ -187,11 +186,7 @@ fn limitador_case(upstream: &Upstream, program: &str, storage: &str, keys: usize
         "DRAFT_VERSION_03",
     ]);
     command.arg(limits).args([storage, &redis.url()]);
-    // Its log is kept out of the folder that it watches for new limits.
-    let mut process = Process::spawn(
-        &mut command,
-        &tempfile::NamedTempFile::new().unwrap().into_temp_path().keep().unwrap(),
-    );
+    let mut process = Process::spawn(&mut command, &folder.path().join("log"));
     process.wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok()).unwrap();
 
     let service = json!({"grpc_service": {"envoy_grpc": {"cluster_name": "limitador"}}, "transport_api_version": "V3"});
