@@ -133,7 +133,10 @@ fn a_failover_by_sentinel_is_followed() {
     let (response, wait) = stranger().timed(&envoy);
     assert!(response.status == 200 && wait < Duration::from_secs(1));
     assert_limits_alone(&envoy);
-    eventually(30, "Sentinel promotes the replica", || replica.info("role") == "master");
+    // The promotion disconnects every client of the replica, this one too.
+    eventually(30, "Sentinel promotes the replica", || {
+        replica.try_query::<String>("INFO replication").is_ok_and(|it| it.contains("role:master"))
+    });
     await_redis(&envoy, 5);
     assert_eq!(get("/").user("ada").passes(8, &envoy), 6);
 }
