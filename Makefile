@@ -9,7 +9,7 @@ RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 	REDIS_SERVER=$${REDIS_SERVER:-$$(tests/setup.sh redis)} && export ENVOY REDIS_SERVER &&
 
-.PHONY: build module wasm-target demo run test lint bench fuzz soak test-matrix test-release \
+.PHONY: build module wasm-target demo run test lint bench fuzz soak test-matrix test-release test-istio \
 	examples image dist install
 
 build: module
@@ -59,6 +59,18 @@ test-matrix: module
 test-release: dist image
 	for tool in skopeo docker-registry prometheus; do tests/setup.sh system $$tool $$tool || exit; done
 	$(WITH_SERVERS) cargo test --locked --test release
+
+test-istio: image
+	@test -x "$(ISTIO)/bin/pilot-agent" || \
+		{ echo "set ISTIO to Istio's source, with pilot-discovery and pilot-agent in its bin/" >&2; exit 1; }
+	for tool in skopeo docker-registry; do tests/setup.sh system $$tool $$tool || exit; done
+	tests/setup.sh system iproute2 ip
+	cargo test --locked --test istio --no-run
+	$(WITH_SERVERS) ETCD=$$(tests/setup.sh conda etcd etcd) && \
+		KUBE_APISERVER=$$(tests/setup.sh conda kubernetes-server=1.34.3 kube-apiserver) && \
+		KUBECTL=$$(tests/setup.sh conda kubernetes-client kubectl) && \
+		export ETCD KUBE_APISERVER KUBECTL && ISTIO=$(abspath $(ISTIO)) \
+		tests/istio/isolate.sh cargo test --locked --offline --test istio -- --test-threads 1 $(ONLY)
 
 # Rewrites the generated files in envoy/ and docs/, which the tests otherwise compare.
 examples:

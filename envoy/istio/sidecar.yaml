@@ -1,12 +1,15 @@
 # Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.1.0 --namespace shop --for sidecar --selector app=orders --redis rediss://weir@redis.example.com --redis-secret redis/password
-# Add this to the workload's pod template, so that it keeps its way to Redis while it drains,
-# and finds the password. Do it first: Envoy rejects the cluster while the file is missing:
+# Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it
+# drains, and reports Envoy's stats about Redis. Do it first: Envoy rejects the cluster until
+# the Secret is mounted.
 #
-#   metadata:
-#     annotations:
-#       proxy.istio.io/config: "{\"runtimeValues\":{\"redis.drain_close_enabled\":\"0\"}}"
-#       sidecar.istio.io/userVolume: "{\"weir-redis\":{\"secret\":{\"secretName\":\"redis\"}}}"
-#       sidecar.istio.io/userVolumeMount: "{\"weir-redis\":{\"mountPath\":\"/etc/weir/redis\",\"readOnly\":true}}"
+#   spec:
+#     template:
+#       metadata:
+#         annotations:
+#           proxy.istio.io/config: "{\"runtimeValues\":{\"redis.drain_close_enabled\":\"0\"},\"proxyStatsMatcher\":{\"inclusionPrefixes\":[\"cluster.weir\"]}}"
+#           sidecar.istio.io/userVolume: "{\"weir-redis\":{\"secret\":{\"secretName\":\"redis\"}}}"
+#           sidecar.istio.io/userVolumeMount: "{\"weir-redis\":{\"mountPath\":\"/etc/weir/redis\",\"readOnly\":true}}"
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
@@ -78,6 +81,7 @@ spec:
                   matcher:
                     exact: redis.example.com
             sni: redis.example.com
+        alt_stat_name: weir-shop_shop_redis;
   - applyTo: CLUSTER
     match:
       context: SIDECAR_INBOUND
@@ -97,6 +101,7 @@ spec:
                 address:
                   envoy_internal_address:
                     server_listener_name: weir-shop_shop_bridge
+        alt_stat_name: weir-shop_shop;
   - applyTo: LISTENER
     match:
       context: SIDECAR_INBOUND
@@ -127,6 +132,7 @@ spec:
               prefix_routes:
                 catch_all_route:
                   cluster: weir-shop_shop_redis
+        stat_prefix: weir-shop_shop_worker_bridge
   - applyTo: EXTENSION_CONFIG
     match:
       context: SIDECAR_INBOUND

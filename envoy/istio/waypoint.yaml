@@ -1,11 +1,18 @@
 # Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.1.0 --namespace shop --for waypoint --gateway waypoint --traffic-extension --redis redis://redis.shop.svc.cluster.local
-# Add this to the workload's pod template, so that it keeps its way to Redis while it drains:
+# Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it
+# drains, and reports Envoy's stats about Redis.
 #
-#   metadata:
-#     annotations:
-#       proxy.istio.io/config: "{\"runtimeValues\":{\"redis.drain_close_enabled\":\"0\"}}"
+#   spec:
+#     template:
+#       metadata:
+#         annotations:
+#           proxy.istio.io/config: "{\"runtimeValues\":{\"redis.drain_close_enabled\":\"0\"},\"proxyStatsMatcher\":{\"inclusionPrefixes\":[\"cluster.weir\"]}}"
 #
 # For a Gateway, that is `deployment` in the ConfigMap that spec.infrastructure.parametersRef names.
+#
+# If Weir was installed as another kind of resource, that stays in force until you run:
+#
+#   kubectl delete wasmplugin weir-shop --namespace shop --ignore-not-found
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
@@ -56,6 +63,7 @@ spec:
           healthy_panic_threshold:
             value: 0
         ignore_health_on_host_removal: true
+        alt_stat_name: weir-shop_shop_redis;
   - applyTo: CLUSTER
     match:
       context: SIDECAR_INBOUND
@@ -75,6 +83,7 @@ spec:
                 address:
                   envoy_internal_address:
                     server_listener_name: weir-shop_shop_bridge
+        alt_stat_name: weir-shop_shop;
   - applyTo: LISTENER
     match:
       context: SIDECAR_INBOUND
@@ -105,6 +114,7 @@ spec:
               prefix_routes:
                 catch_all_route:
                   cluster: weir-shop_shop_redis
+        stat_prefix: weir-shop_shop_worker_bridge
   - applyTo: EXTENSION_CONFIG
     match:
       context: SIDECAR_INBOUND

@@ -1,4 +1,5 @@
 # 100,000 tokens a minute for each key. A request pays a deposit, and then what it really used.
+# On Istio, a RequestAuthentication hides `bearer` unless it has `forwardOriginalToken: true`.
 domain: llm
 rules:
   # A streamed chat completion reports usage only with stream_options.include_usage.

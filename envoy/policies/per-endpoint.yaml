@@ -1,4 +1,5 @@
 # A separate allowance for each endpoint, whatever the ID in its path.
+# On Istio, a RequestAuthentication hides `bearer` unless it has `forwardOriginalToken: true`.
 domain: api
 rules:
   - name: per-endpoint

@@ -13,7 +13,7 @@ mod rule;
 mod scalar;
 
 pub use attribute::Attribute;
-pub use condition::{Clause, Condition, Test, address_bytes};
+pub use condition::{Clause, Condition, Place, Test, address_bytes};
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
 pub use index::Index;

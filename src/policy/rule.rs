@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Attribute, Condition, HeaderStyle, Identity, Index, Refusal};
+use super::{Attribute, Clause, Condition, HeaderStyle, Identity, Index, Refusal};
 use crate::limit::{Algorithm, Calendar, Quota};
 use crate::time::Micros;
 
@@ -115,6 +115,12 @@ impl Rule {
         ranges.is_none_or(|ranges| ranges.iter().any(|range| range.contains(&status)))
     }
 
+    /// Those of `match`, `except` and the overrides.
+    pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        let overrides = self.overrides.iter().map(|it| &it.matches);
+        overrides.chain([&self.matches, &self.except]).flat_map(Condition::clauses)
+    }
+
     /// Every attribute that the rule reads.
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
         let plans = self.overrides.iter().filter_map(|it| it.plan.as_ref()).chain([&self.plan]);
@@ -123,9 +129,7 @@ impl Rule {
             Amount::Fixed(_) => None,
             Amount::From { attribute, .. } => Some(attribute),
         });
-        let conditions =
-            self.overrides.iter().map(|it| &it.matches).chain([&self.matches, &self.except]);
-        let tested = conditions.flat_map(Condition::clauses).map(|clause| &clause.attribute);
+        let tested = self.clauses().map(|clause| &clause.attribute);
         self.key.iter().flat_map(|part| &part.first_of).chain(sources).chain(tested)
     }
 }

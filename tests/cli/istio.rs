@@ -117,6 +117,45 @@ fn it_says_what_the_workload_needs_and_what_is_not_sound() {
 }
 
 #[test]
+fn it_warns_of_istio_s_own_settings_only_where_the_policy_is_affected() {
+    let (gateway, sidecar) = ("--for gateway --gateway g", "--for sidecar --selector a=b");
+    let early = &format!("{gateway} --phase authn");
+    let large = format!("match: {{query.a: [{}]}}", vec!["x".repeat(1000); 270].join(","));
+    for (fields, flags, expected) in [
+        ("key: bearer", gateway, "forwardOriginalToken"),
+        ("key: header.Authorization", sidecar, "forwardOriginalToken"),
+        ("key: bearer", early, ""),
+        ("key: jwt.sub", early, "--phase AUTHN"),
+        ("key: jwt.sub", gateway, ""),
+        ("key: ip", gateway, "externalTrafficPolicy: Local"),
+        ("key: route", sidecar, "always `default`"),
+        ("key: route", gateway, ""),
+        ("match: {route: orders}", gateway, "NAMESPACE.NAME.INDEX"),
+        ("match: {route: shop.orders.0}", gateway, ""),
+        (&large, gateway, "--server-side"),
+    ] {
+        let policy =
+            file(format!("{{domain: a, rules: {{name: a, limit: 1, per: 1s, {fields}}}}}"));
+        let text = advice(policy.path().to_str().unwrap(), flags);
+        let warnings: Vec<&str> = text.lines().filter(|line| line.starts_with("warning")).collect();
+        assert_eq!(warnings.len(), usize::from(!expected.is_empty()), "{fields:.40}: {text}");
+        assert!(warnings.iter().all(|warning| warning.contains(expected)), "{text}");
+    }
+}
+
+#[test]
+fn check_reads_the_list_that_kubectl_get_prints() {
+    let manifests = stdout(&mut weir(&format!(
+        "istio envoy/policy.yaml {COMMON} --for gateway --gateway g --redis redis://a"
+    )));
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": resources(&manifests)});
+    assert_eq!(
+        stdout(weir("check").arg(file(list.to_string()).path())),
+        "ok: domain shop, 1 rule\n"
+    );
+}
+
+#[test]
 fn a_policy_s_text_stays_text_in_yaml_1_1() {
     let values = [
         "no",

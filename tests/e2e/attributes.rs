@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use data_encoding::BASE64URL_NOPAD;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
 use crate::support::certificates::Authority;
 use crate::support::client::{Request, connect, receive};
+use crate::support::jwt::{key_set, token};
 use crate::support::*;
 
 /// One request an hour for each value of each key, under a path of the same name.
@@ -133,24 +133,11 @@ fn what_envoy_and_its_filters_know() {
     assert_eq!(get("/plan").passes(5, &stack.envoy), 3);
 }
 
-fn token(secret: &[u8], mut claims: Value) -> String {
-    claims["iss"] = json!("test");
-    let parts = [json!({"alg": "HS256"}), claims]
-        .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()));
-    let signature = ring::hmac::sign(
-        &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret),
-        parts.join(".").as_bytes(),
-    );
-    format!("Bearer {}.{}", parts.join("."), BASE64URL_NOPAD.encode(signature.as_ref()))
-}
-
 #[test]
 fn claims_come_only_from_a_verified_token() {
     let secret = [7; 32];
-    let keys =
-        json!({"keys": [{"kty": "oct", "alg": "HS256", "k": BASE64URL_NOPAD.encode(&secret)}]});
     let authentication = json!({
-        "providers": {"test": {"issuer": "test", "local_jwks": {"inline_string": keys.to_string()}, "payload_in_metadata": "payload"}},
+        "providers": {"test": {"issuer": "test", "local_jwks": {"inline_string": key_set(&secret)}, "payload_in_metadata": "payload"}},
         "rules": [{"match": {"prefix": "/"}, "requires": {"requires_any": {"requirements": [{"provider_name": "test"}, {"allow_missing_or_failed": {}}]}}}],
     });
     let policy = patient(

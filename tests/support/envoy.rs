@@ -154,7 +154,7 @@ impl Setup {
         process.wait_until(|| {
             answers("/stats?filter=workers_started", ": 1") && answers("/ready", "LIVE")
         })?;
-        Ok(Envoy { port, admin_port, process, folder: self.folder })
+        Ok(Envoy::running(process, port, admin_port, self.folder))
     }
 }
 
@@ -179,6 +179,11 @@ pub fn publish(folder: &Path, name: &str, message: &str, resources: &Value) -> V
 }
 
 impl Envoy {
+    /// One that something else has configured and started.
+    pub fn running(process: Process, port: u16, admin_port: u16, folder: TempDir) -> Self {
+        Self { port, admin_port, process, folder }
+    }
+
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -8,6 +8,7 @@ pub mod client;
 pub mod envoy;
 pub mod http;
 pub mod istio;
+pub mod jwt;
 pub mod load;
 pub mod process;
 pub mod redis;

@@ -23,7 +23,11 @@ impl Redis {
     }
 
     pub fn with(flags: &[&str]) -> Self {
-        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        Self::on(free_port(), flags)
+    }
+
+    pub fn on(port: u16, flags: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
         let password =
             flags.windows(2).find(|pair| pair[0] == "--requirepass").map(|pair| pair[1].to_owned());
         let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();

@@ -74,7 +74,7 @@ fn read(path: &Path) -> Result<String> {
 
 fn policies_in(text: &str) -> Result<Vec<Found>> {
     let mut found = Vec::new();
-    for Document(mut document) in parse(text)? {
+    for mut document in parse(text)?.into_iter().flat_map(resources) {
         let (place, pointer) = match document.get("kind").and_then(Value::as_str) {
             Some("WasmPlugin") => ("spec.pluginConfig", "/spec/pluginConfig"),
             Some("TrafficExtension") => ("spec.wasm.pluginConfig", "/spec/wasm/pluginConfig"),
@@ -90,6 +90,15 @@ fn policies_in(text: &str) -> Result<Vec<Found>> {
     }
     ensure!(!found.is_empty(), "holds no policy, WasmPlugin or TrafficExtension");
     Ok(found)
+}
+
+/// `kubectl get` wraps several resources in a list.
+fn resources(Document(mut document): Document) -> Vec<Value> {
+    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    match document.get_mut("items") {
+        Some(Value::Array(items)) if is_list => std::mem::take(items),
+        _ => vec![document],
+    }
 }
 
 fn parse(text: &str) -> Result<Vec<Document>> {

@@ -16,6 +16,19 @@ pub const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
 /// With it on, a draining Envoy closes the bridge after every reply.
 pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+pub enum FailStrategy {
+    #[value(name = "FAIL_CLOSE", alias = "close")]
+    #[serde(rename = "FAIL_CLOSE")]
+    Close,
+    #[value(name = "FAIL_OPEN", alias = "open")]
+    #[serde(rename = "FAIL_OPEN")]
+    Open,
+    #[value(name = "FAIL_RELOAD", alias = "reload")]
+    #[serde(rename = "FAIL_RELOAD")]
+    Reload,
+}
+
 pub struct Wiring<'a> {
     /// The cluster that the policy calls.
     pub name: &'a str,

@@ -1,72 +1,122 @@
-//! What the manifests cannot do for the user.
+//! Where a policy will not do on Istio what it seems to say, and only the user can put that right.
 
-use anyhow::Result;
-use serde_json::json;
-use weir::policy::{Attribute, Policy, Store};
+use serde_json::Value;
+use weir::policy::{Attribute, Place, Policy, Rule, Store, Test};
 
-use super::{Arguments, Proxy};
-use crate::output;
-use crate::wiring::DRAIN_CLOSE;
+use super::arguments::{Arguments, Phase, Proxy};
 
-pub(super) fn warn(arguments: &Arguments, policy: &Policy) {
-    if arguments.proxy != Proxy::Gateway {
-        let mut used = policy.rules.iter().flat_map(|rule| rule.attributes());
-        if !policy.client_ip.trusted_proxies.is_empty() {
-            output::warn(
-                "clientIp.trustedProxies is not sound here: a sidecar or waypoint does not append its peer to \
-                 x-forwarded-for, so a caller in the mesh can choose its own `ip`",
-            );
-        } else if used.any(|attribute| *attribute == Attribute::Ip) {
-            output::warn(
-                "a sidecar or waypoint takes `ip` from x-forwarded-for, which a caller in the mesh can set; \
-                 limit by `ip` at the gateway, and by `principal` here",
-            );
-        }
-    }
-    if policy.store == Store::Local && !arguments.redis.urls.is_empty() {
-        output::warn("--redis is not used, since the policy has `store: local`");
-    }
-    if policy.store == Store::Redis
-        && arguments.image_pull_secret.is_some()
-        && arguments.bridge_image.is_none()
-    {
-        output::warn(
-            "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's bridge; \
-             give --bridge-image a copy of the module that needs no secret",
-        );
+/// `kubectl apply` keeps a copy of each resource in an annotation, and those have this limit.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1_024;
+/// For the annotation's name, and for what kubectl adds to the copy.
+const ANNOTATION_OVERHEAD: usize = 256;
+
+pub(super) fn warnings(
+    arguments: &Arguments,
+    policy: &Policy,
+    resources: &[Value],
+) -> impl Iterator<Item = String> {
+    let about_rules = [address, token, claims, route].map(|check| check(arguments, policy));
+    about_rules
+        .into_iter()
+        .chain([unused_redis(arguments, policy), pull_secret(arguments, policy), size(resources)])
+        .flatten()
+}
+
+/// `kubectl apply` removes nothing, so a change of kind leaves both in force.
+pub(super) fn about_replacing(kinds: &str, name: &str, namespace: &str) -> String {
+    format!(
+        "\nIf Weir was installed as another kind of resource, that stays in force until you run:\n\n  \
+         kubectl delete {kinds} {name} --namespace {namespace} --ignore-not-found\n"
+    )
+}
+
+/// The first rule that reads such an attribute, and the attribute.
+fn reader(policy: &Policy, is_wanted: impl Fn(&Attribute) -> bool) -> Option<(&str, &Attribute)> {
+    policy
+        .rules
+        .iter()
+        .find_map(|rule| Some((rule.name.as_str(), rule.attributes().find(|it| is_wanted(it))?)))
+}
+
+fn address(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    let (rule, _) = reader(policy, |attribute| *attribute == Attribute::Ip)?;
+    match (arguments.proxy, policy.client_ip.trusted_proxies.is_empty()) {
+        (Proxy::Gateway, false) => None,
+        (Proxy::Gateway, true) => Some(format!(
+            "rule `{rule}` reads `ip`, which is a node's address unless the gateway's Service has \
+             `externalTrafficPolicy: Local`; behind an HTTP load balancer, set clientIp.trustedProxies instead"
+        )),
+        (_, false) => Some(
+            "clientIp.trustedProxies is not sound here: a sidecar or waypoint does not append its peer to \
+             x-forwarded-for, so a caller in the mesh can choose its own `ip`".to_owned(),
+        ),
+        (_, true) => Some(
+            "a sidecar or waypoint takes `ip` from x-forwarded-for, which a caller in the mesh can set; \
+             limit by `ip` at the gateway, and by `principal` here".to_owned(),
+        ),
     }
 }
 
-/// As a patch of the pod template.
-pub(super) fn workload_changes(arguments: &Arguments) -> Result<String> {
-    let mut reasons = "so that it keeps its way to Redis while it drains".to_owned();
-    let proxy_config = json!({"runtimeValues": {DRAIN_CLOSE: "0"}});
-    let mut pod =
-        json!({"metadata": {"annotations": {"proxy.istio.io/config": proxy_config.to_string()}}});
-    if let Some(secret) = &arguments.redis_secret {
-        reasons += ",\nand finds the password. Do it first: Envoy rejects the cluster while the file is missing";
-        let name = format!("weir-{}", secret.name.replace(['.', '_'], "-"));
-        let (volume, path) = (json!({"secretName": secret.name}), secret.mount_path());
-        if arguments.proxy == Proxy::Sidecar {
-            let annotations = &mut pod["metadata"]["annotations"];
-            annotations["sidecar.istio.io/userVolume"] =
-                json!({&name: {"secret": volume}}).to_string().into();
-            annotations["sidecar.istio.io/userVolumeMount"] =
-                json!({&name: {"mountPath": path, "readOnly": true}}).to_string().into();
-        } else {
-            pod["spec"] = json!({
-                "volumes": [{"name": name, "secret": volume}],
-                "containers": [{"name": "istio-proxy", "volumeMounts": [{"name": name, "mountPath": path, "readOnly": true}]}],
-            });
-        }
+fn token(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    let is_token = |attribute: &Attribute| match attribute {
+        Attribute::Header(name) => name == "authorization",
+        Attribute::Query(name) => name == "access_token",
+        other => *other == Attribute::Bearer,
+    };
+    let (rule, attribute) = reader(policy, is_token).filter(|_| arguments.phase != Phase::Authn)?;
+    Some(format!(
+        "rule `{rule}` reads `{attribute}`, which a RequestAuthentication removes unless it has \
+         `forwardOriginalToken: true`; if this workload has one, set that, or read `jwt.sub`"
+    ))
+}
+
+fn claims(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    let is_claim = |attribute: &Attribute| matches!(attribute, Attribute::Jwt(_));
+    let (rule, attribute) = reader(policy, is_claim).filter(|_| arguments.phase == Phase::Authn)?;
+    Some(format!(
+        "rule `{rule}` reads `{attribute}`, which is always missing with --phase AUTHN, because \
+         RequestAuthentication has not run yet; use AUTHZ or STATS"
+    ))
+}
+
+fn route(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    if arguments.proxy == Proxy::Sidecar {
+        let (rule, _) = reader(policy, |attribute| *attribute == Attribute::Route)?;
+        return Some(format!(
+            "rule `{rule}` reads `route`, which is always `default` for a sidecar's incoming requests; use `path`"
+        ));
     }
-    let mut text = format!("Add this to the workload's pod template, {reasons}:\n\n");
-    text.extend(output::yaml(&pod)?.lines().map(|line| format!("  {line}\n")));
-    if arguments.gateway.is_some() {
-        text += "\nFor a Gateway, that is `deployment` in the ConfigMap that spec.infrastructure.parametersRef names.\n";
-    }
-    if let Some(source) = arguments.redis.password_flag().filter(|_| !arguments.inline_secrets) {
-        text += &format!("\nThe istio-proxy container must have {source}.\n");
-    }
-    Ok(text)
+    let is_bare_name = |test: &Test| matches!(test, Test::Text { place: Place::Whole, text, .. } if !text.contains(&b'.'));
+    let tests_bare_name = |rule: &&Rule| {
+        let clauses = rule.clauses().filter(|clause| clause.attribute == Attribute::Route);
+        clauses.flat_map(|clause| &clause.tests).any(is_bare_name)
+    };
+    let rule = &policy.rules.iter().find(tests_bare_name)?.name;
+    Some(format!(
+        "rule `{rule}` tests `route` against a name with no dot, but Istio names an HTTPRoute's rules \
+         NAMESPACE.NAME.INDEX, and a VirtualService's ROUTE.MATCH where `http[].match[].name` is set"
+    ))
+}
+
+fn unused_redis(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    (policy.store == Store::Local && !arguments.redis.urls.is_empty())
+        .then(|| "--redis is not used, since the policy has `store: local`".to_owned())
+}
+
+fn pull_secret(arguments: &Arguments, policy: &Policy) -> Option<String> {
+    let needs_secret = arguments.image_pull_secret.is_some() && arguments.bridge_image.is_none();
+    (policy.store == Store::Redis && needs_secret).then(|| {
+        "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's bridge; \
+         give --bridge-image a copy of the module that needs no secret"
+            .to_owned()
+    })
+}
+
+fn size(resources: &[Value]) -> Option<String> {
+    // kubectl writes each of these as a six-character escape.
+    let length = |text: String| text.len() + 5 * text.matches(['<', '>', '&']).count();
+    let largest = resources.iter().map(|resource| length(resource.to_string())).max()?;
+    (largest + ANNOTATION_OVERHEAD > MAX_ANNOTATION_BYTES).then(|| {
+        "the policy is over the 256 KiB that a plain `kubectl apply` can send; use `kubectl apply --server-side`".to_owned()
+    })
 }

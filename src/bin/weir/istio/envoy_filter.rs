@@ -1,0 +1,99 @@
+//! The EnvoyFilter's patches. They never refer to the plugin, whose generated name changes between
+//! versions of Istio.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use weir::policy::Policy;
+
+use super::arguments::{Arguments, Proxy};
+use super::workload::mount_path;
+use crate::output;
+use crate::redis_target::Password;
+use crate::wiring::{NETWORK_WASM, Wiring, type_url};
+
+/// In Istio's proxy images.
+const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// The clusters and the bridge. `cluster` is the one that the policy calls.
+pub(super) fn way_to_redis(
+    arguments: &Arguments,
+    policy: &Policy,
+    cluster: &str,
+) -> Result<Vec<Value>> {
+    let mounted = arguments
+        .redis_secret
+        .as_ref()
+        .map(|it| Password::File([mount_path(&it.name), it.key.clone()].iter().collect()));
+    let redis = arguments.redis.target(mounted)?;
+    let wiring = Wiring {
+        name: cluster,
+        policy,
+        redis: &redis,
+        trusted_ca: trusted_ca(arguments)?,
+        inline_secrets: arguments.inline_secrets,
+    };
+
+    let name = wiring.bridge_name();
+    let types = [NETWORK_WASM, "envoy.extensions.filters.network.rbac.v3.RBAC"];
+    let mut listener = wiring.listener(&discovered(&name, types));
+    // EXIT_ON_ZERO_ACTIVE_CONNECTIONS would wait for the bridge's connection for ever, but every
+    // version of the agent leaves out the stats that have `worker_` in their names.
+    listener["stat_prefix"] = json!(format!("{cluster}_worker_bridge"));
+    let [to_bridge, to_redis] = wiring.clusters()?.map(|mut cluster| {
+        // Istio makes a label of a cluster's name only if a semicolon ends it.
+        cluster["alt_stat_name"] =
+            json!(format!("{};", cluster["name"].as_str().unwrap_or_default()));
+        cluster
+    });
+    let code = code(arguments.bridge_image.as_ref().unwrap_or(&arguments.image));
+    let additions = [
+        ("CLUSTER", to_redis),
+        ("CLUSTER", to_bridge),
+        ("LISTENER", listener),
+        ("EXTENSION_CONFIG", json!({"name": name, "typed_config": wiring.bridge(&code)})),
+    ];
+    Ok(additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into())
+}
+
+fn patch(arguments: &Arguments, kind: &str, operation: &str, value: Value) -> Value {
+    let context = if arguments.proxy == Proxy::Gateway { "GATEWAY" } else { "SIDECAR_INBOUND" };
+    json!({"applyTo": kind, "match": {"context": context}, "patch": {"operation": operation, "value": value}})
+}
+
+/// Istio's agent fetches only the modules that come by extension discovery. If it cannot, it puts
+/// an RBAC filter in the module's place, so that must be the second of `types`.
+fn discovered(name: &str, types: [&str; 2]) -> Value {
+    let source = json!({"ads": {}, "resource_api_version": "V3"});
+    json!({"name": name, "config_discovery": {"config_source": source, "type_urls": types.map(type_url)}})
+}
+
+fn code(image: &str) -> Value {
+    match image.strip_prefix("file://") {
+        Some(path) => json!({"local": {"filename": path}}),
+        // "nil" is the agent's word for no checksum.
+        None => {
+            json!({"remote": {"http_uri": {"uri": image, "cluster": "_", "timeout": "30s"}, "sha256": "nil"}})
+        }
+    }
+}
+
+/// Certificates are public, so they go into the manifest and need no volume.
+fn trusted_ca(arguments: &Arguments) -> Result<Value> {
+    let Some(path) = &arguments.redis.redis_ca else {
+        return Ok(json!({"filename": SYSTEM_ROOTS}));
+    };
+    if path.is_absolute() && !path.exists() {
+        output::warn(format!(
+            "{} is not here, so it must be a file in the proxy's container",
+            path.display()
+        ));
+        return Ok(json!({"filename": path}));
+    }
+    let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    ensure!(
+        !text.contains("PRIVATE KEY"),
+        "{} holds a private key; give only certificates",
+        path.display()
+    );
+    Ok(json!({"inline_string": text}))
+}

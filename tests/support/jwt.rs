@@ -1,0 +1,21 @@
+//! Tokens of the issuer `test`, signed with a shared secret.
+
+use data_encoding::BASE64URL_NOPAD;
+use serde_json::{Value, json};
+
+pub fn key_set(secret: &[u8]) -> String {
+    json!({"keys": [{"kty": "oct", "alg": "HS256", "k": BASE64URL_NOPAD.encode(secret)}]})
+        .to_string()
+}
+
+/// The value of an `Authorization` header.
+pub fn token(secret: &[u8], mut claims: Value) -> String {
+    claims["iss"] = json!("test");
+    let parts = [json!({"alg": "HS256"}), claims]
+        .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()));
+    let signature = ring::hmac::sign(
+        &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret),
+        parts.join(".").as_bytes(),
+    );
+    format!("Bearer {}.{}", parts.join("."), BASE64URL_NOPAD.encode(signature.as_ref()))
+}
