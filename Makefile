@@ -2,6 +2,7 @@ PREFIX ?= /usr/local
 POLICY ?= envoy/policy.yaml
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip1
+RELEASED := 0e3ab8d
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
@@ -56,9 +57,16 @@ soak: module
 test-matrix: module
 	tests/matrix.sh
 
-test-release: dist image
+# The latest release's module, which this one must run beside and replace.
+dist/released/weir.wasm:
+	mkdir -p $(TARGET_DIR)/released dist/released
+	git archive $(RELEASED) | tar -x -C $(TARGET_DIR)/released
+	$(MAKE) -C $(TARGET_DIR)/released module CARGO_TARGET_DIR=target
+	cp $(TARGET_DIR)/released/dist/weir.wasm $@
+
+test-release: dist image dist/released/weir.wasm
 	for tool in skopeo docker-registry prometheus; do tests/setup.sh system $$tool $$tool || exit; done
-	$(WITH_SERVERS) cargo test --locked --test release
+	$(WITH_SERVERS) cargo test --locked --test release -- $(ONLY)
 
 test-istio: image
 	@test -x "$(ISTIO)/bin/pilot-agent" || \

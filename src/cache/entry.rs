@@ -2,25 +2,30 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::limit::Tally;
-use crate::time::{Micros, Now};
+use super::{Liability, Terms, Weight};
+use crate::limit::{MAX_USED, Tally, Units};
+use crate::request::Counter;
+use crate::time::{Micros, Monotonic, Now, RedisTime};
+
+/// A longer value in Spring's keys is not kept, and so not charged.
+const MAX_PLAIN_KEY_BYTES: usize = 256;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// First, so that it can be decoded alone.
-    pub worth: Worth,
+    pub priority: Priority,
     /// The algorithm's state, on the clock of whoever began it: Redis's, or this proxy's wall clock.
     pub state: Vec<i64>,
-    /// That clock less the steady one.
+    /// That clock less the monotonic one.
     pub skew: Micros,
     /// When Redis reported the state, on its own clock.
-    pub reported_at: Micros,
+    pub reported_at: RedisTime,
     pub unpaid: Option<Unpaid>,
 }
 
 /// How much would be lost by evicting an entry.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Worth {
+pub(super) struct Priority {
     pub refused: bool,
     /// The part of the capacity that was used when the entry was written, out of `u16::MAX`.
     pub spent: u16,
@@ -35,7 +40,7 @@ pub(super) struct Unpaid {
     pub owed: i64,
     /// Units whose calls Redis may have run.
     pub doubted: i64,
-    pub doubted_at: Micros,
+    pub doubted_at: Monotonic,
     /// The low bits of the rule's identity.
     pub rule: u64,
     pub limit: i64,
@@ -46,23 +51,69 @@ pub(super) struct Unpaid {
 
 impl Entry {
     pub fn fresh(now: Now) -> Self {
-        Self { skew: now.wall - now.steady, ..Self::default() }
+        Self { skew: now.wall.0 - now.monotonic.0, ..Self::default() }
     }
 
     pub fn clock(&self, now: Now) -> Micros {
-        now.steady + self.skew
+        now.monotonic.0 + self.skew
+    }
+
+    /// Its state now, with its debt cut to what still counts.
+    pub fn open(&mut self, counter: &Counter, weight: Weight, now: Now) -> Option<Tally> {
+        let quota = weight.quota(&counter.quota);
+        let open =
+            |state: &[i64]| Tally::open(counter.rule.algorithm(), state, &quota, self.clock(now));
+        let tally = open(&self.state).or_else(|| open(&[]))?;
+        if let Some(unpaid) = &mut self.unpaid {
+            unpaid.fade(tally.used());
+        }
+        self.unpaid.take_if(|unpaid| unpaid.is_empty());
+        Some(tally)
+    }
+
+    /// Adds to the debt, or takes a refund off it.
+    pub fn incur(
+        &mut self,
+        counter: &Counter,
+        Terms { weight, liability }: Terms,
+        units: i64,
+        now: Now,
+    ) {
+        // A share of the limit says nothing of the level that Redis should show.
+        let is_known =
+            liability == Liability::Owed || (liability == Liability::Doubted && weight.is_one());
+        if !is_known || counter.key.plain.len() > MAX_PLAIN_KEY_BYTES {
+            return;
+        }
+        let mut unpaid = Unpaid {
+            rule: counter.identity().hash as u64,
+            limit: counter.quota.limit,
+            capacity: counter.quota.capacity,
+            plain_key: counter.key.plain.clone(),
+            ..self.unpaid.take().unwrap_or_default()
+        };
+        // The lightest, so that units counted at several weights never fade early.
+        unpaid.weight =
+            if unpaid.weight == 0 { weight.whole() } else { unpaid.weight.min(weight.whole()) };
+        if liability == Liability::Owed {
+            unpaid.owed = (unpaid.owed + units).clamp(0, MAX_USED);
+        } else {
+            unpaid.doubted = (unpaid.doubted + units).clamp(0, MAX_USED);
+            unpaid.doubted_at = now.monotonic;
+        }
+        self.unpaid = Some(unpaid).filter(|unpaid| !unpaid.is_empty());
     }
 
     pub fn record(&mut self, tally: &Tally) {
-        let reading = tally.reading(0);
+        let reading = tally.reading(Units::ZERO);
         let spent = 1.0 - reading.remaining as f64 / reading.capacity as f64;
-        self.worth.spent = (spent * f64::from(u16::MAX)) as u16;
-        self.worth.life = reading.reset;
+        self.priority.spent = (spent * f64::from(u16::MAX)) as u16;
+        self.priority.life = reading.reset;
         self.state = tally.state();
     }
 }
 
-impl Worth {
+impl Priority {
     /// Refused keys come last of all. What was spent is taken to fade evenly.
     pub fn rank(self, life_left: Micros) -> (bool, u64) {
         let fading = life_left as f64 / self.life.max(1) as f64;

@@ -1,126 +1,177 @@
 //! The burst cache: the counters that a proxy keeps for itself, shared by its workers.
-//!
-//! It is set-associative. A counter's ID picks one of a fixed number of slots, which holds a few
-//! entries and is replaced whole by compare-and-swap.
 
-mod debt;
+pub mod debt;
 mod entry;
+mod namespace;
 mod set;
 mod shared;
+mod table;
+pub mod traffic;
+mod weight;
 
-pub use debt::{Debt, Liability};
+pub use debt::Liability;
+pub use namespace::Namespace;
 pub use shared::Shared;
-
-use std::cell::Cell;
+pub use table::{SetId, Table};
+pub use weight::Weight;
 
 use entry::Entry;
 
-use crate::limit::{Op, Reading, Tally, Wait};
-use crate::policy::{Identity, Policy, Rule};
+use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
+use crate::policy::Policy;
 use crate::request::Counter;
-use crate::time::{Micros, Now, SECOND};
+use crate::time::{Now, RedisTime, SECOND, Span};
 
-const MAX_WAYS: usize = 32;
+/// Permits that were taken in the same sixteenth of a lease share an owner.
+const OWNERS_PER_LEASE: i64 = 16;
 
 pub struct BurstCache<S> {
-    shared: S,
-    /// With a version, since shared memory outlives policies and modules and is common to plugins.
-    prefix: String,
-    sets: usize,
-    ways: usize,
-    evictions: Cell<u64>,
+    pub table: Table<S>,
 }
 
-/// A counter, and the terms on which this proxy counts it alone.
-#[derive(Clone, Copy)]
-pub struct Account<'a> {
-    pub rule: &'a Rule,
-    pub counter: &'a Counter,
-    /// How many proxies share the limit evenly. Each unit is counted this many times.
-    pub weight: i64,
+/// The terms on which this proxy counts alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub weight: Weight,
     pub liability: Liability,
+}
+
+/// Units that the cache has taken for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub terms: Terms,
+    receipt: Receipt,
+    /// If the entry's is another, Redis's state has replaced the one that counted these units.
+    reported_at: RedisTime,
 }
 
 /// The cache's answer to a request.
 pub struct Answer {
     pub fits: bool,
     pub reading: Reading,
-    pub receipt: i64,
-    pub turn: Micros,
+    pub hold: Option<Hold>,
+    pub turn: Span,
 }
 
 /// A counter's state as Redis reported it.
-pub struct Report<'a> {
+pub struct Snapshot<'a> {
     pub tally: &'a Tally,
-    pub redis_time: Micros,
+    pub redis_time: RedisTime,
     pub refused: bool,
+}
+
+impl Terms {
+    /// For units that Redis knows of already.
+    pub const PLAIN: Self = Self { weight: Weight::ONE, liability: Liability::None };
 }
 
 impl<S: Shared> BurstCache<S> {
     pub fn new(shared: S, policy: &Policy) -> Self {
-        let sets = policy.local.max_keys.div_ceil(MAX_WAYS);
-        let prefix = Identity::domain_prefix(&policy.domain);
-        Self { shared, prefix, sets, ways: policy.local.max_keys / sets, evictions: Cell::new(0) }
+        let namespace = Namespace::of(policy, &shared);
+        Self { table: Table::new(shared, namespace, policy.local.max_keys) }
     }
 
-    pub fn shared(&self) -> &S {
-        &self.shared
-    }
-
-    /// Entries evicted since this was last asked.
-    pub fn take_evictions(&self) -> u64 {
-        self.evictions.take()
-    }
-
-    /// Takes `cost` for `owner` if it fits. With no owner, it only looks.
-    pub fn decide(&self, account: Account, cost: i64, owner: Option<i64>, now: Now) -> Answer {
-        let units = cost * account.weight;
-        // A whole share of one unit must be left, even for a cost of 0.
-        let needed = units.max(account.weight);
-        let answer = self.edit(account.counter.key.id(account.rule), now, |entry| {
-            let mut tally = open(entry, account, now)?;
+    /// Says whether `cost` fits, and with `takes` takes it.
+    pub fn decide(
+        &self,
+        counter: &Counter,
+        cost: Units,
+        terms: Terms,
+        takes: bool,
+        now: Now,
+    ) -> Answer {
+        let (weight, owner) = (terms.weight, local_owner(counter, now));
+        let units = weight.weigh(cost);
+        let capacity = Units(weight.quota(&counter.quota).capacity);
+        // A whole share of one unit must be left, even for a cost of 0. What fits the limit but not
+        // the share passes on a full counter, and overdraws it, so the share's rate still holds.
+        let needed = match cost.0 <= counter.quota.capacity {
+            true => units.max(Units(weight.whole())).min(capacity),
+            false => capacity + Units::ONE,
+        };
+        let answer = self.table.edit(counter.id(), now, |entry| {
+            let mut tally = entry.open(counter, weight, now)?;
             let fits = tally.fits(needed);
-            if let (true, Some(owner)) = (fits, owner) {
-                tally.apply(Op::Take { cost: units, owner });
-                entry.incur(account, cost, now);
-            }
-            let is_changed = tally.changed() || (!fits && !entry.worth.refused);
-            entry.worth.refused |= !fits;
+            let hold = (fits && takes).then(|| {
+                tally.overdraw(units, owner);
+                entry.incur(counter, terms, cost.0, now);
+                let receipt =
+                    if counter.rule.algorithm().leases() { owner.into() } else { tally.receipt() };
+                Hold { terms, receipt, reported_at: entry.reported_at }
+            });
+            let is_changed = tally.changed() || (!fits && !entry.priority.refused);
+            entry.priority.refused |= !fits;
             entry.record(&tally);
 
             let mut reading = tally.reading(needed);
-            reading.capacity /= account.weight;
-            reading.remaining /= account.weight;
-            let (receipt, turn) = (tally.receipt(), tally.until_turn(units));
-            Some((is_changed, Answer { fits, reading, receipt, turn }))
+            reading.capacity =
+                weight.share_of(reading.capacity).max(cost.0.min(counter.quota.capacity));
+            reading.remaining = weight.share_of(reading.remaining);
+            Some((is_changed, Answer { fits, reading, hold, turn: tally.until_turn(units) }))
         });
         answer.unwrap_or(Answer {
             fits: false,
             reading: Reading { wait: Wait::For(SECOND), ..Reading::CLOSED },
-            receipt: 0,
-            turn: 0,
+            hold: None,
+            turn: Span::ZERO,
         })
     }
 
-    /// Refunds, charges or renews. The units in `op` are not yet weighted.
-    pub fn adjust(&self, account: Account, mut op: Op, now: Now) {
-        let change = match op {
-            Op::Charge { units, .. } => units,
-            Op::Refund { units, .. } => -units,
-            _ => 0,
+    /// Turns a hold of `deposit` into one of `cost`.
+    pub fn settle(&self, counter: &Counter, hold: Hold, deposit: Units, cost: Units, now: Now) {
+        let [deposit_weighed, cost_weighed] =
+            [deposit, cost].map(|units| hold.terms.weight.weigh(units));
+        let Some(op) =
+            Op::correction(deposit_weighed, cost_weighed, hold.receipt, counter.period())
+        else {
+            return;
         };
-        if let Op::Charge { units, .. } | Op::Refund { units, .. } | Op::Renew { units, .. } =
-            &mut op
-        {
-            *units *= account.weight;
-        }
-        self.edit(account.counter.key.id(account.rule), now, |entry| {
-            let mut tally = open(entry, account, now)?;
+        self.table.edit(counter.id(), now, |entry| {
+            if hold.terms.liability == Liability::Deferred && hold.is_replaced_in(entry) {
+                return None;
+            }
+            let mut tally = entry.open(counter, hold.terms.weight, now)?;
             let used_before = tally.used();
             tally.apply(op);
             if tally.used() != used_before {
-                entry.incur(account, change, now);
+                entry.incur(counter, hold.terms, (cost - deposit).0, now);
             }
+            entry.record(&tally);
+            Some((true, ()))
+        });
+    }
+
+    /// Extends a permit. Without a hold, it is one that Redis granted.
+    pub fn renew(
+        &self,
+        counter: &Counter,
+        hold: Option<Hold>,
+        weight: Weight,
+        now: Now,
+    ) -> Option<Hold> {
+        let terms = hold.map_or(Terms { weight, liability: Liability::None }, |hold| hold.terms);
+        let (units, owner) = (terms.weight.weigh(Units::ONE), local_owner(counter, now));
+        self.table.edit(counter.id(), now, |entry| {
+            let mut tally = entry.open(counter, terms.weight, now)?;
+            tally.apply(Op::Refund {
+                units,
+                receipt: hold.map_or(Receipt::default(), |hold| hold.receipt),
+            });
+            tally.overdraw(units, owner);
+            entry.record(&tally);
+            Some((true, Hold { terms, receipt: owner.into(), reported_at: entry.reported_at }))
+        })
+    }
+
+    /// Applies an adjustment that is meant for Redis, and cannot reach it yet.
+    pub fn adjust(&self, counter: &Counter, op: Op, now: Now) {
+        self.table.edit(counter.id(), now, |entry| {
+            let mut tally = entry.open(counter, Weight::ONE, now)?;
+            tally.apply(op);
+            // The debt is no part of this, and must not fade for want of units that count.
+            let owed =
+                entry.unpaid.as_ref().map_or(0, |it| (it.owed + it.doubted) * it.weight.max(1));
+            tally.overdraw(Units(owed - tally.used()), Owner::default());
             entry.record(&tally);
             Some((true, ()))
         });
@@ -128,60 +179,36 @@ impl<S: Shared> BurstCache<S> {
 
     /// Notes what Redis reported, for an outage to go on from. An entry with a debt knows more than
     /// Redis does, so it is left alone, and this returns false.
-    pub fn mirror(&self, rule: &Rule, counter: &Counter, report: &Report, now: Now) -> bool {
-        let is_settled = self.edit(counter.key.id(rule), now, |entry| {
+    pub fn mirror(&self, counter: &Counter, snapshot: &Snapshot, now: Now) -> bool {
+        let is_settled = self.table.edit(counter.id(), now, |entry| {
             // Workers can come to their replies out of order. A longer step back is Redis's clock.
-            let is_stale = (1..SECOND).contains(&(entry.reported_at - report.redis_time));
+            let is_stale = (1..SECOND).contains(&(entry.reported_at - snapshot.redis_time).0);
             if is_stale || entry.unpaid.is_some() {
                 return Some((false, entry.unpaid.is_none()));
             }
             let was_empty = entry.state.is_empty();
-            entry.reported_at = report.redis_time;
-            entry.skew = report.redis_time - now.steady;
-            entry.worth.refused |= report.refused;
-            entry.record(report.tally);
+            entry.reported_at = snapshot.redis_time;
+            entry.skew = snapshot.redis_time.0 - now.monotonic.0;
+            entry.priority.refused |= snapshot.refused;
+            entry.record(snapshot.tally);
             Some((!(was_empty && entry.state.is_empty()), true))
         });
         is_settled.unwrap_or(true)
     }
+}
 
-    fn slot(&self, set: usize) -> String {
-        [&self.prefix, itoa::Buffer::new().format(set)].concat()
+impl Hold {
+    fn is_replaced_in(&self, entry: &Entry) -> bool {
+        entry.reported_at != self.reported_at
     }
 
-    /// `change` says whether the entry must be written. It runs again if another worker was quicker.
-    fn edit<T>(
-        &self,
-        id: u128,
-        now: Now,
-        mut change: impl FnMut(&mut Entry) -> Option<(bool, T)>,
-    ) -> Option<T> {
-        let slot = self.slot((id as u64 % self.sets as u64) as usize);
-        let (result, evicted) = self.shared.update(&slot, |set| {
-            let record = set::records(set, now.steady).find(|record| record.id == id);
-            let mut entry =
-                record.and_then(|record| record.entry()).unwrap_or_else(|| Entry::fresh(now));
-            match change(&mut entry) {
-                Some((true, result)) => {
-                    let (set, evicted) = set::with(set, id, &entry, self.ways, now.steady);
-                    (Some(set), Some((result, evicted)))
-                }
-                unchanged => (None, unchanged.map(|(_, result)| (result, false))),
-            }
-        })??;
-        self.evictions.set(self.evictions.get() + u64::from(evicted));
-        Some(result)
+    #[cfg(test)]
+    pub fn on(terms: Terms) -> Self {
+        Self { terms, receipt: Receipt::default(), reported_at: RedisTime::default() }
     }
 }
 
-/// The entry's state now, with its debt cut to what still counts.
-fn open(entry: &mut Entry, account: Account, now: Now) -> Option<Tally> {
-    let quota = account.counter.quota.weighted(account.weight);
-    let open = |state: &[i64]| Tally::open(account.rule.algorithm, state, &quota, entry.clock(now));
-    let tally = open(&entry.state).or_else(|| open(&[]))?;
-    if let Some(unpaid) = &mut entry.unpaid {
-        unpaid.fade(tally.used());
-    }
-    entry.unpaid.take_if(|unpaid| unpaid.is_empty());
-    Some(tally)
+/// Negative, to be no request's.
+fn local_owner(counter: &Counter, now: Now) -> Owner {
+    Owner(-1 - now.monotonic.0 / (counter.quota.period / OWNERS_PER_LEASE).max(1))
 }

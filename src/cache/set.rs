@@ -1,9 +1,9 @@
-//! The entries that share one slot of shared memory. The layout is a stored format.
+//! The entries that share one cell of shared memory. The layout is a stored format.
 //!
-//! A record is a 128-bit ID, the steady time at which it expires (64 bits), a 32-bit length, all
+//! A record is a 128-bit ID, the monotonic time at which it expires (64 bits), a 32-bit length, all
 //! little-endian, and then the entry in postcard's encoding.
 
-use super::entry::{Entry, Worth};
+use super::entry::{Entry, Priority};
 use crate::time::Micros;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ impl Record<'_> {
     }
 
     fn rank(&self, now: Micros) -> (bool, u64) {
-        postcard::from_bytes::<Worth>(self.body).unwrap_or_default().rank(self.expires - now)
+        postcard::from_bytes::<Priority>(self.body).unwrap_or_default().rank(self.expires - now)
     }
 }
 
@@ -64,7 +64,7 @@ pub(super) fn with(
     if is_kept {
         let body = postcard::to_extend(entry, Vec::with_capacity(96)).unwrap_or_default();
         changed.extend(id.to_le_bytes());
-        changed.extend((now + entry.worth.life).to_le_bytes());
+        changed.extend((now + entry.priority.life).to_le_bytes());
         changed.extend((body.len() as u32).to_le_bytes());
         changed.extend(body);
     }

@@ -1,204 +1,366 @@
 //! One worker's decisions: events in, actions out, and no clock.
 //!
-//! The host reports requests, messages from the bridge and ticks. After each it polls for a message
-//! to send, verdicts to apply, signals to publish and a timer to set.
+//! The host reports requests, messages from the bridge and ticks. After each it polls, in this
+//! order, for messages to send, verdicts to apply, signals to publish and a timer to set.
+//!
+//! Each part owns its state and knows no other. They share the burst cache and the words in `event`,
+//! `job`, `signal` and `verdict`. [`Engine`] only carries events between them.
 
-mod board;
-mod breaker;
-mod decide;
-mod flight;
-mod handover;
-mod health;
-mod link;
-mod prefetch;
-mod receive;
-mod repay;
-mod send;
-mod settle;
+mod event;
+mod job;
 mod signal;
-mod spent;
+#[cfg(test)]
+mod testing;
 mod timer;
 mod verdict;
 
+mod answers;
+mod health;
+mod ledger;
+mod link;
+mod requests;
+
+pub use job::RequestId;
 pub use signal::{Metric, RuleCount, Signal};
 pub use verdict::{Allowance, Decider, Outcome, Verdict};
 
-use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
-use self::flight::{Flight, Stage};
-use self::link::{Job, Link};
-use crate::cache::{BurstCache, Shared};
-use crate::policy::{Policy, Store};
-use crate::redis::Cause;
-use crate::time::{MILLISECOND, Micros, Now};
-
-/// The host's name for a request, unique among those alive.
-pub type RequestId = u32;
-
-/// How often to tick while anything waits.
-const FAST_TICK: Micros = 10 * MILLISECOND;
-/// Owners stay below this, to be exact in Lua.
-const OWNERS: i64 = 1 << 52;
+use self::answers::Answers;
+use self::event::{Event, Output};
+use self::health::Health;
+use self::job::{Completion, Job, Purpose};
+use self::ledger::Ledger;
+use self::link::Link;
+use self::requests::{Context, Requests};
+use self::timer::{FAST_TICK, Timer};
+use crate::cache::{BurstCache, Shared, Snapshot, Weight, traffic};
+use crate::limit::{Op, Owner, Units};
+use crate::policy::{LocalShare, OnRedisError, Policy, RuleId, Store};
+use crate::redis::call::Status;
+use crate::redis::{Cause, Failure};
+use crate::request::Claim;
+use crate::time::{Now, Span};
 
 pub struct Engine<S> {
     policy: Rc<Policy>,
     cache: BurstCache<S>,
-    last_owner: i64,
-    is_retired: bool,
-    handovers_seen: u32,
+    timer: Timer,
+    out: Output,
 
-    flights: FxHashMap<RequestId, Flight>,
-    /// Flights that have lines to send, oldest first.
-    unsent: VecDeque<RequestId>,
-    /// When each waiting flight stops waiting, on the patient clock.
-    deadlines: VecDeque<(Micros, RequestId)>,
-    /// Turns and lease renewals, on the steady clock.
-    alarms: BTreeSet<(Micros, RequestId)>,
-    /// Flights with a verdict for the host.
-    ready: VecDeque<RequestId>,
-
-    /// Refunds, renewals, debts and prefetches to send.
-    outbox: VecDeque<Job>,
+    requests: Requests,
     link: Link,
-    health: health::Health,
-    repayment: repay::Repayment,
-    spent: spent::SpentKeys,
-    pools: prefetch::Pools,
-    timer: timer::Timer,
-    signals: signal::Signals,
+    health: Health<S>,
+    ledger: Ledger,
+    answers: Answers,
 }
 
-impl<S: Shared> Engine<S> {
-    /// `seed` must be random: it keeps this worker's slots apart from every other's.
+impl<S: Shared + Clone> Engine<S> {
+    /// `seed` must be random: it keeps this worker's permits apart from every other's.
     pub fn new(policy: Rc<Policy>, shared: S, seed: u64) -> Self {
+        let (cache, owner) = (BurstCache::new(shared.clone(), &policy), Owner::from_seed(seed));
         Self {
-            cache: BurstCache::new(shared, &policy),
-            last_owner: (seed % OWNERS as u64) as i64,
-            is_retired: false,
-            handovers_seen: 0,
-            flights: FxHashMap::default(),
-            unsent: VecDeque::new(),
-            deadlines: VecDeque::new(),
-            alarms: BTreeSet::new(),
-            ready: VecDeque::new(),
-            outbox: VecDeque::new(),
-            link: Link::new(policy.redis.timeout),
-            health: health::Health::new(&policy),
-            repayment: repay::Repayment::default(),
-            spent: spent::SpentKeys::default(),
-            pools: prefetch::Pools::default(),
-            timer: timer::Timer::default(),
-            signals: signal::Signals::default(),
+            requests: Requests::new(owner.next()),
+            link: Link::new(&policy),
+            health: Health::new(&policy, shared, &cache.table.namespace, owner),
+            ledger: Ledger::new(&policy, &cache),
+            answers: Answers::default(),
+            timer: Timer::default(),
+            out: Output::default(),
+            cache,
             policy,
         }
     }
 
-    /// Begins to talk to Redis. Until then the engine is silent, because Envoy also runs one on its
-    /// main thread, where the bridge cannot be reached and no request ever comes. Says
-    /// whether this call started it.
-    pub fn start(&mut self, now: Now) -> bool {
-        let starts = self.policy.store == Store::Redis && !self.health.is_started();
-        if starts {
-            let candidate = self.next_owner();
-            self.health.start(self.cache.shared(), candidate, self.timer.patient(now));
-            // An earlier policy or module may have left debts behind.
-            self.repayment.request_sweep();
+    /// For every request, whether or not a rule applies to it: the engine talks to Redis only while
+    /// they keep coming. Returns whether there is something new to poll for.
+    pub fn on_traffic(&mut self, now: Now) -> bool {
+        let wakes =
+            self.uses_redis() && self.health.on_request(now, self.timer.clock(now), &mut self.out);
+        self.route(now);
+        wakes
+    }
+
+    /// Gives the verdict at once if it can, and otherwise through [`Self::poll_verdict`]. Either way
+    /// the host must call [`Self::end`] when the request is over. There must be a claim.
+    pub fn begin(&mut self, id: RequestId, claims: Vec<Claim>, now: Now) -> Option<Verdict> {
+        let mut answers = Vec::new();
+        if self.uses_redis() {
+            self.on_traffic(now);
+            self.health.poll_status(now, self.timer.clock(now), &mut self.out);
+            let is_up = !self.health.is_down();
+            answers = self.answers.answer(&claims, is_up, now, &mut self.out);
+            // First, or the client would be given again what it had in the outage.
+            if is_up && self.ledger.has_debts() {
+                claims.iter().for_each(|claim| {
+                    self.ledger.collect(&claim.counter, &self.cache, now, &mut self.out)
+                });
+            }
+            self.route(now);
         }
-        starts
+        let may_wait = self.link.has_room_for(claims.len());
+        let verdict = self
+            .with_requests(now, |requests, cx| requests.begin(id, claims, answers, may_wait, cx));
+        if verdict.as_ref().is_some_and(|verdict| verdict.decider == Decider::Overloaded) {
+            self.out.count(Metric::RedisErrors(Cause::Overloaded));
+            self.health.mention(
+                "a request could not wait for Redis",
+                Cause::Overloaded,
+                now,
+                &mut self.out,
+            );
+        }
+        self.route(now);
+        verdict
+    }
+
+    /// Fixes what a request costs under one rule.
+    pub fn settle(&mut self, id: RequestId, rule: RuleId, cost: Units, now: Now) {
+        self.with_requests(now, |requests, cx| requests.settle(id, rule, cost, cx));
+        self.route(now);
+    }
+
+    /// Ends a request that leaves nothing to do, as most do, without the cost of reading the clock.
+    /// If this returns false, the host must call [`Self::end`].
+    pub fn try_forget(&mut self, id: RequestId) -> bool {
+        self.requests.try_forget(id)
+    }
+
+    /// The request is over, however it ended.
+    pub fn end(&mut self, id: RequestId, now: Now) {
+        self.with_requests(now, |requests, cx| requests.end(id, cx));
+        self.route(now);
+    }
+
+    /// Takes the bridge's answer to the oldest unanswered message.
+    pub fn on_message(&mut self, bytes: &[u8], now: Now) {
+        self.link.on_message(bytes, now, self.timer.clock(now), &mut self.out);
+        self.route(now);
+    }
+
+    /// The stream is gone, and its messages with it. `was_open` is false if it could not be opened.
+    pub fn on_stream_closed(&mut self, was_open: bool, now: Now) {
+        self.link.on_closed(Failure { cause: Cause::Bridge, maybe_ran: was_open }, &mut self.out);
+        self.route(now);
+    }
+
+    /// Returns whether the host must close the stream, because it has stopped answering.
+    #[must_use]
+    pub fn on_tick(&mut self, now: Now) -> bool {
+        self.timer.on_tick(now);
+        let clock = self.timer.clock(now);
+        let is_stuck = self.link.on_tick(now, clock, &mut self.out);
+        self.route(now);
+        self.health.on_tick(
+            !(self.ledger.is_empty() && self.requests.is_empty()),
+            now,
+            clock,
+            &mut self.out,
+        );
+        self.answers.on_tick(now, &mut self.out);
+        self.route(now);
+        self.with_requests(now, Requests::on_tick);
+        if self.health.has_started() && self.link.has_time_to_spare() {
+            self.ledger.repay(&self.policy, &self.cache, now, &mut self.out);
+        }
+        self.route(now);
+        self.hand_over(Vec::new(), now);
+        if self.is_dormant(now) {
+            self.requests.shrink();
+            self.link.shrink();
+            self.out.events.shrink_to_fit();
+        }
+        is_stuck
+    }
+
+    /// The policy has been replaced, and no more requests will come.
+    pub fn retire(&mut self, now: Now) {
+        self.ledger.set_retired(true);
+        self.answers.retire(now, &mut self.out);
+        self.route(now);
+        let unsent = self.link.take_adjustments();
+        self.hand_over(unsent, now);
+    }
+
+    /// Swaps the policy for the same without its rules, or back. Without them, the engine sees its
+    /// open requests through and leaves all else to a successor.
+    pub fn swap_policy(&mut self, policy: Rc<Policy>) {
+        self.ledger.set_retired(policy.rules.is_empty());
+        self.policy = policy;
+    }
+
+    /// Whether a minute has passed without a request.
+    pub fn is_dormant(&self, now: Now) -> bool {
+        self.health.is_dormant(now)
     }
 
     /// Whether nothing more is owed to a request or to Redis.
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty() && self.outbox.is_empty() && !self.link.carries_jobs()
+        self.requests.is_empty() && !self.link.has_jobs() && self.ledger.is_empty()
     }
 
-    pub fn on_tick(&mut self, now: Now) {
-        self.timer.on_tick(now);
-        let patient = self.timer.patient(now);
-        while let Some((_, id)) = self.deadlines.pop_front_if(|(deadline, _)| *deadline <= patient)
-        {
-            if self.flights.get(&id).is_some_and(Flight::is_waiting) {
-                self.note_failure(Cause::Timeout, now);
-                self.stop_waiting(id, now);
-            }
-        }
-        while let Some(&(due, id)) = self.alarms.first().filter(|(due, _)| *due <= now.steady) {
-            self.alarms.remove(&(due, id));
-            self.with_flight(id, now, |engine, flight| engine.on_alarm(id, flight, now));
-        }
-        if self.health.is_started() {
-            self.consult_board(now);
-        }
-        self.watch_redis(now);
-        self.return_unspent(now.steady, now);
-        self.repay(now);
-        self.spent.forget_old(now);
-        self.drop_finished_waits();
-    }
-
-    /// The next request to release, refuse or, if it has gone on already, log anew.
-    pub fn poll_verdict(&mut self) -> Option<(RequestId, Verdict)> {
-        std::iter::from_fn(|| self.ready.pop_front()).find_map(|id| {
-            let flight = self.flights.get(&id).filter(|flight| !flight.is_ended)?;
-            Some((id, flight.verdict(&self.policy)?))
-        })
+    /// Whether the stream could be closed now without losing anything.
+    pub fn awaits_nothing(&self) -> bool {
+        self.link.awaits_nothing()
     }
 
     /// Whether polling would give a verdict or a message.
     pub fn has_work(&self, now: Now) -> bool {
-        !self.ready.is_empty() || self.has_message(now)
+        self.requests.has_verdicts() || self.link.has_message(now)
+    }
+
+    /// The next message for the bridge. The host must answer it with [`Self::on_message`] or
+    /// [`Self::on_stream_closed`].
+    pub fn poll_message(&mut self, now: Now) -> Option<Vec<u8>> {
+        let is_awaited = |check| self.requests.is_waiting(check);
+        let message = self.link.poll_message(now, self.timer.clock(now), is_awaited, &mut self.out);
+        self.route(now);
+        message
+    }
+
+    /// The next request to release, refuse or, if it has gone on already, log anew.
+    pub fn poll_verdict(&mut self) -> Option<(RequestId, Verdict)> {
+        self.requests.poll_verdict()
     }
 
     pub fn drain_signals(&mut self) -> impl Iterator<Item = Signal> {
-        self.signals.count(Metric::CacheEvictions, self.cache.take_evictions());
-        self.signals.drain()
+        self.out.signals.count(Metric::CacheEvictions, self.cache.table.take_evictions());
+        self.out.signals.drain()
     }
 
     /// How long from now to tick, if the timer must be set again.
-    pub fn poll_timer(&mut self, now: Now) -> Option<Micros> {
-        let patient = self.timer.patient(now);
-        let is_busy = !self.deadlines.is_empty() || self.is_repaying() || !self.pools.is_empty();
+    pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
+        let (clock, deadline) = (self.timer.clock(now), self.link.next_deadline());
+        let is_calling =
+            !(self.health.is_down() || (self.ledger.is_empty() && self.link.awaits_nothing()));
+        let is_busy = deadline.is_some() || is_calling || self.answers.needs_ticks();
         let waits = [
             is_busy.then_some(FAST_TICK),
-            self.deadlines.front().map(|(deadline, _)| deadline - patient),
-            self.next_departure().map(|due| due - now.steady).filter(|wait| *wait > 0),
-            self.alarms.first().map(|(due, _)| due - now.steady),
-            self.health.next_event().map(|due| due - patient),
+            deadline.map(|deadline| deadline - clock),
+            self.link
+                .next_departure()
+                .map(|due| due - now.monotonic)
+                .filter(|wait| *wait > Span::ZERO),
+            self.requests.next_alarm().map(|due| due - now.monotonic),
+            self.health.next_wait(now, clock),
         ];
         self.timer.arm(waits.into_iter().flatten().min(), now)
     }
 
-    /// Every change to a flight goes through here, and is followed by whatever it makes possible.
-    fn with_flight(
+    /// Takes each event to the parts that it concerns, until they have no more to say.
+    fn route(&mut self, now: Now) {
+        while let Some(event) = self.out.events.pop_front() {
+            let (clock, out) = (self.timer.clock(now), &mut self.out);
+            match event {
+                Event::Submit(job) => {
+                    let traffic_count = job.traffic_count();
+                    [job]
+                        .into_iter()
+                        .chain(traffic_count)
+                        .for_each(|job| self.link.submit(job, clock, out));
+                }
+                Event::Probe(probe) => self.link.probe(probe),
+                Event::Completed(job, completion) => self.on_completed(&job, &completion, now),
+                Event::Failed(job, failure) => self.on_failed(job, failure, now),
+                Event::Overdue(check) => {
+                    self.with_requests(now, |requests, cx| requests.on_overdue(check, cx))
+                }
+                Event::CallSucceeded => self.health.on_call_succeeded(now),
+                Event::CallFailed(cause) => self.health.on_call_failed(cause, now, clock, out),
+                Event::Probed(result) => self.health.on_probed(result, now, clock, out),
+                Event::RedisDown => self.link.on_redis_down(out),
+                Event::RedisUp => {
+                    self.link.on_redis_up();
+                    self.with_requests(now, Requests::on_redis_up);
+                }
+                Event::HandoverWaiting => self.ledger.inherit(&self.policy, &self.cache, now, out),
+                Event::Indebted(counter) => self.ledger.on_indebted(&counter, &self.cache),
+            }
+        }
+    }
+
+    fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now) {
+        let (counter, Completion { tally, redis_time, .. }) = (&job.counter, completion);
+        if let (Purpose::CountTraffic, Op::Charge { units, .. }) = (job.purpose, job.op) {
+            let sample =
+                traffic::Sample { own: units.0, total: tally.used(), window: tally.receipt().0 };
+            return traffic::observe(&self.cache.table, counter, sample, now);
+        }
+        self.answers.on_completed(job, completion, now, &mut self.out);
+        let snapshot = Snapshot {
+            tally,
+            redis_time: *redis_time,
+            refused: completion.status == Status::NoRoom,
+        };
+        if counter.rule.on_redis_error == OnRedisError::Local
+            && !self.cache.mirror(counter, &snapshot, now)
+        {
+            self.ledger.collect(counter, &self.cache, now, &mut self.out);
+        }
+        if let Purpose::Decide(check) | Purpose::Reassert(check) = job.purpose {
+            self.with_requests(now, |requests, cx| requests.on_completed(check, completion, cx));
+        }
+    }
+
+    fn on_failed(&mut self, job: Job, failure: Failure, now: Now) {
+        let rule = &job.counter.rule;
+        if failure.cause == Cause::BadKey {
+            self.out.count(Metric::RedisErrors(Cause::BadKey));
+            self.health.mention(
+                &format!("a call for rule {:?} failed", rule.name),
+                Cause::BadKey,
+                now,
+                &mut self.out,
+            );
+        }
+        match job.purpose {
+            Purpose::Decide(check) | Purpose::Reassert(check) => {
+                self.with_requests(now, |requests, cx| requests.on_failed(check, &job, failure, cx))
+            }
+            Purpose::Prefetch => self.answers.on_prefetch_failed(&job, now),
+            Purpose::Adjust { .. } | Purpose::Repay(_) => {
+                let weight = Weight::even(if rule.local_share == LocalShare::Even {
+                    self.replicas()
+                } else {
+                    1
+                });
+                self.ledger.on_failed(job, failure, weight, &self.cache, now, &mut self.out);
+            }
+            Purpose::CountTraffic => {}
+        }
+    }
+
+    fn hand_over(&mut self, unsent: Vec<Job>, now: Now) {
+        if self.ledger.hand_over(unsent, &self.cache, now, &mut self.out) {
+            self.health.announce_handover();
+        }
+    }
+
+    fn with_requests<T>(
         &mut self,
-        id: RequestId,
         now: Now,
-        change: impl FnOnce(&mut Self, &mut Flight),
-    ) {
-        let Some(mut flight) = self.flights.remove(&id) else { return };
-        let had_verdict = flight.progress();
-        change(self, &mut flight);
-        self.advance(id, &mut flight, now);
-        if flight.progress() != had_verdict && flight.stage != Stage::Abandoned {
-            self.ready.push_back(id);
-        }
-        if !flight.is_finished() {
-            self.flights.insert(id, flight);
-        }
+        act: impl FnOnce(&mut Requests, &mut Context<S>) -> T,
+    ) -> T {
+        let (uses_redis, replicas) = (self.uses_redis(), self.replicas());
+        let redis_is_up = uses_redis && !self.health.is_down();
+        act(
+            &mut self.requests,
+            &mut Context {
+                cache: &self.cache,
+                uses_redis,
+                redis_is_up,
+                replicas,
+                now,
+                out: &mut self.out,
+            },
+        )
     }
 
-    /// Both queues are in order of arrival, and requests are mostly answered in that order too.
-    fn drop_finished_waits(&mut self) {
-        let is_over = |id: &RequestId| !self.flights.get(id).is_some_and(Flight::is_waiting);
-        while self.deadlines.pop_front_if(|(_, id)| is_over(id)).is_some() {}
-        while self.unsent.pop_front_if(|id| is_over(id)).is_some() {}
+    fn uses_redis(&self) -> bool {
+        self.policy.store == Store::Redis
     }
 
-    fn next_owner(&mut self) -> i64 {
-        self.last_owner = self.last_owner % OWNERS + 1;
-        self.last_owner
+    fn replicas(&self) -> i64 {
+        self.policy.local.replicas.unwrap_or(self.health.replicas())
     }
 }

@@ -1,7 +1,8 @@
 //! What the engine has for the metrics and the log.
 
+use crate::policy::RuleId;
 use crate::redis::Cause;
-use crate::time::Micros;
+use crate::time::Span;
 
 /// A count is added to one of the last few signals if it can, since each costs a call to the host.
 const MERGE_WINDOW: usize = 8;
@@ -9,17 +10,20 @@ const MERGE_WINDOW: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Signal {
     Count(Metric, u64),
-    RedisLatency(Micros),
+    RedisLatency(Span),
     BreakerOpen(bool),
     Warning(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
-    Rule(usize, RuleCount),
+    Rule(RuleId, RuleCount),
     RedisCalls,
     RedisErrors(Cause),
     CacheEvictions,
+    /// Refunds and releases that there was no room to keep for Redis.
+    AdjustmentsDropped,
+    HostErrors,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

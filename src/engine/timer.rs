@@ -1,40 +1,68 @@
-//! The worker's one timer, and a clock that stands still while its tick is overdue.
+//! The worker's one timer, and the clock that deadlines run on.
 //!
-//! A worker too busy to tick is too busy to read Redis's replies. Deadlines run on this patient
-//! clock, so that a busy worker is not taken for an outage.
+//! A worker too busy to tick is too busy to read Redis's replies. Its responsive clock leaves that
+//! time out, so that a busy worker is not taken for an outage.
 
-use crate::time::{MILLISECOND, Micros, Now, SECOND};
+use crate::time::{MILLISECOND, Monotonic, Now, Responsive, Span};
 
+/// How often to tick while anything waits.
+pub(super) const FAST_TICK: Span = Span::milliseconds(10);
+const SLOWEST_TICK: Span = Span::seconds(1);
 /// Envoy's ticks are about 4 ms coarse.
-const USUAL_LATENESS: Micros = 8 * MILLISECOND;
-const SLOWEST_TICK: Micros = SECOND;
+const USUAL_LATENESS: Span = Span::milliseconds(8);
+/// What a turn of the event loop counts for when it makes the tick late. A call takes several turns
+/// to come back, however long each lasts.
+const BUSY_TURN: Span = Span::milliseconds(4);
 
 #[derive(Default)]
 pub(super) struct Timer {
-    /// On the steady clock.
-    due: Option<Micros>,
-    /// All the time for which the patient clock has stood still.
-    lateness: Micros,
+    /// When it was set, and when it is due.
+    set: Option<(Monotonic, Monotonic)>,
+    /// All the time that the responsive clock has left out.
+    left_out: Span,
 }
 
 impl Timer {
-    pub fn patient(&self, now: Now) -> Micros {
-        self.due.map_or(now.steady, |due| now.steady.min(due + USUAL_LATENESS)) - self.lateness
+    pub fn clock(&self, now: Now) -> Responsive {
+        let stands_at =
+            self.set.map_or(now.monotonic, |(_, due)| now.monotonic.min(due + USUAL_LATENESS));
+        Responsive(stands_at.0) - self.left_out
     }
 
     pub fn on_tick(&mut self, now: Now) {
-        self.lateness = now.steady - self.patient(now);
-        self.due = None;
+        if let Some((set_at, due)) =
+            self.set.take().filter(|(_, due)| now.monotonic > *due + USUAL_LATENESS)
+        {
+            let busy_since = set_at.max(due - FAST_TICK);
+            self.left_out = self.left_out + (now.monotonic - busy_since) - BUSY_TURN;
+        }
     }
 
     /// The wait to set, unless the timer will fire by then anyway.
-    pub fn arm(&mut self, wait: Option<Micros>, now: Now) -> Option<Micros> {
-        let wait = wait.unwrap_or(SLOWEST_TICK).clamp(1, SLOWEST_TICK);
-        let wait = (wait + MILLISECOND - 1) / MILLISECOND * MILLISECOND;
-        let is_sooner = self.due.is_none_or(|due| now.steady + wait + MILLISECOND < due);
+    pub fn arm(&mut self, wait: Option<Span>, now: Now) -> Option<Span> {
+        let wait = wait.unwrap_or(SLOWEST_TICK).clamp(Span(1), SLOWEST_TICK);
+        let wait = Span::milliseconds((wait.0 + MILLISECOND - 1) / MILLISECOND);
+        let is_sooner =
+            self.set.is_none_or(|(_, due)| now.monotonic + wait + Span(MILLISECOND) < due);
         is_sooner.then(|| {
-            self.due = Some(now.steady + wait);
+            self.set = Some((now.monotonic, now.monotonic + wait));
             wait
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::at;
+    use super::*;
+
+    #[test]
+    fn a_punctual_tick_counts_in_full_and_a_late_one_as_one_short_turn() {
+        let mut timer = Timer::default();
+        for (set, fires, clock) in [(0, 14, 14), (14, 500, 18), (500, 510, 28)] {
+            assert_eq!(timer.arm(Some(FAST_TICK), at(set)), Some(FAST_TICK));
+            timer.on_tick(at(fires));
+            assert_eq!(timer.clock(at(fires)), Responsive(clock * MILLISECOND));
+        }
     }
 }

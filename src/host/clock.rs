@@ -2,7 +2,10 @@
 
 use std::cell::Cell;
 
-use crate::time::{Micros, Now, SECOND};
+use proxy_wasm::types::Status;
+
+use super::errors::Reported;
+use crate::time::{Micros, Monotonic, Now, Span, Wall};
 
 thread_local! {
     /// The last moment at which both were read.
@@ -10,13 +13,13 @@ thread_local! {
 }
 
 pub(super) fn now() -> Now {
-    let steady = read(wasip1::CLOCKID_MONOTONIC);
+    let monotonic = Monotonic(read(wasip1::CLOCKID_MONOTONIC));
     match COMPARED.get() {
-        Some(then) if steady - then.steady < SECOND => {
-            Now { steady, wall: then.wall + steady - then.steady }
+        Some(then) if monotonic - then.monotonic < Span::seconds(1) => {
+            Now { monotonic, wall: then.wall + (monotonic - then.monotonic) }
         }
         _ => {
-            let now = Now { steady, wall: read(wasip1::CLOCKID_REALTIME) };
+            let now = Now { monotonic, wall: Wall(read(wasip1::CLOCKID_REALTIME)) };
             COMPARED.set(Some(now));
             now
         }
@@ -28,5 +31,6 @@ pub(super) fn now() -> Now {
 fn read(clock: wasip1::Clockid) -> Micros {
     // SAFETY: the call only writes to a local of the wrapper's.
     let nanoseconds = unsafe { wasip1::clock_time_get(clock, 1_000) };
-    (nanoseconds.unwrap_or(0) / 1_000) as Micros
+    (nanoseconds.map_err(|_| Status::InternalFailure).or_report("read a clock").unwrap_or(0)
+        / 1_000) as Micros
 }

@@ -4,9 +4,10 @@
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::GrpcStatusCode;
 
+use super::errors::Reported;
 use crate::engine::{Allowance, Decider, Verdict};
-use crate::policy::{Policy, Rule};
-use crate::response::{Caller, GrpcStatus, Reply, Watch};
+use crate::policy::Rule;
+use crate::response::{Caller, GrpcStatus, LocalReply, Watch};
 
 pub(super) struct Exchange {
     pub phase: Phase,
@@ -24,17 +25,16 @@ pub(super) enum Phase {
 
 impl Exchange {
     /// Returns whether a held request may now go on. A later verdict only updates the access log.
-    pub fn apply(&mut self, policy: &Policy, verdict: &Verdict) -> bool {
-        let Some(rule) = policy.rules.get(verdict.rule) else { return false };
-        annotate(rule, verdict.outcome.name(), verdict.decider);
+    pub fn apply(&mut self, verdict: &Verdict) -> bool {
+        annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
         if self.phase != Phase::Held {
             return false;
         }
         if verdict.outcome.passes() {
-            (self.phase, self.allowance) = (Phase::Released, verdict.allowance);
+            (self.phase, self.allowance) = (Phase::Released, verdict.allowance.clone());
         } else {
             self.phase = Phase::Refused;
-            send(&Reply::refusal(policy, rule, verdict, &self.caller));
+            send(&LocalReply::refusal(verdict, &self.caller));
         }
         self.phase == Phase::Released
     }
@@ -47,11 +47,12 @@ pub(super) fn annotate(rule: &Rule, outcome: &str, decider: Decider) {
         ("weir.outcome", outcome),
         ("weir.decided_by", decider.name()),
     ] {
-        hostcalls::set_property(vec![name], Some(value.as_bytes())).unwrap_or_default();
+        hostcalls::set_property(vec![name], Some(value.as_bytes()))
+            .or_report("set a field for the access log");
     }
 }
 
-pub(super) fn send(reply: &Reply) {
+pub(super) fn send(reply: &LocalReply) {
     let headers = reply.headers.iter().map(|(name, value)| (*name, value.as_ref()));
     let sent = match reply.grpc_status {
         None => hostcalls::send_http_response(
@@ -70,5 +71,5 @@ pub(super) fn send(reply: &Reply) {
             hostcalls::send_grpc_response(code, Some(&reply.body), metadata.collect())
         }
     };
-    sent.unwrap_or_default();
+    sent.or_report("send a reply");
 }

@@ -8,13 +8,13 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
 use super::clock;
+use super::errors::Reported;
 use super::exchange::{self, Exchange, Phase};
 use super::source::CurrentRequest;
-use super::worker::{SERVES_REQUESTS, Worker};
+use super::worker::Worker;
 use crate::engine::{Decider, Metric, RequestId, RuleCount, Signal};
-use crate::policy::Policy;
 use crate::request::{Rejection, Request};
-use crate::response::{Caller, Reply, Watch, allowance_headers};
+use crate::response::{Caller, LocalReply, Settlement, Watch, allowance_headers};
 
 /// The most of a response that is copied into the VM at once.
 const BODY_PIECE_BYTES: usize = 64 * 1_024;
@@ -32,14 +32,10 @@ impl Filter {
     }
 
     fn admit(&self, worker: &mut Worker) -> (Action, bool) {
-        let (policy, source, now) =
-            (Rc::clone(&worker.policy), CurrentRequest::default(), clock::now());
+        let (source, now) = (CurrentRequest::default(), clock::now());
+        let policy = worker.policy_for_request(now);
         let request = Request::new(&policy, &source);
         let (claims, rejections) = request.claims(now.wall);
-        SERVES_REQUESTS.set(true);
-        if worker.engine.start(now) {
-            worker.follow_up(now);
-        }
         if reject(worker, &request, &rejections) {
             return (Action::Pause, false);
         }
@@ -47,7 +43,7 @@ impl Filter {
             return (Action::Continue, false);
         }
 
-        let watch = Watch::new(&policy, &claims);
+        let watch = Watch::new(&claims);
         // Now, because a request's headers are out of reach once it has been resumed.
         if watch.reads_body() {
             self.set_http_request_header("accept-encoding", Some("identity"));
@@ -55,21 +51,20 @@ impl Filter {
         let mut exchange =
             Exchange { phase: Phase::Held, caller: Caller::of(&request), allowance: None, watch };
         let verdict = worker.engine.begin(self.id, claims, now);
-        let goes_on = verdict.is_some_and(|verdict| exchange.apply(&policy, &verdict));
+        let goes_on = verdict.is_some_and(|verdict| exchange.apply(&verdict));
         worker.exchanges.insert(self.id, exchange);
         worker.follow_up(now);
         (if goes_on { Action::Continue } else { Action::Pause }, true)
     }
 
     /// Lets the watch see a part of the response, and settles the costs that it finds.
-    fn watch(&self, see: impl FnOnce(&mut Watch, &Policy) -> Vec<(usize, i64)>) {
+    fn watch(&self, see: impl FnOnce(&mut Watch) -> Vec<Settlement>) {
         let Some(mut worker) = self.tracking() else { return };
-        let Worker { exchanges, policy, .. } = &mut *worker;
-        let exchange = exchanges
+        let exchange = worker
+            .exchanges
             .get_mut(&self.id)
             .filter(|it| it.phase == Phase::Released && it.watch.is_active());
-        let settlements =
-            exchange.map(|exchange| see(&mut exchange.watch, policy)).unwrap_or_default();
+        let settlements = exchange.map(|exchange| see(&mut exchange.watch)).unwrap_or_default();
         if !settlements.is_empty() {
             let now = clock::now();
             settlements
@@ -80,15 +75,17 @@ impl Filter {
     }
 
     fn watch_headers(&self, map: MapType, is_last: bool) {
-        let header = |name: &str| hostcalls::get_map_value_bytes(map, name).ok().flatten();
-        self.watch(|watch, policy| watch.on_headers(policy, header));
+        let header = |name: &str| {
+            hostcalls::get_map_value_bytes(map, name).or_report("read a response header").flatten()
+        };
+        self.watch(|watch| watch.on_headers(header));
         if is_last {
-            self.watch(|watch, policy| watch.finish(policy, true));
+            self.watch(|watch| watch.finish(true));
         }
     }
 
     fn end(&mut self) {
-        self.watch(|watch, policy| watch.finish(policy, false));
+        self.watch(|watch| watch.finish(false));
         if let Some(mut worker) = self.tracking() {
             worker.exchanges.remove(&self.id);
             if !worker.engine.try_forget(self.id) {
@@ -107,10 +104,9 @@ impl Filter {
 
 /// Answers a request that an enforced rule cannot count, and says whether there was one.
 fn reject(worker: &Worker, request: &Request, rejections: &[Rejection]) -> bool {
-    let with_rule =
-        rejections.iter().filter_map(|it| Some((it, worker.policy.rules.get(it.rule)?)));
+    let with_rule = rejections.iter().map(|it| (it, &it.rule));
     let count = |rejection: &Rejection, count| {
-        worker.metrics.publish(Signal::Count(Metric::Rule(rejection.rule, count), 1))
+        worker.metrics.publish(Signal::Count(Metric::Rule(rejection.rule.id, count), 1))
     };
     let Some((rejection, rule)) = with_rule.clone().find(|(_, rule)| !rule.shadow) else {
         for (rejection, rule) in with_rule {
@@ -121,7 +117,7 @@ fn reject(worker: &Worker, request: &Request, rejections: &[Rejection]) -> bool 
     };
     count(rejection, RuleCount::Refused);
     exchange::annotate(rule, "rejected", Decider::Policy);
-    exchange::send(&Reply::rejection(rule, &rejection.objection, &Caller::of(request)));
+    exchange::send(&LocalReply::rejection(rule, &rejection.objection, &Caller::of(request)));
     true
 }
 
@@ -139,7 +135,7 @@ impl HttpContext for Filter {
         let released = self.tracking().and_then(|worker| {
             let exchange =
                 worker.exchanges.get(&self.id).filter(|it| it.phase == Phase::Released)?;
-            Some(exchange.allowance.map(|allowance| allowance_headers(&worker.policy, &allowance)))
+            Some(exchange.allowance.as_ref().map(allowance_headers))
         });
         match released {
             Some(headers) => {
@@ -154,12 +150,12 @@ impl HttpContext for Filter {
     }
 
     fn on_http_response_body(&mut self, size: usize, end_of_stream: bool) -> Action {
-        self.watch(|watch, policy| {
+        self.watch(|watch| {
             for start in (0..if watch.reads_body() { size } else { 0 }).step_by(BODY_PIECE_BYTES) {
                 let piece = self.get_http_response_body(start, BODY_PIECE_BYTES.min(size - start));
                 watch.on_body(&piece.unwrap_or_default());
             }
-            if end_of_stream { watch.finish(policy, true) } else { Vec::new() }
+            if end_of_stream { watch.finish(true) } else { Vec::new() }
         });
         Action::Continue
     }

@@ -6,6 +6,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 use rustc_hash::FxHashMap;
 
+use super::errors::Reported;
 use crate::engine::{Metric, RuleCount, Signal};
 use crate::policy::{Policy, metric_word};
 use crate::redis::Cause;
@@ -23,6 +24,8 @@ pub(super) struct Metrics {
     latency: u32,
     breaker: u32,
     evictions: u32,
+    dropped: u32,
+    host_errors: u32,
 }
 
 impl Metrics {
@@ -31,7 +34,9 @@ impl Metrics {
         let define = |kind, name: &str| {
             DEFINED.with_borrow_mut(|defined| {
                 let entry = defined.entry(format!("weir_{domain}_{name}"));
-                *entry.or_insert_with_key(|name| hostcalls::define_metric(kind, name).unwrap_or(0))
+                *entry.or_insert_with_key(|name| {
+                    hostcalls::define_metric(kind, name).or_report("define a metric").unwrap_or(0)
+                })
             })
         };
         let counter = |name: &str| define(MetricType::Counter, name);
@@ -46,6 +51,8 @@ impl Metrics {
             latency: define(MetricType::Histogram, "redis_latency_us"),
             breaker: define(MetricType::Gauge, "breaker_open"),
             evictions: counter("cache_evictions"),
+            dropped: counter("refunds_dropped"),
+            host_errors: counter("host_errors"),
         }
     }
 
@@ -54,19 +61,23 @@ impl Metrics {
             Signal::Count(metric, amount) => self
                 .counter(metric)
                 .map_or(Ok(()), |id| hostcalls::increment_metric(*id, amount as i64)),
-            Signal::RedisLatency(latency) => hostcalls::record_metric(self.latency, latency as u64),
+            Signal::RedisLatency(latency) => {
+                hostcalls::record_metric(self.latency, latency.0 as u64)
+            }
             Signal::BreakerOpen(is_open) => hostcalls::record_metric(self.breaker, is_open.into()),
             Signal::Warning(text) => return log::warn!("weir {:?}: {text}", self.domain),
         };
-        published.unwrap_or_default();
+        published.or_report("record a metric");
     }
 
     fn counter(&self, metric: Metric) -> Option<&u32> {
         match metric {
-            Metric::Rule(rule, count) => self.rules.get(rule)?.get(count as usize),
+            Metric::Rule(rule, count) => self.rules.get(rule.0)?.get(count as usize),
             Metric::RedisErrors(cause) => self.errors.get(cause as usize),
             Metric::RedisCalls => Some(&self.calls),
             Metric::CacheEvictions => Some(&self.evictions),
+            Metric::AdjustmentsDropped => Some(&self.dropped),
+            Metric::HostErrors => Some(&self.host_errors),
         }
     }
 }

@@ -3,9 +3,11 @@
 
 mod bridge;
 mod clock;
+mod errors;
 mod exchange;
 mod filter;
 mod metrics;
+mod residency;
 mod root;
 mod shared;
 mod source;

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::ContextType;
 
 use super::bridge::BridgeFilter;
+use super::errors::Reported;
 use super::filter::Filter;
 use super::worker::Worker;
 use crate::policy::Policy;
@@ -28,15 +30,27 @@ impl Root {
     }
 }
 
+/// So that debug lines cost nothing until Envoy's `wasm` logger would show them.
+fn follow_log_level() {
+    hostcalls::get_log_level()
+        .or_report("tell the log level")
+        .into_iter()
+        .for_each(proxy_wasm::set_log_level);
+}
+
 impl RootContext for Root {
     /// Envoy tries a new configuration on a throwaway VM, and keeps the old one if this fails.
     fn on_configure(&mut self, _size: usize) -> bool {
+        follow_log_level();
         let configuration = self.get_plugin_configuration().unwrap_or_default();
         if configuration == bridge::CONFIGURATION.as_bytes() {
             return true;
         }
         match Policy::from_json(&configuration) {
-            Ok(policy) => self.worker = Some(Rc::new(RefCell::new(Worker::new(policy, self.id)))),
+            Ok(policy) => {
+                self.worker =
+                    Some(Rc::new(RefCell::new(Worker::new(policy, configuration, self.id))))
+            }
             Err(faults) => {
                 faults.iter().for_each(|fault| log::error!("weir: invalid policy: {fault}"))
             }
@@ -61,6 +75,7 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
+        follow_log_level();
         self.with_worker(Worker::on_tick);
     }
 

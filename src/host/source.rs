@@ -6,6 +6,7 @@ use prost::bytes::Bytes;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
 
+use super::errors::Reported;
 use crate::request::{Header, Source, metadata};
 
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub(super) struct CurrentRequest {
 }
 
 fn property(path: &[&str]) -> Option<Vec<u8>> {
-    hostcalls::get_property(path.to_vec()).ok().flatten()
+    hostcalls::get_property(path.to_vec()).or_report("read a property").flatten()
 }
 
 impl Source for CurrentRequest {
@@ -23,7 +24,9 @@ impl Source for CurrentRequest {
     /// on a value that is not UTF-8.
     fn headers(&self) -> &[Header] {
         self.headers.get_or_init(|| {
-            hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default()
+            hostcalls::get_map_bytes(MapType::HttpRequestHeaders)
+                .or_report("read the request's headers")
+                .unwrap_or_default()
         })
     }
 

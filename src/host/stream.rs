@@ -3,6 +3,9 @@
 use prost::Message;
 use proxy_wasm::hostcalls;
 
+use super::errors::Reported;
+use proxy_wasm::types::Status;
+
 /// `envoy.config.core.v3.GrpcService`.
 #[derive(Message)]
 struct GrpcService {
@@ -37,7 +40,8 @@ impl Stream {
         self.token == Some(token)
     }
 
-    /// Opens the stream if need be. On failure, says whether it was open.
+    /// Opens the stream if need be. On failure, says whether it was open; the engine reports that as
+    /// a fault of the bridge.
     pub fn send(&mut self, message: &[u8]) -> Result<(), bool> {
         let was_open = self.token.is_some();
         let open =
@@ -54,7 +58,9 @@ impl Stream {
     /// answered, and Envoy keeps it until it is cancelled.
     pub fn close(&mut self) {
         if let Some(token) = self.token.take() {
-            hostcalls::cancel_grpc_stream(token).unwrap_or_default();
+            hostcalls::cancel_grpc_stream(token)
+                .or_else(|status| if status == Status::NotFound { Ok(()) } else { Err(status) })
+                .or_report("cancel the stream");
         }
     }
 }

@@ -7,6 +7,8 @@ use std::cell::RefCell;
 
 use proxy_wasm::hostcalls;
 
+use super::errors::Reported;
+
 thread_local! {
     /// Envoy never deletes a queue, so a policy update takes over one that is no longer in use.
     static SPARE_NAMES: RefCell<Vec<String>> = RefCell::default();
@@ -29,15 +31,19 @@ impl Waker {
     pub fn wake(&mut self) {
         if !self.is_pending {
             // Envoy registers a queue to the root of whichever context asks.
-            self.queue = self.queue.or_else(|| hostcalls::register_shared_queue(&self.name).ok());
-            let woken = self.queue.map(|queue| hostcalls::enqueue_shared_queue(queue, None));
-            self.is_pending = woken == Some(Ok(()));
+            self.queue = self.queue.or_else(|| {
+                hostcalls::register_shared_queue(&self.name).or_report("register a queue")
+            });
+            let woken = self.queue.and_then(|queue| {
+                hostcalls::enqueue_shared_queue(queue, None).or_report("wake the root")
+            });
+            self.is_pending = woken.is_some();
         }
     }
 
     pub fn on_woken(&mut self, queue: u32) {
         self.is_pending = false;
-        hostcalls::dequeue_shared_queue(queue).unwrap_or_default();
+        hostcalls::dequeue_shared_queue(queue).or_report("empty the queue");
     }
 }
 

@@ -8,31 +8,33 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 use rustc_hash::FxHashMap;
 
-use super::clock;
+use super::errors::Reported;
 use super::exchange::Exchange;
 use super::metrics::Metrics;
+use super::residency::Residency;
 use super::shared::SharedData;
 use super::stream::Stream;
 use super::waker::Waker;
-use crate::engine::{Engine, RequestId};
+use super::{clock, errors};
+use crate::engine::{Engine, Metric, RequestId, Signal};
 use crate::policy::Policy;
-use crate::time::{Micros, Now, SECOND};
+use crate::time::{Monotonic, Now, Span};
 
 /// Envoy runs each reply or resumption inside the one before, and some 300 overflow V8's stack.
 const VERDICTS_PER_CALLBACK: usize = 32;
 /// How long a replaced policy may take to deliver its last refunds.
-const RETIREMENT: Micros = 2 * SECOND;
+const RETIREMENT: Span = Span::seconds(2);
 /// A module update replaces the bridge too. A stream that was opened just before that leads to the
 /// old one, which would cut it off when it has drained.
-const BRIDGE_UPDATED_WITHIN: Micros = 5 * SECOND;
+const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(5);
 
 thread_local! {
     /// Whether this VM has seen a request, which the main thread's and the throwaway one never do.
-    pub(super) static SERVES_REQUESTS: Cell<bool> = const { Cell::new(false) };
+    static SERVES_REQUESTS: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) struct Worker {
-    pub policy: Rc<Policy>,
+    residency: Residency,
     pub engine: Engine<SharedData>,
     pub metrics: Metrics,
     /// The requests that some rule applies to, for as long as they live.
@@ -40,14 +42,14 @@ pub(super) struct Worker {
     root: u32,
     stream: Stream,
     /// When to move to a new stream, once.
-    reconnect_at: Option<Micros>,
+    reconnect_at: Option<Monotonic>,
     waker: Waker,
-    retire_by: Option<Micros>,
+    retire_by: Option<Monotonic>,
 }
 
 impl Worker {
-    pub fn new(policy: Policy, root: u32) -> Self {
-        let policy = Rc::new(policy);
+    pub fn new(policy: Policy, text: Vec<u8>, root: u32) -> Self {
+        let (policy, now) = (Rc::new(policy), clock::now());
         let random = |salt: u8| RandomState::new().hash_one(salt);
         let mut worker = Self {
             engine: Engine::new(Rc::clone(&policy), SharedData, random(0)),
@@ -55,19 +57,31 @@ impl Worker {
             exchanges: FxHashMap::default(),
             root,
             stream: Stream::new(&policy.redis.envoy_cluster),
-            reconnect_at: Some(clock::now().steady + BRIDGE_UPDATED_WITHIN),
+            reconnect_at: Some(now.monotonic + BRIDGE_UPDATED_WITHIN),
             waker: Waker::new(random(1)),
             retire_by: None,
-            policy,
+            residency: Residency::new(policy, text, now.monotonic),
         };
         // An update carries on where the old policy left off. A stream cannot be opened while
         // configuring, so that is left to the first tick.
         if SERVES_REQUESTS.get() {
-            let now = clock::now();
-            worker.engine.start(now);
+            worker.engine.on_traffic(now);
             worker.report(now);
         }
         worker
+    }
+
+    /// Begins every request.
+    pub fn policy_for_request(&mut self, now: Now) -> Rc<Policy> {
+        SERVES_REQUESTS.set(true);
+        let (policy, is_reread) = self.residency.for_request(now.monotonic);
+        if is_reread {
+            self.engine.swap_policy(Rc::clone(&policy));
+        }
+        if self.engine.on_traffic(now) {
+            self.follow_up(now);
+        }
+        policy
     }
 
     pub fn owns(&self, token: u32) -> bool {
@@ -76,18 +90,21 @@ impl Worker {
 
     pub fn on_tick(&mut self) {
         let now = clock::now();
-        self.engine.on_tick(now);
-        if self.engine.poll_stuck() {
+        if let Some(policy) = self.residency.shed(now.monotonic) {
+            self.engine.swap_policy(policy);
+            self.exchanges.shrink_to_fit();
+        }
+        if self.engine.on_tick(now) {
             self.stream.close();
         }
         self.run(now);
         if self
             .retire_by
-            .take_if(|deadline| self.engine.is_idle() || *deadline <= now.steady)
+            .take_if(|deadline| self.engine.is_idle() || *deadline <= now.monotonic)
             .is_some()
         {
             self.shut_down();
-            hostcalls::done().unwrap_or_default();
+            hostcalls::done().or_report("delete a replaced policy");
         }
     }
 
@@ -117,14 +134,14 @@ impl Worker {
             self.shut_down();
             return true;
         }
-        self.retire_by = Some(now.steady + RETIREMENT);
+        self.retire_by = Some(now.monotonic + RETIREMENT);
         self.run(now);
         false
     }
 
     fn shut_down(&mut self) {
         self.stream.close();
-        hostcalls::set_tick_period(Duration::ZERO).unwrap_or_default();
+        hostcalls::set_tick_period(Duration::ZERO).or_report("stop the timer");
     }
 
     /// Only for the root's callbacks. A local reply sets a flag that would stop whichever request's
@@ -132,7 +149,7 @@ impl Worker {
     fn run(&mut self, now: Now) {
         if self
             .reconnect_at
-            .take_if(|due| *due <= now.steady && self.engine.awaits_nothing())
+            .take_if(|due| *due <= now.monotonic && self.engine.awaits_nothing())
             .is_some()
         {
             self.stream.close();
@@ -147,16 +164,16 @@ impl Worker {
             std::iter::from_fn(|| self.engine.poll_verdict()).take(VERDICTS_PER_CALLBACK)
         {
             if let Some(exchange) = self.exchanges.get_mut(&id)
-                && hostcalls::set_effective_context(id).is_ok()
+                && hostcalls::set_effective_context(id).or_report("find a held request").is_some()
             {
                 has_left_root = true;
-                if exchange.apply(&self.policy, &verdict) {
-                    hostcalls::resume_http_request().unwrap_or_default();
+                if exchange.apply(&verdict) {
+                    hostcalls::resume_http_request().or_report("resume a request");
                 }
             }
         }
         if has_left_root {
-            hostcalls::set_effective_context(self.root).unwrap_or_default();
+            hostcalls::set_effective_context(self.root).or_report("return to the root");
         }
         self.follow_up(now);
     }
@@ -171,8 +188,12 @@ impl Worker {
 
     fn report(&mut self, now: Now) {
         self.engine.drain_signals().for_each(|signal| self.metrics.publish(signal));
+        if let failed @ 1.. = errors::take_count() {
+            self.metrics.publish(Signal::Count(Metric::HostErrors, failed));
+        }
         if let Some(wait) = self.engine.poll_timer(now) {
-            hostcalls::set_tick_period(Duration::from_micros(wait as u64)).unwrap_or_default();
+            hostcalls::set_tick_period(Duration::from_micros(wait.0 as u64))
+                .or_report("set the timer");
         }
     }
 }

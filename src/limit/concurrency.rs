@@ -1,55 +1,56 @@
-//! At most `limit` requests in flight, each in a slot that it owns and renews.
+//! At most `limit` requests in flight, each with a permit that it owns and renews.
 
-use super::{Algorithm, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend};
 use crate::time::{Micros, SECOND};
 
-/// Redis reports its slots as one, under this owner, so that a reply stays small.
+/// Redis reports its permits as one, under this owner, so that a reply stays small.
 const UNNAMED: i64 = 0;
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "concurrency",
-    fields: &["lease"],
     key_suffixes: &[""],
     lua: include_str!("concurrency.lua"),
     load: |state, quota, now| {
         let (triples, []) = state.as_chunks::<3>() else { return None };
-        let slots = triples.iter().map(|&[owner, units, lapses]| Slot { owner, units, lapses });
-        let slots = slots.filter(|slot| now < slot.lapses).collect();
-        Some(Box::new(Slots { slots, quota: *quota, now }))
+        let permits = triples.iter().map(|&[owner, units, lapses]| Permit { owner, units, lapses });
+        let permits = permits.filter(|permit| now < permit.lapses).collect();
+        Some(Box::new(Permits { permits, quota: *quota, now }))
     },
 };
 
-struct Slot {
+struct Permit {
     owner: i64,
     units: i64,
     lapses: Micros,
 }
 
-struct Slots {
-    slots: Vec<Slot>,
+struct Permits {
+    permits: Vec<Permit>,
     quota: Quota,
     now: Micros,
 }
 
-impl Slots {
-    /// Frees the owner's slot. One that Redis granted is among the unnamed.
+impl Permits {
+    /// Frees the owner's permit. One that Redis granted is among the unnamed.
     fn vacate(&mut self, units: i64, owner: i64) -> bool {
-        let place = |owner| self.slots.iter().position(|slot| slot.owner == owner);
+        let place = |owner| self.permits.iter().position(|permit| permit.owner == owner);
         let place = place(owner).or_else(|| place(UNNAMED));
-        let Some(slot) = place.and_then(|place| self.slots.get_mut(place)) else { return false };
-        slot.units = if slot.owner == UNNAMED { slot.units - units } else { 0 };
-        self.slots.retain(|slot| slot.units > 0);
+        let Some(permit) = place.and_then(|place| self.permits.get_mut(place)) else {
+            return false;
+        };
+        permit.units -= units;
+        self.permits.retain(|permit| permit.units > 0);
         true
     }
 }
 
-impl Meter for Slots {
+impl Meter for Permits {
     fn state(&self) -> Vec<i64> {
-        self.slots.iter().flat_map(|slot| [slot.owner, slot.units, slot.lapses]).collect()
+        self.permits.iter().flat_map(|permit| [permit.owner, permit.units, permit.lapses]).collect()
     }
 
     fn used(&self) -> i64 {
-        self.slots.iter().fold(0, |used, slot| slot.units.saturating_add(used).min(1 << 60))
+        self.permits.iter().fold(0, |used, permit| permit.units.saturating_add(used).min(1 << 60))
     }
 
     /// Only a hint: nobody knows when a request will end.
@@ -58,11 +59,16 @@ impl Meter for Slots {
     }
 
     fn until_full(&self) -> Micros {
-        self.slots.iter().map(|slot| slot.lapses - self.now).max().unwrap_or(0)
+        self.permits.iter().map(|permit| permit.lapses - self.now).max().unwrap_or(0)
     }
 
     fn take(&mut self, Spend { units, life, owner }: Spend) {
-        self.slots.push(Slot { owner, units, lapses: self.now + life });
+        let lapses = self.now + life;
+        // The burst cache files many requests under one owner, so that its state stays small.
+        match self.permits.iter_mut().rfind(|permit| permit.owner == owner) {
+            Some(permit) => (permit.units, permit.lapses) = (permit.units + units, lapses),
+            None => self.permits.push(Permit { owner, units, lapses }),
+        }
     }
 
     /// The owner is the receipt, and its request knows it.

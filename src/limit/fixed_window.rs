@@ -1,11 +1,10 @@
 //! `limit` per window, which opens at its first request or follows the calendar.
 
-use super::{Algorithm, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend};
 use crate::time::Micros;
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "fixedWindow",
-    fields: &["per", "cost", "countStatuses", "responseCost", "timeZone"],
     key_suffixes: &[""],
     lua: include_str!("fixed_window.lua"),
     load: |state, quota, now| {

@@ -4,12 +4,11 @@
 //! those ahead of it have drained. The capacity is the queue and the request that is passing.
 
 use super::token_bucket::Bucket;
-use super::{Algorithm, Meter, Spend};
+use super::{Definition, Meter, Spend};
 use crate::time::Micros;
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "leakyBucket",
-    fields: &["per", "cost", "countStatuses", "responseCost", "queue", "maxDelay"],
     key_suffixes: &[""],
     lua: include_str!("leaky_bucket.lua"),
     load: |state, quota, now| {

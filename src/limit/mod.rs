@@ -4,62 +4,83 @@ mod calendar;
 mod concurrency;
 mod fixed_window;
 mod leaky_bucket;
+mod op;
 mod sliding_window;
 mod spring_cloud_gateway;
 mod tally;
 mod token_bucket;
 
 pub use calendar::{Boundaries, Calendar, CalendarUnit};
-pub use tally::{Op, Reading, Tally, Wait};
+pub use op::{Op, Owner, Receipt, Units};
+pub use tally::{Reading, Tally, Wait};
 
 use crate::time::{Micros, YEAR};
 
-/// The script knows an algorithm by its place here.
-pub static ALGORITHMS: [&Algorithm; 6] = [
-    &token_bucket::ALGORITHM,
-    &fixed_window::ALGORITHM,
-    &sliding_window::ALGORITHM,
-    &leaky_bucket::ALGORITHM,
-    &concurrency::ALGORITHM,
-    &spring_cloud_gateway::ALGORITHM,
-];
-
-pub static TOKEN_BUCKET: &Algorithm = &token_bucket::ALGORITHM;
-pub static CONCURRENCY: &Algorithm = &concurrency::ALGORITHM;
-
 /// The largest limit, burst or cost.
 pub const MAX_AMOUNT: i64 = 1_000_000_000_000;
-/// The deepest debt. It keeps every stored number exact in Lua's doubles.
+/// The deepest overdraft. It keeps every stored number exact in Lua's doubles.
 pub const MAX_USED: i64 = 1_000 * MAX_AMOUNT;
-/// No state lives longer, however deep its debt.
+/// No state lives longer, however deep its overdraft.
 const HORIZON: Micros = 20 * YEAR;
 
-type Load = fn(state: &[i64], quota: &Quota, now: Micros) -> Option<Box<dyn Meter>>;
+/// The script knows an algorithm by its number here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    TokenBucket = 1,
+    FixedWindow,
+    SlidingWindow,
+    LeakyBucket,
+    Concurrency,
+    SpringCloudGateway,
+}
 
-#[derive(Debug)]
-pub struct Algorithm {
-    pub name: &'static str,
-    /// The rule fields that mean something to this algorithm and not to all.
-    pub fields: &'static [&'static str],
+/// What each algorithm's file supplies.
+struct Definition {
+    name: &'static str,
     /// One Redis key for each, appended to the counter's name.
-    pub key_suffixes: &'static [&'static str],
-    pub lua: &'static str,
+    key_suffixes: &'static [&'static str],
+    lua: &'static str,
     load: Load,
 }
 
+type Load = fn(state: &[i64], quota: &Quota, now: Micros) -> Option<Box<dyn Meter>>;
+
 impl Algorithm {
-    pub fn has(&self, field: &str) -> bool {
-        self.fields.contains(&field)
+    pub const ALL: [Self; 6] = [
+        Self::TokenBucket,
+        Self::FixedWindow,
+        Self::SlidingWindow,
+        Self::LeakyBucket,
+        Self::Concurrency,
+        Self::SpringCloudGateway,
+    ];
+
+    fn definition(self) -> &'static Definition {
+        match self {
+            Self::TokenBucket => &token_bucket::DEFINITION,
+            Self::FixedWindow => &fixed_window::DEFINITION,
+            Self::SlidingWindow => &sliding_window::DEFINITION,
+            Self::LeakyBucket => &leaky_bucket::DEFINITION,
+            Self::Concurrency => &concurrency::DEFINITION,
+            Self::SpringCloudGateway => &spring_cloud_gateway::DEFINITION,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.definition().name
+    }
+
+    pub fn key_suffixes(self) -> &'static [&'static str] {
+        self.definition().key_suffixes
+    }
+
+    pub fn lua(self) -> &'static str {
+        self.definition().lua
     }
 
     /// Whether units are lent to a request while it lives, and not spent.
-    pub fn leases(&self) -> bool {
-        std::ptr::eq(self, CONCURRENCY)
-    }
-
-    pub fn code(&self) -> u8 {
-        let known = ALGORITHMS.iter().zip(1..).find(|(known, _)| std::ptr::eq(**known, self));
-        known.map_or(0, |(_, code)| code)
+    pub fn leases(self) -> bool {
+        self == Self::Concurrency
     }
 }
 
@@ -70,19 +91,10 @@ pub struct Quota {
     pub limit: i64,
     /// The most that can be spent at once.
     pub capacity: i64,
-    /// `per`, or the lease of a slot.
+    /// `per`, or the lease of a permit.
     pub period: Micros,
     pub max_delay: Micros,
     pub calendar: Option<Boundaries>,
-}
-
-impl Quota {
-    /// The quota for a proxy that counts each unit `weight` times, because as many proxies are
-    /// doing the same unseen. Rounding up to a multiple gives each of them a whole share.
-    pub fn weighted(self, weight: i64) -> Self {
-        let round_up = |amount: i64| (amount + weight - 1) / weight * weight;
-        Self { limit: round_up(self.limit), capacity: round_up(self.capacity), ..self }
-    }
 }
 
 /// One counter's state, brought up to the time at which it was loaded.

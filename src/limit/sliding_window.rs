@@ -3,14 +3,13 @@
 //! Units are filed under the time at which they stop counting, rounded up to a fiftieth of the
 //! period, so a key holds about fifty entries whatever its limit.
 
-use super::{Algorithm, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend};
 use crate::time::Micros;
 
 const STEPS: i64 = 50;
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "slidingWindow",
-    fields: &["per", "cost", "countStatuses", "responseCost"],
     key_suffixes: &[""],
     lua: include_str!("sliding_window.lua"),
     load: |state, quota, now| {

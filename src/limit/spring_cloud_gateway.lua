@@ -34,7 +34,7 @@ function bucket.refund(c, units)
 end
 
 function bucket.save(c)
-  -- Spring's expiry, unless that would round to nothing or cut a debt short.
+  -- Spring's expiry, unless that would round to nothing or cut an overdraft short.
   local until_full = c.state - this_second + math.ceil(c.used / c.limit)
   local seconds = math.max(math.floor(2 * c.capacity / c.limit), 1, until_full)
   seconds = digits(math.min(seconds, weir.HORIZON / 1e6))

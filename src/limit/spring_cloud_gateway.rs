@@ -1,11 +1,10 @@
 //! A token bucket in Spring Cloud Gateway's format: tokens left, refilled by whole seconds.
 
-use super::{Algorithm, HORIZON, Meter, Quota, Spend};
+use super::{Definition, HORIZON, Meter, Quota, Spend};
 use crate::time::{Micros, SECOND};
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "springCloudGateway",
-    fields: &["per", "cost", "countStatuses", "responseCost", "burst", "routeId", "legacyKeys"],
     key_suffixes: &[".tokens", ".timestamp"],
     lua: include_str!("spring_cloud_gateway.lua"),
     load: |state, quota, now| {
@@ -22,7 +21,7 @@ pub(super) static ALGORITHM: Algorithm = Algorithm {
 };
 
 struct Bucket {
-    /// Negative after a `responseCost` that leaves a debt.
+    /// Negative after a `responseCost` that leaves an overdraft.
     tokens: i64,
     second: i64,
     quota: Quota,

@@ -1,24 +1,7 @@
 //! What is common to all algorithms. `redis/driver.lua` is its twin.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Algorithm, HORIZON, MAX_USED, Meter, Quota, Spend};
-use crate::time::Micros;
-
-/// A change to a counter. It is stored in shared data, so add only at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Op {
-    /// Takes `cost` if it fits. `owner` names the request, for a leased slot.
-    Take { cost: i64, owner: i64 },
-    /// Gives back what a `Take` took. A leased slot's receipt is its owner.
-    Refund { units: i64, receipt: i64 },
-    /// Adds units that are already spent, stopping when `ceiling` are used.
-    Charge { units: i64, ceiling: i64, life: Micros },
-    /// Extends a slot's lease, or takes the slot again if it lapsed and there is room.
-    Renew { units: i64, owner: i64 },
-    /// Writes nothing.
-    Look,
-}
+use super::{Algorithm, HORIZON, MAX_USED, Meter, Op, Owner, Quota, Receipt, Spend, Units};
+use crate::time::{Micros, Span};
 
 /// When a request would pass. A longer wait compares greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,17 +35,17 @@ pub struct Tally {
 
 impl Tally {
     /// An empty `state` is a full allowance. `None` if the algorithm could not have written it.
-    pub fn open(algorithm: &Algorithm, state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
+    pub fn open(algorithm: Algorithm, state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
         if quota.limit < 1 || quota.period < 1 {
             return None;
         }
-        let meter = (algorithm.load)(state, quota, now)?;
+        let meter = (algorithm.definition().load)(state, quota, now)?;
         Some(Self { changed: meter.retuned(), meter, quota: *quota })
     }
 
     /// A cost of 0 takes nothing, but needs one unit left.
-    pub fn wait(&self, cost: i64) -> Wait {
-        let units = cost.max(1);
+    pub fn wait(&self, cost: Units) -> Wait {
+        let units = cost.0.max(1);
         if units > self.quota.capacity {
             return Wait::Never;
         }
@@ -72,7 +55,7 @@ impl Tally {
         }
     }
 
-    pub fn fits(&self, cost: i64) -> bool {
+    pub fn fits(&self, cost: Units) -> bool {
         self.wait(cost) == Wait::None
     }
 
@@ -81,22 +64,28 @@ impl Tally {
         let period = self.quota.period;
         match op {
             Op::Take { cost, .. } if !self.fits(cost) => return false,
-            Op::Take { cost, owner } => self.take(Spend { units: cost, life: period, owner }),
+            Op::Take { cost, owner } => self.overdraw(cost, owner),
             Op::Charge { units, ceiling, life } => {
-                let units = units.min(ceiling.min(MAX_USED) - self.used());
-                self.take(Spend { units, life, owner: 0 });
+                let units = units.0.min(ceiling.0.min(MAX_USED) - self.used());
+                self.take(Spend { units, life: life.0, owner: 0 });
             }
             Op::Refund { units, receipt } => {
-                self.meter.refund(units, receipt);
+                self.meter.refund(units.0, receipt.0);
                 self.changed = true;
             }
             Op::Renew { units, owner } => {
-                self.meter.renew(Spend { units, life: period, owner });
+                self.meter.renew(Spend { units: units.0, life: period, owner: owner.0 });
                 self.changed = true;
             }
             Op::Look => self.changed = false,
         }
         true
+    }
+
+    /// Takes `units` whether or not they fit.
+    pub fn overdraw(&mut self, units: Units, owner: Owner) {
+        let units = units.0.min(MAX_USED - self.used());
+        self.take(Spend { units, life: self.quota.period, owner: owner.0 });
     }
 
     fn take(&mut self, spend: Spend) {
@@ -106,7 +95,7 @@ impl Tally {
         }
     }
 
-    pub fn reading(&self, cost: i64) -> Reading {
+    pub fn reading(&self, cost: Units) -> Reading {
         Reading {
             capacity: self.quota.capacity,
             remaining: (self.quota.capacity - self.used()).max(0),
@@ -124,13 +113,13 @@ impl Tally {
     }
 
     /// How long to hold the request that has just taken `cost`.
-    pub fn until_turn(&self, cost: i64) -> Micros {
-        self.meter.until_turn(cost)
+    pub fn until_turn(&self, cost: Units) -> Span {
+        Span(self.meter.until_turn(cost.0))
     }
 
     /// For a refund of what has just been taken.
-    pub fn receipt(&self) -> i64 {
-        self.meter.receipt()
+    pub fn receipt(&self) -> Receipt {
+        Receipt(self.meter.receipt())
     }
 
     /// Whether the state needs writing back.

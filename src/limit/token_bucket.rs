@@ -1,11 +1,10 @@
 //! Starts full, holds `burst`, refills continuously.
 
-use super::{Algorithm, HORIZON, Meter, Quota, Spend};
+use super::{Definition, HORIZON, Meter, Quota, Spend};
 use crate::time::Micros;
 
-pub(super) static ALGORITHM: Algorithm = Algorithm {
+pub(super) static DEFINITION: Definition = Definition {
     name: "tokenBucket",
-    fields: &["per", "cost", "countStatuses", "responseCost", "burst", "prefetch"],
     key_suffixes: &[""],
     lua: include_str!("token_bucket.lua"),
     load: |state, quota, now| Some(Box::new(Bucket::load(state, quota, now)?)),

@@ -35,7 +35,15 @@ const PLAIN: [(&str, Attribute); 8] = [
     ("bearer", Attribute::Bearer),
     ("principal", Attribute::Principal),
 ];
-const FAMILIES: [&str; 5] = ["header", "query", "cookie", "jwt", "metadata"];
+
+impl Attribute {
+    /// Those that are followed by a dot and a name.
+    pub const FAMILIES: [&str; 5] = ["header", "query", "cookie", "jwt", "metadata"];
+
+    pub fn plain_names() -> impl Iterator<Item = &'static str> {
+        PLAIN.into_iter().map(|(name, _)| name)
+    }
+}
 
 impl FromStr for Attribute {
     type Err = String;
@@ -46,7 +54,7 @@ impl FromStr for Attribute {
         }
         let (family, name) = text.split_once('.').unwrap_or((text, ""));
         match family {
-            _ if !FAMILIES.contains(&family) => Err(unknown(text, family, name)),
+            _ if !Self::FAMILIES.contains(&family) => Err(unknown(text, family, name)),
             _ if name.is_empty() => Err(format!("`{family}` needs a name, as in `{family}.NAME`")),
             _ if name.chars().any(char::is_control) => {
                 Err(format!("{} contains a control character", quoted(text)))
@@ -71,10 +79,16 @@ fn unknown(text: &str, family: &str, name: &str) -> String {
     let plain = PLAIN.map(|(name, _)| name);
     let guess = match name {
         "" => nearest(text, &plain).map(quoted),
-        _ => nearest(family, &FAMILIES).map(|family| quoted(&format!("{family}.{name}"))),
+        _ => {
+            nearest(family, &Attribute::FAMILIES).map(|family| quoted(&format!("{family}.{name}")))
+        }
     };
     let advice = guess.map(|guess| format!("did you mean {guess}?")).unwrap_or_else(|| {
-        format!("expected one of {}, {}.NAME", plain.join(", "), FAMILIES.join(".NAME, "))
+        format!(
+            "expected one of {}, {}.NAME",
+            plain.join(", "),
+            Attribute::FAMILIES.join(".NAME, ")
+        )
     });
     format!("unknown attribute {}; {advice}", quoted(text))
 }

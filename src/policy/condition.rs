@@ -5,15 +5,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use regex_lite::{Regex, RegexBuilder};
 
-use super::Attribute;
 use super::node::Node;
+use super::{Attribute, fields};
 use crate::uri;
 
 const MAX_REGEXES: usize = 1_000;
 const MAX_REGEX_BYTES: usize = 1_024;
 /// Matching takes time in proportion to this, and never backtracks.
 const MAX_COMPILED_REGEX_BYTES: usize = 32 * 1_024;
-const TEST_KINDS: [&str; 6] = ["exact", "prefix", "suffix", "regex", "present", "template"];
 
 /// Holds when all the clauses of any one alternative do.
 pub struct Condition {
@@ -156,10 +155,12 @@ fn read_test(node: &Node, attribute: &Attribute) -> Option<Test> {
     if !node.value.is_object() {
         return read_literal(node, "exact", attribute, false);
     }
-    let fields = node.fields(&[TEST_KINDS.as_slice(), &["ignoreCase"]].concat())?;
-    let mut given = TEST_KINDS.into_iter().filter_map(|kind| Some((kind, fields.get(kind)?)));
+    let fields = node.fields(fields::TEST)?;
+    let kinds = fields::TEST.iter().map(|field| field.name).filter(|name| *name != "ignoreCase");
+    let mut given = kinds.clone().filter_map(|kind| Some((kind, fields.get(kind)?)));
     let (Some((kind, value)), None) = (given.next(), given.next()) else {
-        return node.fault(format!("needs exactly one of {}", TEST_KINDS.join(", ")));
+        return node
+            .fault(format!("needs exactly one of {}", kinds.collect::<Vec<_>>().join(", ")));
     };
     let ignore_case = fields.optional("ignoreCase", Node::flag).unwrap_or(false);
     match (kind, attribute) {
@@ -224,8 +225,8 @@ fn is_variable_name(name: &[u8]) -> bool {
 
 fn read_regex(node: &Node, ignore_case: bool) -> Option<Test> {
     let pattern = node.text()?;
-    let count = node.report.regexes.get() + 1;
-    node.report.regexes.set(count);
+    let count = node.findings.regexes.get() + 1;
+    node.findings.regexes.set(count);
     if count > MAX_REGEXES {
         return node.fault(format!("a policy may have at most {MAX_REGEXES} regexes"));
     }

@@ -30,9 +30,9 @@ impl Identity {
         let zone = rule.calendar.as_ref().and_then(|calendar| calendar.zone.iana_name());
         let key = rule.key.iter().map(|part| part.first_of.iter().map(ToString::to_string));
         let key: Vec<Vec<String>> = key.map(Iterator::collect).collect();
-        // A changed lease must not forget the slots that are held.
-        let period = if rule.algorithm.leases() { 0 } else { rule.period };
-        let (algorithm, spring) = (rule.algorithm.name, &rule.spring_id_prefix);
+        // A changed lease must not forget the permits that are held.
+        let period = if rule.algorithm().leases() { 0 } else { rule.period };
+        let (algorithm, spring) = (rule.algorithm().name(), rule.spring_id_prefix());
         let shape = serde_json::json!([
             domain,
             rule.name,

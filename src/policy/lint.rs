@@ -2,8 +2,8 @@
 
 use super::node::{Fields, Node};
 use super::{Amount, Attribute, OnRedisError, Policy, Rule, Store};
-use crate::limit::{MAX_AMOUNT, TOKEN_BUCKET};
-use crate::time::HOUR;
+use crate::limit::{Algorithm, MAX_AMOUNT};
+use crate::time::{HOUR, Wall};
 
 /// For a policy with no faults, whose rules are therefore those of the document.
 pub(super) fn policy(root: &Node, policy: &Policy) {
@@ -28,12 +28,17 @@ pub(super) fn policy(root: &Node, policy: &Policy) {
 
 fn amounts(fields: &Fields, rule: &Rule) {
     let at = |field| fields.0.child(field);
-    let capacity = rule.quota(rule.plan.limit.usual(), rule.plan.burst, 0).capacity;
-    let is_bucket = std::ptr::eq(rule.algorithm, TOKEN_BUCKET);
+    let capacity = rule.usual_quota(Wall(0)).capacity;
+    let is_bucket = rule.algorithm() == Algorithm::TokenBucket;
     if is_bucket && rule.period >= HOUR && rule.plan.burst.is_none() && capacity > 0 {
         at("per").warn(
             "a token bucket starts full and refills, so it admits up to twice the limit in its \
              first period; set `burst`, or use fixedWindow or slidingWindow for a quota",
+        );
+    }
+    if rule.algorithm() == Algorithm::LeakyBucket && rule.refunds() {
+        at(if fields.has("countStatuses") { "countStatuses" } else { "responseCost" }).warn(
+            "a leakyBucket cannot give back a turn that has passed, so nothing is refunded; use tokenBucket",
         );
     }
     if capacity > 0 && rule.cost.usual() > capacity {

@@ -7,6 +7,9 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::fields::Field;
+use crate::limit::Algorithm;
+
 const MAX_FINDINGS: usize = 200;
 /// Of a user's text, this much is shown in a message.
 const MAX_SHOWN: usize = 80;
@@ -30,7 +33,7 @@ impl fmt::Display for Finding {
 
 /// What reading a document has come across so far.
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct Findings {
     pub faults: RefCell<Vec<Finding>>,
     pub warnings: RefCell<Vec<Finding>>,
     pub regexes: Cell<usize>,
@@ -41,7 +44,7 @@ pub(super) struct Report {
 pub(super) struct Node<'a> {
     pub value: &'a Value,
     pub path: String,
-    pub report: &'a Report,
+    pub findings: &'a Findings,
 }
 
 /// A map whose field names have been checked.
@@ -49,16 +52,16 @@ pub(super) struct Fields<'a>(pub Node<'a>);
 
 impl<'a> Node<'a> {
     pub fn fault<T>(&self, message: impl Into<String>) -> Option<T> {
-        self.record(&self.report.faults, message.into());
+        self.record(&self.findings.faults, message.into());
         None
     }
 
     pub fn reject(&self, message: impl Into<String>) {
-        self.record(&self.report.faults, message.into());
+        self.record(&self.findings.faults, message.into());
     }
 
     pub fn warn(&self, message: impl Into<String>) {
-        self.record(&self.report.warnings, message.into());
+        self.record(&self.findings.warnings, message.into());
     }
 
     fn record(&self, list: &RefCell<Vec<Finding>>, message: String) {
@@ -71,7 +74,7 @@ impl<'a> Node<'a> {
     pub fn child(&self, name: &str) -> Self {
         let separator = if self.path.is_empty() { "" } else { "." };
         let path = format!("{}{separator}{}", self.path, shown(name));
-        Self { value: self.value.get(name).unwrap_or(&Value::Null), path, report: self.report }
+        Self { value: self.value.get(name).unwrap_or(&Value::Null), path, findings: self.findings }
     }
 
     /// One value stands for a list of one.
@@ -95,10 +98,11 @@ impl<'a> Node<'a> {
         Some(map.keys().map(|name| (name.as_str(), self.child(name))).collect())
     }
 
-    pub fn fields(&self, known: &[&str]) -> Option<Fields<'a>> {
+    pub fn fields(&self, declared: &[Field]) -> Option<Fields<'a>> {
         for (name, field) in self.entries()? {
-            if !known.contains(&name) {
-                field.reject(format!("unknown field; {}", advice(name, known)));
+            if !declared.iter().any(|known| known.name == name) {
+                let known: Vec<&str> = declared.iter().map(|known| known.name).collect();
+                field.reject(format!("unknown field; {}", advice(name, &known)));
             }
         }
         Some(Fields(self.clone()))
@@ -128,8 +132,23 @@ impl<'a> Fields<'a> {
         self.get(name).map_or_else(Vec::new, |list| list.list()).iter().filter_map(read).collect()
     }
 
+    /// Rejects the fields that mean nothing to an algorithm.
+    pub fn reject_ignored(&self, declared: &[Field], algorithm: Algorithm) {
+        for field in declared
+            .iter()
+            .filter(|field| !field.algorithms.contains(&algorithm) && self.has(field.name))
+        {
+            let users: Vec<&str> = field.algorithms.iter().map(|user| user.name()).collect();
+            self.0.child(field.name).reject(format!(
+                "is ignored by {}; it is for {}",
+                algorithm.name(),
+                users.join(", ")
+            ));
+        }
+    }
+
     /// A map of settings that all have defaults.
-    pub fn section(&self, name: &str, known: &[&str]) -> Self {
+    pub fn section(&self, name: &str, known: &[Field]) -> Self {
         self.optional(name, |map| map.fields(known)).unwrap_or_else(|| Self(self.0.child(name)))
     }
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::attribute::is_header_name;
+use super::fields::{CORS, REFUSAL};
 use super::node::Node;
 
 const MAX_BODY_BYTES: usize = 64 * 1_024;
@@ -34,12 +35,14 @@ pub struct Cors {
 }
 
 impl HeaderStyle {
+    pub(super) const CHOICES: [(&str, Self); 3] = [
+        ("xRateLimit", Self::XRateLimit),
+        ("springCloudGateway", Self::SpringCloudGateway),
+        ("none", Self::None),
+    ];
+
     pub(super) fn read(node: &Node) -> Option<Self> {
-        node.choice(&[
-            ("xRateLimit", Self::XRateLimit),
-            ("springCloudGateway", Self::SpringCloudGateway),
-            ("none", Self::None),
-        ])
+        node.choice(&Self::CHOICES)
     }
 }
 
@@ -52,7 +55,7 @@ impl Default for Refusal {
 impl Refusal {
     /// These settings, with the fields that `node` gives replaced.
     pub(super) fn overlaid(&self, node: &Node) -> Option<Self> {
-        let fields = node.fields(&["status", "body", "contentType", "headers", "cors"])?;
+        let fields = node.fields(REFUSAL)?;
         let inherited = self.clone();
         let status = fields.optional("status", |status| status.integer(200..=599));
         if status.is_some_and(|status| status < 400) {
@@ -106,7 +109,7 @@ fn read_headers(map: &Node) -> Option<Vec<(String, String)>> {
 }
 
 fn read_cors(node: &Node) -> Option<Cors> {
-    let fields = node.fields(&["allowOrigins", "allowCredentials"])?;
+    let fields = node.fields(CORS)?;
     let read_origin = |node: &Node| {
         let origin = node.line()?.trim_end_matches('/').to_ascii_lowercase();
         let host = origin.split_once("://").map(|(_, host)| host);

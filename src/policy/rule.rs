@@ -1,12 +1,18 @@
 //! A validated rule.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::{Attribute, Clause, Condition, HeaderStyle, Identity, Index, Refusal};
 use crate::limit::{Algorithm, Calendar, Quota};
-use crate::time::Micros;
+use crate::time::{Micros, Wall};
+
+/// A rule's place in its policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RuleId(pub usize);
 
 pub struct Rule {
+    pub id: RuleId,
     pub name: String,
     pub identity: Identity,
     pub matches: Condition,
@@ -14,18 +20,13 @@ pub struct Rule {
     pub key: Vec<KeyPart>,
     pub on_missing_key: OnMissingKey,
 
-    pub algorithm: &'static Algorithm,
+    pub settings: Settings,
     pub plan: Plan,
     pub overrides: Vec<Override>,
     pub override_index: Index,
     /// `per`, or `lease`.
     pub period: Micros,
     pub calendar: Option<Calendar>,
-    pub queue: Option<i64>,
-    pub max_delay: Micros,
-    pub prefetch: bool,
-    /// For `springCloudGateway`, what stands before the key's value in Spring's ID.
-    pub spring_id_prefix: Option<String>,
 
     pub cost: Amount,
     /// `None` counts all.
@@ -34,10 +35,27 @@ pub struct Rule {
 
     pub shadow: bool,
     pub on_redis_error: OnRedisError,
-    /// `localShare: even`.
-    pub shares_evenly: bool,
+    pub local_share: LocalShare,
     pub refusal: Refusal,
     pub response_headers: HeaderStyle,
+}
+
+/// The algorithm, with the fields that only it has.
+pub enum Settings {
+    TokenBucket {
+        prefetch: bool,
+    },
+    FixedWindow,
+    SlidingWindow,
+    LeakyBucket {
+        queue: Option<i64>,
+        max_delay: Micros,
+    },
+    Concurrency,
+    SpringCloudGateway {
+        /// What stands before the key's value in Spring's ID.
+        id_prefix: String,
+    },
 }
 
 /// A plain attribute is a `firstOf` with one choice.
@@ -57,6 +75,28 @@ pub enum OnRedisError {
     Local,
     Allow,
     Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocalShare {
+    Even,
+    Full,
+    Observed,
+}
+
+impl OnMissingKey {
+    pub(super) const CHOICES: [(&str, Self); 3] =
+        [("share", Self::Share), ("skip", Self::Skip), ("deny", Self::Deny)];
+}
+
+impl OnRedisError {
+    pub(super) const CHOICES: [(&str, Self); 3] =
+        [("local", Self::Local), ("allow", Self::Allow), ("deny", Self::Deny)];
+}
+
+impl LocalShare {
+    pub(super) const CHOICES: [(&str, Self); 3] =
+        [("even", Self::Even), ("full", Self::Full), ("observed", Self::Observed)];
 }
 
 pub enum Amount {
@@ -88,26 +128,57 @@ pub enum UsageIn {
 }
 
 impl Rule {
+    pub fn algorithm(&self) -> Algorithm {
+        match self.settings {
+            Settings::TokenBucket { .. } => Algorithm::TokenBucket,
+            Settings::FixedWindow => Algorithm::FixedWindow,
+            Settings::SlidingWindow => Algorithm::SlidingWindow,
+            Settings::LeakyBucket { .. } => Algorithm::LeakyBucket,
+            Settings::Concurrency => Algorithm::Concurrency,
+            Settings::SpringCloudGateway { .. } => Algorithm::SpringCloudGateway,
+        }
+    }
+
     /// `wall` places a window on the calendar.
-    pub fn quota(&self, limit: i64, burst: Option<i64>, wall: Micros) -> Quota {
-        let capacity = match burst {
-            _ if limit == 0 => 0,
-            Some(burst) => burst,
-            None if self.algorithm.has("queue") => self.queue.unwrap_or(limit) + 1,
-            None => limit,
+    pub fn quota(&self, limit: i64, burst: Option<i64>, wall: Wall) -> Quota {
+        let (usual_capacity, max_delay) = match self.settings {
+            Settings::LeakyBucket { queue, max_delay } => (queue.unwrap_or(limit) + 1, max_delay),
+            _ => (limit, 0),
         };
-        let calendar = self.calendar.as_ref().and_then(|calendar| calendar.around(wall));
-        Quota { limit, capacity, period: self.period, max_delay: self.max_delay, calendar }
+        let capacity = if limit == 0 { 0 } else { burst.unwrap_or(usual_capacity) };
+        let calendar = self.calendar.as_ref().and_then(|calendar| calendar.around(wall.0));
+        Quota { limit, capacity, period: self.period, max_delay, calendar }
+    }
+
+    /// For a request that no override matches, and that gives no limit of its own.
+    pub fn usual_quota(&self, wall: Wall) -> Quota {
+        self.quota(self.plan.limit.usual(), self.plan.burst, wall)
+    }
+
+    pub fn prefetches(&self) -> bool {
+        matches!(self.settings, Settings::TokenBucket { prefetch: true })
+    }
+
+    pub fn observes_share(&self) -> bool {
+        self.local_share == LocalShare::Observed && self.on_redis_error == OnRedisError::Local
+    }
+
+    pub(super) fn spring_id_prefix(&self) -> Option<&str> {
+        if let Settings::SpringCloudGateway { id_prefix } = &self.settings {
+            Some(id_prefix)
+        } else {
+            None
+        }
     }
 
     /// The prefix of Spring's ID, if the rule counts in Spring's own keys.
     pub fn shared_with_spring(&self) -> Option<&str> {
-        self.spring_id_prefix.as_deref().filter(|_| !self.shadow)
+        self.spring_id_prefix().filter(|_| !self.shadow)
     }
 
     /// Whether a request can give units back, so that a refusal may not last.
     pub fn refunds(&self) -> bool {
-        self.algorithm.leases() || self.count_statuses.is_some() || self.response_cost.is_some()
+        self.algorithm().leases() || self.count_statuses.is_some() || self.response_cost.is_some()
     }
 
     pub fn counts(&self, status: u16) -> bool {
@@ -131,6 +202,21 @@ impl Rule {
         });
         let tested = self.clauses().map(|clause| &clause.attribute);
         self.key.iter().flat_map(|part| &part.first_of).chain(sources).chain(tested)
+    }
+}
+
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity.hash == other.identity.hash
+    }
+}
+
+impl Eq for Rule {}
+
+/// Only the name, since a rule's tests may hold secrets.
+impl fmt::Debug for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.name.fmt(formatter)
     }
 }
 

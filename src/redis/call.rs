@@ -6,11 +6,11 @@
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script};
 use crate::limit::{Algorithm, MAX_USED, Op, Quota};
-use crate::time::Micros;
+use crate::time::RedisTime;
 
 /// One operation on one counter.
 pub struct Item<'a> {
-    pub algorithm: &'a Algorithm,
+    pub algorithm: Algorithm,
     pub name: &'a [u8],
     pub quota: &'a Quota,
     pub op: Op,
@@ -30,7 +30,7 @@ pub enum Status {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ItemResult {
     pub status: Status,
     /// As Redis now holds it.
     pub state: Vec<i64>,
@@ -39,8 +39,8 @@ pub struct Outcome {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Ran {
-        now: Micros,
-        outcomes: Vec<Outcome>,
+        now: RedisTime,
+        results: Vec<ItemResult>,
     },
     /// Nothing ran. The call must be sent again with the script's source.
     NoScript,
@@ -55,24 +55,31 @@ pub struct Call {
     padding: usize,
 }
 
+impl<'a> Item<'a> {
+    /// One that is a group by itself.
+    pub fn alone(algorithm: Algorithm, name: &'a [u8], quota: &'a Quota, op: Op) -> Self {
+        Self { algorithm, name, quota, op, shadow: false, ends_group: true }
+    }
+}
+
 impl Call {
     pub fn push(&mut self, item: &Item) {
         let Item { algorithm, quota, .. } = *item;
-        for suffix in algorithm.key_suffixes {
+        for suffix in algorithm.key_suffixes() {
             resp::write_bulk(&mut self.keys, &[item.name, suffix.as_bytes()]);
             self.key_count += 1;
         }
         let (op, units, mark, ceiling) = match item.op {
-            Op::Take { cost, owner } => (1, cost, owner, 0),
-            Op::Refund { units, receipt } => (2, units, receipt, 0),
-            Op::Charge { units, ceiling, life } => (3, units, life, ceiling.min(MAX_USED)),
-            Op::Renew { units, owner } => (4, units, owner, 0),
+            Op::Take { cost, owner } => (1, cost.0, owner.0, 0),
+            Op::Refund { units, receipt } => (2, units.0, receipt.0, 0),
+            Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
+            Op::Renew { units, owner } => (4, units.0, owner.0, 0),
             Op::Look => (5, 0, 0, 0),
         };
-        let key_count = algorithm.key_suffixes.len() as u8;
+        let key_count = algorithm.key_suffixes().len() as u8;
         self.items.extend([
             op,
-            algorithm.code(),
+            algorithm as u8,
             key_count,
             item.shadow.into(),
             item.ends_group.into(),
@@ -110,7 +117,7 @@ impl Reply {
         let reply = match value {
             Value::Error(text) if text.starts_with(b"NOSCRIPT") => Some(Self::NoScript),
             Value::Error(text) => Some(Self::Failed(Failure::from_error(text))),
-            Value::Bulk(bytes) => read_outcomes(bytes, item_count),
+            Value::Bulk(bytes) => read_results(bytes, item_count),
             Value::Other => None,
         };
         reply.unwrap_or(Self::Failed(Failure::in_doubt(Cause::Other)))
@@ -118,23 +125,23 @@ impl Reply {
 }
 
 /// The time, and then for each item a status byte, a 16-bit length and the state.
-fn read_outcomes(bytes: &[u8], item_count: usize) -> Option<Reply> {
+fn read_results(bytes: &[u8], item_count: usize) -> Option<Reply> {
     let (now, mut rest) = bytes.split_first_chunk()?;
-    let mut outcomes = Vec::with_capacity(item_count);
+    let mut results = Vec::with_capacity(item_count);
     for _ in 0..item_count {
         let (&[status, low, high], tail) = rest.split_first_chunk()?;
         let (state, tail) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
         let (numbers, []) = state.as_chunks() else { return None };
         let status = *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey]
             .get(usize::from(status))?;
-        outcomes.push(Outcome {
+        results.push(ItemResult {
             status,
             state: numbers.iter().map(read_number).collect::<Option<_>>()?,
         });
         rest = tail;
     }
-    let now = read_number(now).filter(|now| *now >= 0)?;
-    rest.is_empty().then_some(Reply::Ran { now, outcomes })
+    let now = read_number(now).filter(|now| *now >= 0).map(RedisTime)?;
+    rest.is_empty().then_some(Reply::Ran { now, results })
 }
 
 fn read_number(bytes: &[u8; 8]) -> Option<i64> {

@@ -13,6 +13,8 @@ pub enum Cause {
     Cluster,
     BadKey,
     Other,
+    /// Too many requests are waiting for Redis already.
+    Overloaded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl Failure {
 }
 
 impl Cause {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Timeout,
         Self::Connection,
         Self::Bridge,
@@ -75,6 +77,7 @@ impl Cause {
         Self::Cluster,
         Self::BadKey,
         Self::Other,
+        Self::Overloaded,
     ];
 
     /// In metric names and logs.
@@ -90,6 +93,7 @@ impl Cause {
             Self::Cluster => "cluster",
             Self::BadKey => "bad_key",
             Self::Other => "other",
+            Self::Overloaded => "overloaded",
         }
     }
 
@@ -107,6 +111,9 @@ impl Cause {
             }
             Self::ReadOnly => {
                 "Redis refuses writes; it may have become a replica (READONLY, MISCONF)"
+            }
+            Self::Overloaded => {
+                "more requests came at once than one worker lets wait for Redis; add workers or proxies"
             }
             Self::OutOfMemory => "Redis is out of memory (OOM)",
             Self::Busy => "Redis is busy in a script or loading its data (BUSY, LOADING)",

@@ -2,23 +2,32 @@
 
 use data_encoding::BASE64URL_NOPAD;
 
-use crate::policy::{Identity, Rule};
-use crate::request::Key;
+use crate::policy::Identity;
+use crate::request::Counter;
 
 /// A counter's name. Its keys are this with each of the algorithm's suffixes.
-pub fn counter_name(rule: &Rule, key: &Key) -> Vec<u8> {
-    match rule.shared_with_spring() {
-        Some(route) => [b"request_rate_limiter.{", route.as_bytes(), &key.plain, b"}"].concat(),
-        None => {
-            let mut tag = [0; 22];
-            BASE64URL_NOPAD.encode_mut(&key.digest.to_be_bytes(), &mut tag);
-            [rule.identity.key_prefix.as_bytes(), b"{", &tag, b"}"].concat()
+pub fn counter_name(counter: &Counter) -> Vec<u8> {
+    match counter.rule.shared_with_spring() {
+        Some(route) => {
+            [b"request_rate_limiter.{", route.as_bytes(), &counter.key.plain, b"}"].concat()
         }
+        None => weir_name(counter.identity(), counter.key.digest, ""),
     }
 }
 
-/// The set in which a domain's proxies count themselves. Numbers above 0 name spares in other
+/// Where the whole fleet's requests for a counter are counted, for `localShare: observed`.
+pub fn traffic_name(counter: &Counter) -> Vec<u8> {
+    [counter_name(counter).as_slice(), b":traffic"].concat()
+}
+
+fn weir_name(identity: &Identity, digest: u128, suffix: &str) -> Vec<u8> {
+    let mut tag = [0; 22];
+    BASE64URL_NOPAD.encode_mut(&digest.to_be_bytes(), &mut tag);
+    [identity.key_prefix.as_bytes(), b"{", &tag, b"}", suffix.as_bytes()].concat()
+}
+
+/// The set in which a domain's proxies count themselves. Numbers above 0 name spares in other hash
 /// slots, which show whether any shard of a cluster is alive.
-pub fn roll_name(domain: &str, number: usize) -> Vec<u8> {
+pub fn replicas_name(domain: &str, number: usize) -> Vec<u8> {
     format!("{}proxies:{number}", Identity::domain_prefix(domain)).into_bytes()
 }

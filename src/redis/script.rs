@@ -1,6 +1,6 @@
 //! The one Lua script: the driver, given each algorithm's file as a function.
 
-use crate::limit::ALGORITHMS;
+use crate::limit::Algorithm;
 
 pub struct Script {
     pub source: String,
@@ -10,7 +10,7 @@ pub struct Script {
 impl Script {
     pub fn assemble() -> Self {
         let function = |body: &str| format!("function(...)\n{body}end");
-        let algorithms = ALGORITHMS.map(|algorithm| function(algorithm.lua)).join(",\n");
+        let algorithms = Algorithm::ALL.map(|algorithm| function(algorithm.lua())).join(",\n");
         let source =
             format!("return ({})({{\n{algorithms}}})", function(include_str!("driver.lua")));
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();

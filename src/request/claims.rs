@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::rc::Rc;
 
 use super::{Counter, Key, Request, address, has_elements};
+use crate::limit::Units;
 use crate::policy::{Amount, Attribute, KeyPart, OnMissingKey, Plan, Rule};
-use crate::time::Micros;
+use crate::time::Wall;
 
 /// Spring's keys hold the value itself, so it needs a bound.
 const MAX_PLAIN_KEY_BYTES: usize = 4_096;
@@ -13,7 +15,14 @@ const MAX_PLAIN_KEY_BYTES: usize = 4_096;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub counter: Counter,
-    pub cost: i64,
+    pub cost: Units,
+}
+
+impl Claim {
+    /// A limit of 0 refuses without any counter.
+    pub fn is_closed(&self) -> bool {
+        self.counter.quota.limit == 0
+    }
 }
 
 /// What one rule makes of a request.
@@ -64,7 +73,7 @@ impl fmt::Display for Objection {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rejection {
-    pub rule: usize,
+    pub rule: Rc<Rule>,
     pub objection: Objection,
 }
 
@@ -74,35 +83,36 @@ type Chosen<'a> = (u8, Cow<'a, [u8]>);
 
 impl Request<'_> {
     /// The claims of the rules that apply, and the objections of those that cannot count it.
-    pub fn claims(&self, wall: Micros) -> (Vec<Claim>, Vec<Rejection>) {
+    pub fn claims(&self, wall: Wall) -> (Vec<Claim>, Vec<Rejection>) {
         let (mut claims, mut rejections) = (Vec::new(), Vec::new());
-        for rule in self.policy.index.candidates(|attribute| self.values(attribute, None)) {
+        let candidates = self.policy.index.candidates(|attribute| self.values(attribute, None));
+        for rule in candidates.into_iter().filter_map(|place| self.policy.rules.get(place)) {
             match self.judge(rule, wall) {
                 Judgement::Applies { claim, .. } => claims.push(claim),
-                Judgement::Objects(objection) => rejections.push(Rejection { rule, objection }),
+                Judgement::Objects(objection) => {
+                    rejections.push(Rejection { rule: Rc::clone(rule), objection })
+                }
                 _ => {}
             }
         }
         (claims, rejections)
     }
 
-    pub fn judge(&self, place: usize, wall: Micros) -> Judgement {
-        let Some(rule) = self.policy.rules.get(place) else { return Judgement::NoMatch };
+    pub fn judge(&self, rule: &Rc<Rule>, wall: Wall) -> Judgement {
         let Some(matched) = self.matched(&rule.matches) else { return Judgement::NoMatch };
         let endpoint = self.endpoint(matched);
         if self.qualifies(&rule.except, endpoint) {
             return Judgement::Excepted;
         }
-        self.price(place, rule, endpoint, wall).unwrap_or_else(Judgement::Objects)
+        self.price(rule, endpoint, wall).unwrap_or_else(Judgement::Objects)
     }
 
     /// Judges a request that is known to be within the rule's `match`.
     pub fn price(
         &self,
-        place: usize,
-        rule: &Rule,
+        rule: &Rc<Rule>,
         endpoint: Option<&str>,
-        wall: Micros,
+        wall: Wall,
     ) -> Result<Judgement, Objection> {
         let candidates =
             rule.override_index.candidates(|attribute| self.values(attribute, endpoint));
@@ -118,8 +128,10 @@ impl Request<'_> {
             };
         let Some(key) = self.key(rule, endpoint)? else { return Ok(Judgement::Skipped) };
         let quota = rule.quota(self.amount(limit)?, *burst, wall);
-        let claim =
-            Claim { counter: Counter { rule: place, key, quota }, cost: self.amount(&rule.cost)? };
+        let claim = Claim {
+            counter: Counter { rule: Rc::clone(rule), key, quota },
+            cost: Units(self.amount(&rule.cost)?),
+        };
         Ok(Judgement::Applies { claim, by_override })
     }
 

@@ -1,16 +1,58 @@
 //! What one rule counts for one client.
 
+use std::rc::Rc;
+
 use sha2::{Digest, Sha256};
 
 use crate::limit::Quota;
-use crate::policy::Rule;
+use crate::policy::{Identity, Policy, Rule};
+use crate::time::{Span, Wall};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counter {
-    /// The rule's place in the policy.
-    pub rule: usize,
+    pub rule: Rc<Rule>,
     pub key: Key,
     pub quota: Quota,
+}
+
+/// Names a counter inside the proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CounterId(pub u128);
+
+impl Counter {
+    /// A counter that shared data names by the low bits of its identity. `key` is given the whole.
+    pub fn recall(
+        policy: &Policy,
+        identity: u64,
+        key: impl FnOnce(u128) -> Key,
+        limit: i64,
+        capacity: i64,
+        wall: Wall,
+    ) -> Option<Self> {
+        let rule = policy.rules.iter().find(|rule| rule.identity.hash as u64 == identity)?;
+        Some(Self {
+            rule: Rc::clone(rule),
+            key: key(rule.identity.hash),
+            quota: rule.quota(limit, Some(capacity), wall),
+        })
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.rule.identity
+    }
+
+    pub fn id(&self) -> CounterId {
+        CounterId(self.key.digest ^ self.identity().hash)
+    }
+
+    pub fn period(&self) -> Span {
+        Span(self.quota.period)
+    }
+
+    /// Equal for counters that Redis Cluster is sure to keep in one hash slot.
+    pub fn hash_tag(&self) -> u128 {
+        if self.rule.shared_with_spring().is_some() { self.id().0 } else { self.key.digest }
+    }
 }
 
 /// A client, as a rule tells it from others. Its digest is part of the stored format.
@@ -39,15 +81,5 @@ impl Key {
             u128::from_be_bytes(hasher.finalize().first_chunk().copied().unwrap_or_default());
         let plain = parts.first().filter(|_| rule.shared_with_spring().is_some());
         Self { digest, plain: plain.map(|(_, value)| value.as_ref().to_vec()).unwrap_or_default() }
-    }
-
-    /// Names the counter inside the proxy.
-    pub fn id(&self, rule: &Rule) -> u128 {
-        self.digest ^ rule.identity.hash
-    }
-
-    /// Equal for counters that Redis Cluster is sure to keep in one slot.
-    pub fn slot(&self, rule: &Rule) -> u128 {
-        if rule.shared_with_spring().is_some() { self.id(rule) } else { self.digest }
     }
 }

@@ -8,7 +8,7 @@ mod matching;
 pub mod metadata;
 
 pub use claims::{Claim, Judgement, Objection, Rejection, whole_number};
-pub use counter::{Counter, Key};
+pub use counter::{Counter, CounterId, Key};
 
 use std::borrow::Cow;
 use std::cell::OnceCell;

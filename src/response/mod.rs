@@ -6,5 +6,5 @@ pub mod usage;
 mod watch;
 
 pub use headers::{Headers, allowance_headers};
-pub use reply::{Caller, GrpcStatus, Reply};
-pub use watch::Watch;
+pub use reply::{Caller, GrpcStatus, LocalReply};
+pub use watch::{Settlement, Watch};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Headers, allowance_headers};
 use crate::engine::{Outcome, Verdict};
 use crate::limit::Wait;
-use crate::policy::{Cors, Policy, Rule};
+use crate::policy::{Cors, Rule};
 use crate::request::{Objection, Request};
 use crate::time::whole_seconds;
 
@@ -18,7 +18,7 @@ pub struct Caller {
     origin: Option<String>,
 }
 
-pub struct Reply<'a> {
+pub struct LocalReply<'a> {
     pub status: u32,
     /// For a gRPC caller, who gets the body as the status message.
     pub grpc_status: Option<GrpcStatus>,
@@ -48,9 +48,10 @@ impl Caller {
     }
 }
 
-impl<'a> Reply<'a> {
-    /// For a verdict that does not pass. `rule` is the verdict's.
-    pub fn refusal(policy: &Policy, rule: &'a Rule, verdict: &Verdict, caller: &Caller) -> Self {
+impl<'a> LocalReply<'a> {
+    /// For a verdict that does not pass.
+    pub fn refusal(verdict: &'a Verdict, caller: &Caller) -> Self {
+        let rule = &verdict.rule;
         if verdict.outcome == Outcome::Unavailable {
             let mut reply =
                 Self::problem(503, "The rate limit cannot be checked at the moment", rule, caller);
@@ -60,8 +61,7 @@ impl<'a> Reply<'a> {
         let settings = &rule.refusal;
         let mut reply = Self::problem(settings.status, "The rate limit is exceeded", rule, caller);
         reply.grpc_status = caller.is_grpc.then_some(GrpcStatus::ResourceExhausted);
-        reply.headers =
-            verdict.allowance.map(|it| allowance_headers(policy, &it)).unwrap_or_default();
+        reply.headers = verdict.allowance.as_ref().map(allowance_headers).unwrap_or_default();
         match verdict.wait() {
             Wait::Never => {}
             Wait::None => reply.headers.push(("retry-after", "1".into())),

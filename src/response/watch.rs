@@ -1,12 +1,14 @@
 //! Follows a response for the rules whose cost depends on it.
 
+use std::rc::Rc;
+
 use super::usage::Scanner;
-use crate::limit::MAX_AMOUNT;
-use crate::policy::{Policy, ResponseCost, UsageIn};
+use crate::limit::{MAX_AMOUNT, Units};
+use crate::policy::{ResponseCost, Rule, RuleId, UsageIn};
 use crate::request::{Claim, whole_number};
 
 /// A rule, and what the request finally costs under it.
-pub type Settlement = (usize, i64);
+pub type Settlement = (RuleId, Units);
 
 #[derive(Default)]
 pub struct Watch {
@@ -14,14 +16,14 @@ pub struct Watch {
 }
 
 struct Pending {
-    rule: usize,
+    rule: Rc<Rule>,
     scanner: Option<Scanner>,
 }
 
 impl Watch {
-    pub fn new(policy: &Policy, claims: &[Claim]) -> Self {
+    pub fn new(claims: &[Claim]) -> Self {
         let pending = claims.iter().filter_map(|claim| {
-            let rule = policy.rules.get(claim.counter.rule)?;
+            let rule = &claim.counter.rule;
             let scanner = match &rule.response_cost {
                 Some(ResponseCost { usage_in: UsageIn::Body(terms), .. }) => {
                     Some(Scanner::new(terms))
@@ -29,7 +31,7 @@ impl Watch {
                 Some(_) => None,
                 None => rule.count_statuses.as_ref().map(|_| None)?,
             };
-            Some(Pending { rule: claim.counter.rule, scanner })
+            Some(Pending { rule: Rc::clone(rule), scanner })
         });
         Self { pending: pending.collect() }
     }
@@ -43,23 +45,19 @@ impl Watch {
     }
 
     /// For the response's headers, and again for its trailers, which have no status.
-    pub fn on_headers(
-        &mut self,
-        policy: &Policy,
-        header: impl Fn(&str) -> Option<Vec<u8>>,
-    ) -> Vec<Settlement> {
+    pub fn on_headers(&mut self, header: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<Settlement> {
         let number = |name: &str| whole_number(&header(name)?);
         let status = number(":status").and_then(|status| u16::try_from(status).ok());
         let mut settlements = Vec::new();
         self.pending.retain(|pending| {
-            let Some(rule) = policy.rules.get(pending.rule) else { return false };
+            let rule = &pending.rule;
             let cost = match rule.response_cost.as_ref().map(|cost| &cost.usage_in) {
                 _ if status.is_some_and(|status| !rule.counts(status)) => Some(0),
                 Some(UsageIn::Header(name)) => number(name),
                 Some(UsageIn::Body(_)) => None,
                 None => return false,
             };
-            settlements.extend(cost.map(|cost| (pending.rule, cost.min(MAX_AMOUNT))));
+            settlements.extend(cost.map(|cost| (rule.id, Units(cost.min(MAX_AMOUNT)))));
             cost.is_none()
         });
         settlements
@@ -70,11 +68,11 @@ impl Watch {
     }
 
     /// `is_whole` is false if the response was cut off, or never came.
-    pub fn finish(&mut self, policy: &Policy, is_whole: bool) -> Vec<Settlement> {
+    pub fn finish(&mut self, is_whole: bool) -> Vec<Settlement> {
         let settle = |pending: Pending| {
-            let default = policy.rules.get(pending.rule)?.response_cost.as_ref()?.default;
+            let default = pending.rule.response_cost.as_ref()?.default;
             let usage = pending.scanner.filter(|_| is_whole).and_then(Scanner::finish);
-            Some((pending.rule, usage.unwrap_or(default)))
+            Some((pending.rule.id, Units(usage.unwrap_or(default))))
         };
         self.pending.drain(..).filter_map(settle).collect()
     }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ::redis::ConnectionLike;
 use serde_json::json;
-use weir::limit::{ALGORITHMS, Algorithm, Op, Quota};
+use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Units};
 use weir::redis::Script;
 use weir::redis::call::{Call, Item};
 use weir::time::MINUTE;
@@ -40,22 +40,25 @@ pub fn report(upstream: &Upstream) -> String {
          | All of an idle Envoy with one worker | {idle:.2}% of a core |\n\
          \n| Redis CPU per request, µs | Alone in its call | 16 to a call |\n| --- | --: | --: |\n"
     );
-    for algorithm in ALGORITHMS {
+    for algorithm in Algorithm::ALL {
         let [alone, batched] = [1, 16].map(|batch| cost_in_redis(algorithm, batch));
-        writeln!(text, "| `{}` | {alone:.1} | {batched:.1} |", algorithm.name).unwrap();
+        writeln!(text, "| `{}` | {alone:.1} | {batched:.1} |", algorithm.name()).unwrap();
     }
     text
 }
 
 /// Over 10,000 keys, with 16 calls in each write. A slot's release is counted with its request.
-fn cost_in_redis(algorithm: &Algorithm, batch: usize) -> f64 {
+fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
     const REQUESTS: usize = 128_000;
     let (redis, script) = (Redis::start(), Script::assemble());
     let mut connection = redis.connect().unwrap();
     ::redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
-    let period = if algorithm.has("routeId") { MINUTE / 60 } else { MINUTE };
+    let period = if algorithm == Algorithm::SpringCloudGateway { MINUTE / 60 } else { MINUTE };
     let quota = Quota { limit: 100, capacity: 100, period, max_delay: MINUTE, calendar: None };
-    let ops = [Op::Take { cost: 1, owner: 1 }, Op::Refund { units: 1, receipt: 1 }];
+    let ops = [
+        Op::Take { cost: Units(1), owner: Owner(1) },
+        Op::Refund { units: Units(1), receipt: Receipt(1) },
+    ];
     let ops = &ops[..if algorithm.leases() { 2 } else { 1 }];
 
     let before = redis.process.cpu_time();
@@ -69,14 +72,7 @@ fn cost_in_redis(algorithm: &Algorithm, batch: usize) -> f64 {
             let mut call = Call::default();
             for key in start..start + batch {
                 let name = format!("weir:1:test:user:00000000:{{{:022}}}", key % 10_000);
-                call.push(&Item {
-                    algorithm,
-                    name: name.as_bytes(),
-                    quota: &quota,
-                    op,
-                    shadow: false,
-                    ends_group: true,
-                });
+                call.push(&Item::alone(algorithm, name.as_bytes(), &quota, op));
             }
             call.write(&mut bytes, &script, false);
         }

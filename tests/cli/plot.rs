@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use weir::limit::{Op, Tally};
+use weir::limit::{Op, Owner, Receipt, Tally, Units};
 use weir::policy::Policy;
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir::time::{MILLISECOND, Micros, SECOND, Wall};
 
 use crate::support::yaml;
 
@@ -30,15 +30,17 @@ fn fates(algorithm: &str, fields: &str) -> Vec<(Micros, Option<Micros>)> {
         [200 * MILLISECOND].into_iter().chain((0..40).map(|n| (820 + 40 * n) * MILLISECOND));
     for (now, owner) in arrivals.zip(1..) {
         let mut tally =
-            Tally::open(rule.algorithm, &state, &rule.quota(5, None, now), now).unwrap();
-        for ((_, start), receipt) in fates.iter().zip(1..).filter(|_| rule.algorithm.leases()) {
+            Tally::open(rule.algorithm(), &state, &rule.usual_quota(Wall(now)), now).unwrap();
+        for ((_, start), receipt) in fates.iter().zip(1..).filter(|_| rule.algorithm().leases()) {
             if start.is_some_and(|start| start + SERVICE_TIME <= now) {
-                tally.apply(Op::Refund { units: 1, receipt });
+                tally.apply(Op::Refund { units: Units(1), receipt: Receipt(receipt) });
             }
         }
         fates.push((
             now,
-            tally.apply(Op::Take { cost: 1, owner }).then(|| now + tally.until_turn(1)),
+            tally
+                .apply(Op::Take { cost: Units(1), owner: Owner(owner) })
+                .then(|| now + tally.until_turn(Units::ONE).0),
         ));
         state = tally.state();
     }

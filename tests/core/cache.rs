@@ -1,8 +1,9 @@
 //! The burst cache's bounds, and its debts.
 
-use weir::cache::{Account, BurstCache, Liability};
+use weir::cache::{BurstCache, Liability, Terms, debt};
+use weir::limit::Units;
 use weir::policy::Policy;
-use weir::time::{Micros, SECOND};
+use weir::time::{Micros, SECOND, Span};
 
 use crate::fixtures::{Memory, at, policy, request};
 
@@ -22,23 +23,18 @@ impl Proxy {
     fn take(&self, key: &str, liability: Liability, time: Micros) -> bool {
         let counter = &request(key).claim(&self.policy).counter;
         self.cache
-            .decide(
-                Account { rule: &self.policy.rules[0], counter, weight: 1, liability },
-                1,
-                Some(1),
-                at(time),
-            )
+            .decide(counter, Units::ONE, Terms { liability, ..Terms::PLAIN }, true, at(time))
             .fits
     }
 
     fn collect(&self, key: &str, time: Micros) -> Option<(i64, i64)> {
-        let debt = self.cache.collect(
-            &self.policy.rules[0],
+        let debt = debt::collect(
+            &self.cache.table,
             &request(key).claim(&self.policy).counter,
-            0,
+            Span::ZERO,
             at(time),
         )?;
-        Some((debt.owed, debt.doubted))
+        Some((debt.owed.0, debt.doubted.0))
     }
 }
 
@@ -48,11 +44,11 @@ fn a_flood_of_spent_keys_neither_grows_it_nor_frees_a_refused_one() {
     assert_eq!([0, 1].map(|time| proxy.take("/refused", Liability::Owed, time)), [true, false]);
     let flood = |keys: std::ops::Range<i64>| {
         keys.for_each(|key| assert!(proxy.take(&format!("/{key}"), Liability::Owed, SECOND + key)));
-        (proxy.cache.shared().slots.borrow().len(), proxy.cache.shared().bytes())
+        (proxy.cache.table.shared.cells.borrow().len(), proxy.cache.table.shared.bytes())
     };
     let (full, later) = (flood(0..1000), flood(1000..10_000));
     assert!(later.0 == full.0 && later.1 <= full.1 + 100, "{full:?}, then {later:?}");
-    assert_eq!(proxy.cache.take_evictions(), 10_001 - 100);
+    assert_eq!(proxy.cache.table.take_evictions(), 10_001 - 100);
     assert!(!proxy.take("/refused", Liability::Owed, 2 * SECOND));
 }
 
@@ -78,4 +74,11 @@ fn a_doubt_waits_until_its_call_must_have_landed() {
         [1, SECOND, SECOND].map(|time| proxy.collect("/a", time)),
         [Some((1, 0)), Some((0, 1)), None]
     );
+}
+
+#[test]
+fn permits_take_no_more_room_however_many_are_held() {
+    let proxy = proxy("algorithm: concurrency, limit: 100000, lease: 1m");
+    (0..20_000).for_each(|n| assert!(proxy.take("/a", Liability::None, n * 2_000)));
+    assert!(proxy.cache.table.shared.bytes() < 400);
 }

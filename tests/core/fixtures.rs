@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use weir::cache::Shared;
 use weir::policy::Policy;
 use weir::request::{Claim, Header, Judgement, Request, Source};
-use weir::time::{Micros, Now};
+use weir::time::{Micros, Monotonic, Now, Wall};
 
 use crate::support::yaml;
 
@@ -29,8 +29,8 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
-pub fn at(steady: Micros) -> Now {
-    Now { steady, wall: START + steady }
+pub fn at(time: Micros) -> Now {
+    Now { monotonic: Monotonic(time), wall: Wall(START + time) }
 }
 
 #[track_caller]
@@ -69,11 +69,11 @@ impl Facts {
 
     /// What the policy's first rule makes of it.
     pub fn judged(&self, policy: &Policy) -> Judgement {
-        Request::new(policy, self).judge(0, START)
+        Request::new(policy, self).judge(&policy.rules[0], Wall(START))
     }
 
     pub fn claims(&self, policy: &Policy) -> Vec<Claim> {
-        Request::new(policy, self).claims(START).0
+        Request::new(policy, self).claims(Wall(START)).0
     }
 
     #[track_caller]
@@ -104,34 +104,34 @@ impl Source for Facts {
     }
 }
 
-pub type Slots = BTreeMap<String, (Vec<u8>, u32)>;
+pub type Cells = BTreeMap<String, (Vec<u8>, u32)>;
 
 /// Shared data in which every seventh swap loses a race.
 #[derive(Clone, Default)]
 pub struct Memory {
-    pub slots: Rc<RefCell<Slots>>,
+    pub cells: Rc<RefCell<Cells>>,
     swaps: Rc<RefCell<u32>>,
 }
 
 impl Memory {
     pub fn bytes(&self) -> usize {
-        self.slots.borrow().values().map(|(bytes, _)| bytes.len()).sum()
+        self.cells.borrow().values().map(|(bytes, _)| bytes.len()).sum()
     }
 }
 
 impl Shared for Memory {
-    fn get(&self, slot: &str) -> (Vec<u8>, Option<u32>) {
-        self.slots
+    fn get(&self, cell: &str) -> (Vec<u8>, Option<u32>) {
+        self.cells
             .borrow()
-            .get(slot)
+            .get(cell)
             .map_or((Vec::new(), None), |(bytes, version)| (bytes.clone(), Some(*version)))
     }
 
-    fn swap(&self, slot: &str, bytes: &[u8], version: Option<u32>) -> bool {
+    fn swap(&self, cell: &str, bytes: &[u8], version: Option<u32>) -> bool {
         let swaps = self.swaps.replace_with(|swaps| *swaps + 1);
-        let wins = swaps % 7 != 6 && self.get(slot).1 == version;
+        let wins = swaps % 7 != 6 && self.get(cell).1 == version;
         if wins {
-            self.slots.borrow_mut().insert(slot.to_owned(), (bytes.to_vec(), swaps));
+            self.cells.borrow_mut().insert(cell.to_owned(), (bytes.to_vec(), swaps));
         }
         wins
     }

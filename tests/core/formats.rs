@@ -2,11 +2,11 @@
 //! a new version and a migration, never for new expected values.
 
 use data_encoding::HEXLOWER;
-use weir::cache::{Account, BurstCache, Liability, Shared};
+use weir::cache::{BurstCache, Liability, Shared, Terms, debt};
 use weir::engine::{Decider, Engine};
-use weir::limit::{Op, Tally};
+use weir::limit::{Op, Owner, Tally, Units};
 use weir::redis::keys;
-use weir::time::SECOND;
+use weir::time::{SECOND, Span};
 
 use crate::fixtures::{Memory, START, at, request, rule};
 
@@ -52,41 +52,36 @@ fn the_names_and_values_of_keys_in_redis() {
         let policy = rule(fields);
         let (rule, counter) =
             (&policy.rules[0], request("/a?q=1").with("x-user", "ada").claim(&policy).counter);
-        assert_eq!(String::from_utf8(keys::counter_name(rule, &counter.key)).unwrap(), name);
-        let mut tally = Tally::open(rule.algorithm, &[], &counter.quota, START).unwrap();
-        tally.apply(Op::Take { cost: 2, owner: 7 });
+        assert_eq!(String::from_utf8(keys::counter_name(&counter)).unwrap(), name);
+        let mut tally = Tally::open(rule.algorithm(), &[], &counter.quota, START).unwrap();
+        tally.apply(Op::Take { cost: Units(2), owner: Owner(7) });
         assert_eq!(tally.state(), state, "{fields}");
     }
-    assert_eq!(keys::roll_name("a b{}", 0), b"weir:1:a%20b%7B%7D:proxies:0");
+    assert_eq!(keys::replicas_name("a b{}", 0), b"weir:1:a%20b%7B%7D:proxies:0");
 }
 
 #[test]
 fn a_burst_cache_entry_in_shared_data() {
-    const SLOT: &str = "weir:1:test:646";
+    const CELL: &str = "weir:1:test:646";
     const RECORD: &str = "82e3e8ba5e8504913eb7e03ac94a8baa40787d01000000003600000000e6cc0180d8f116050400\
         8089fce288d2a3060a8089fce288d2a306808082e288d2a3060001040000bdd0d484f1f9e4cc070a0a0200";
     let policy = rule("limit: 5, per: 1m");
-    let (rule, counter) = (&policy.rules[0], &request("/").claim(&policy).counter);
+    let counter = &request("/").claim(&policy).counter;
     let written = BurstCache::new(Memory::default(), &policy);
     written.decide(
-        Account { rule, counter, weight: 1, liability: Liability::Owed },
-        2,
-        Some(1),
+        counter,
+        Units(2),
+        Terms { liability: Liability::Owed, ..Terms::PLAIN },
+        true,
         at(SECOND),
     );
-    let slots = written
-        .shared()
-        .slots
-        .borrow()
-        .clone()
-        .into_iter()
-        .map(|(slot, (bytes, _))| (slot, HEXLOWER.encode(&bytes)));
-    assert_eq!(slots.collect::<Vec<_>>(), [(SLOT.to_owned(), RECORD.to_owned())]);
+    assert_eq!(HEXLOWER.encode(&written.table.shared.get(CELL).0), RECORD);
 
     let read = BurstCache::new(Memory::default(), &policy);
-    read.shared().swap(SLOT, &HEXLOWER.decode(RECORD.as_bytes()).unwrap(), None);
+    read.table.shared.swap(CELL, &HEXLOWER.decode(RECORD.as_bytes()).unwrap(), None);
     assert_eq!(
-        read.collect(rule, counter, 0, at(SECOND)).map(|debt| (debt.owed, debt.level)),
+        debt::collect(&read.table, counter, Span::ZERO, at(SECOND))
+            .map(|debt| (debt.owed.0, debt.level.0)),
         Some((2, 2))
     );
 }
@@ -108,21 +103,20 @@ fn the_workers_board_in_shared_data() {
 
 #[test]
 fn a_handover_in_shared_data() {
-    const BEQUESTS: &str = "01f3f7f3bff4aadee8d2c1a7e8c7c6b68cb8b802bb91f3c8a1e2a9d58288c3afa6dbcca9dddf\
+    const HANDOVER: &str = "01f3f7f3bff4aadee8d2c1a7e8c7c6b68cb8b802bb91f3c8a1e2a9d58288c3afa6dbcca9dddf\
         0100020201020e808ece1c";
     let (policy, memory) =
         (std::rc::Rc::new(rule("algorithm: concurrency, limit: 1")), Memory::default());
-    let mut old = Engine::new(policy.clone(), memory.clone(), 6);
+    let mut old = Engine::new(policy.clone(), memory.clone(), 5);
     old.begin(1, request("/").claims(&policy), at(0));
     old.poll_message(at(0));
     old.on_stream_closed(true, at(0));
     old.end(1, at(0));
     old.retire(at(0));
-    let bequests = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);
-    assert_eq!(bequests(), BEQUESTS);
+    let handover = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);
+    assert_eq!(handover(), HANDOVER);
 
     let mut new = Engine::new(policy.clone(), memory.clone(), 0);
-    new.start(at(1));
-    new.on_tick(at(1));
-    assert_eq!((bequests().as_str(), new.is_idle()), ("00", false));
+    new.on_traffic(at(1));
+    assert_eq!((handover().as_str(), new.is_idle()), ("00", false));
 }

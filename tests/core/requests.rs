@@ -4,6 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use weir::policy::Policy;
 use weir::request::{Judgement, Objection, Request, metadata};
+use weir::time::Wall;
 
 use crate::fixtures::{Facts, START, policy, request, rule, seeded};
 
@@ -89,10 +90,10 @@ fn a_missing_part_of_a_key_affects_only_its_own_rule() {
         rules.join(",")
     ));
     let facts = request("/").with("a", "1");
-    let (claims, rejections) = Request::new(&policy, &facts).claims(START);
-    assert_eq!(claims.iter().map(|claim| claim.counter.rule).collect::<Vec<_>>(), [0, 3]);
+    let (claims, rejections) = Request::new(&policy, &facts).claims(Wall(START));
+    assert_eq!(claims.iter().map(|claim| claim.counter.rule.id.0).collect::<Vec<_>>(), [0, 3]);
     assert!(
-        matches!(&rejections[..], [it] if it.rule == 2 && it.objection == Objection::Missing("header.b".parse().unwrap()))
+        matches!(&rejections[..], [it] if it.rule.id.0 == 2 && it.objection == Objection::Missing("header.b".parse().unwrap()))
     );
     assert_ne!(key(&policy, &facts), key(&policy, &request("/").with("b", "1")));
 }
@@ -108,7 +109,7 @@ fn a_bad_number_is_never_a_free_request() {
     {
         let claim = request("/").with("n", text).claim(&policy);
         assert_eq!(
-            (claim.counter.quota.limit, claim.counter.quota.capacity, claim.cost),
+            (claim.counter.quota.limit, claim.counter.quota.capacity, claim.cost.0),
             (limit, limit, cost),
             "{text}"
         );
@@ -228,8 +229,8 @@ proptest! {
         let facts = Facts { headers: headers.map(|(name, value)| (name.to_string(), value.clone())).collect(), peer: values[9].clone(), others };
         ON_ALL.with(|policy| {
             let request = Request::new(policy, &facts);
-            let (claims, rejections) = request.claims(START);
-            let matching = (0..policy.rules.len()).filter(|rule| request.judge(*rule, START) != Judgement::NoMatch);
+            let (claims, rejections) = request.claims(Wall(START));
+            let matching = policy.rules.iter().filter(|rule| request.judge(rule, Wall(START)) != Judgement::NoMatch);
             assert_eq!(claims.len() + rejections.len(), matching.count());
             assert!(claims.iter().all(|claim| claim.counter.quota.limit > 0));
         });

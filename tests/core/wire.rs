@@ -73,8 +73,8 @@ proptest! {
             prop_assert_eq!(&commands, &bytes);
             prop_assert_eq!(bridge.frame(&bytes), Ok(framed(&bytes)));
         }
-        if let Reply::Ran { outcomes, .. } = Reply::read(&resp::Value::Bulk(&bytes), items) {
-            prop_assert_eq!(outcomes.len(), items);
+        if let Reply::Ran { results, .. } = Reply::read(&resp::Value::Bulk(&bytes), items) {
+            prop_assert_eq!(results.len(), items);
         }
     }
 }

@@ -5,6 +5,7 @@ mod support;
 
 mod algorithms;
 mod attributes;
+mod bursts;
 mod cluster;
 mod costs;
 mod examples;
@@ -15,6 +16,7 @@ mod operator;
 mod outages;
 mod protocols;
 mod responses;
+mod shares;
 mod sharing;
 mod topologies;
 mod updates;

@@ -194,3 +194,58 @@ fn a_flood_of_new_keys_does_not_free_a_spent_one() {
     assert_eq!(["refused", "spent"].map(|user| get("/").user(user).send(&envoy).status), [429; 2]);
     assert_eq!(stranger().passes(3, &envoy), 2, "a newcomer is still limited");
 }
+
+#[test]
+fn logins_that_began_in_an_outage_are_refunded_in_redis() {
+    let mut stack = Stack::start(&patient(
+        "- {name: logins, key: header.x-user, algorithm: slidingWindow, limit: 5, per: 1h, countStatuses: 401}",
+    ));
+    stack.redis.process.kill();
+    eventually(5, "the outage is known", || {
+        stranger().send(&stack.envoy).status == 200 && stack.envoy.metric("breaker_open") == 1
+    });
+    let mut logins =
+        [(); 5].map(|()| get("/login").user("ada").header("x-do-wait", "5000").begin(&stack.envoy));
+    eventually(5, "they are admitted", || stack.upstream.count("/login") == 5);
+    stack.redis.restart();
+    let used = || {
+        crate::operator::inspect(&stack.envoy, &[&stack.redis.url()], "logins", &["ada"])["used"]
+            .clone()
+    };
+    eventually(5, "Redis is told of them", || used() == 5);
+    assert!(logins.iter_mut().all(|login| client::receive(login).unwrap().status == 200));
+    eventually(5, "Redis is told of their refunds", || used() == 0);
+    assert_eq!(
+        get("/").user("ada").header("x-do-status", "401").repeat(6, &stack.envoy),
+        [401, 401, 401, 401, 401, 429]
+    );
+}
+
+#[test]
+fn one_domain_s_two_redises_fail_apart() {
+    let policy = |name: &str| {
+        format!(
+            "{{domain: test, redis: {{envoyCluster: {name}, timeout: 10s}}, rules: {{name: {name}, match: {{path: /{name}}}, limit: 99, per: 1s, onRedisError: deny}}}}"
+        )
+    };
+    let (upstream, other) = (Upstream::start(), Redis::start());
+    let second = Setup::new(&policy("b"), &upstream).redis(other.url()).bootstrap();
+    let mut stack = Stack::with(&policy("a"), |setup| setup.with_weir_of(second));
+    assert_eq!(["/a", "/b"].map(|path| get(path).send(&stack.envoy).status), [200, 200]);
+    stack.redis.process.kill();
+    for _ in 0..20 {
+        assert_eq!(["/a", "/b"].map(|path| get(path).send(&stack.envoy).status), [503, 200]);
+        pause(50);
+    }
+}
+
+#[test]
+fn many_workers_send_one_probe_a_second_between_them() {
+    let stack = Stack::with(POLICY, |setup| setup.workers(6));
+    get("/").at_once(200, &[&stack.envoy]);
+    pause(1000);
+    let (before, start) = (stack.redis.script_calls(), std::time::Instant::now());
+    pause(3000);
+    let probes = stack.redis.script_calls() - before;
+    assert!((1..=start.elapsed().as_secs() + 1).contains(&probes), "{probes}");
+}

@@ -50,12 +50,12 @@ fn two_gateways_share_a_limit_as_traffic_extensions_where_istio_has_them() {
 fn a_sidecar_counts_only_incoming_requests_whose_route_is_default() {
     let mesh = Mesh::new("sidecars");
     let (pod, outgoing) =
-        (Pod::new(mesh.namespace, "orders", "sidecar").label("app", "orders"), free_port());
+        (Pod::new(mesh.namespace, "orders", "sidecar").label("app", "orders"), 8000);
     let port = |number| json!({"number": number, "name": "http", "protocol": "HTTP"});
     mesh.create("networking.istio.io/v1", "Sidecar", "orders", json!({
         "workloadSelector": {"labels": {"app": "orders"}},
         "ingress": [{"port": port(pod.port), "bind": "127.0.0.1", "captureMode": "NONE", "defaultEndpoint": format!("127.0.0.1:{}", mesh.app.port)}],
-        "egress": [{"port": {"number": outgoing, "name": "out", "protocol": "HTTP_PROXY"}, "bind": "127.0.0.1", "captureMode": "NONE", "hosts": ["./*"]}],
+        "egress": [{"port": port(outgoing), "bind": "127.0.0.1", "captureMode": "NONE", "hosts": ["./*"]}],
     }));
     let policy = per_user(3).replace("key:", "match: {route: default}, key:")
         + "\n- {name: all, limit: 100, per: 1m}";
@@ -64,16 +64,11 @@ fn a_sidecar_counts_only_incoming_requests_whose_route_is_default() {
     let sidecar = pod.patched(&manifests).start();
 
     let call = get("/out").header("host", format!("{}:8000", mesh.app_host())).user("ada");
-    eventually(10, "a call goes out", || {
-        call.try_port(outgoing)
-            .inspect(|it| println!("{}", it.text()))
-            .is_some_and(|it| it.status == 200)
-    });
     let counted = sidecar.metric("rule_all_allowed");
     assert_eq!([(); 5].map(|()| call.try_port(outgoing).unwrap().status), [200; 5]);
     assert_eq!(sidecar.metric("rule_all_allowed"), counted);
     assert_eq!(get("/").user("ada").passes(5, &sidecar), 3);
-    assert_eq!((sidecar.metric("rule_user_decided_locally"), mesh.app.count("/out")), (0, 6));
+    assert_eq!((sidecar.metric("rule_user_decided_locally"), mesh.app.count("/out")), (0, 5));
 }
 
 #[test]

@@ -84,6 +84,26 @@ impl Setup {
         })
     }
 
+    /// Puts another bootstrap's Weir, and its way to Redis, after this one's.
+    pub fn with_weir_of(self, mut other: Value) -> Self {
+        self.patch(move |bootstrap, _| {
+            let filter = manager(&mut other)["http_filters"][0].take();
+            manager(bootstrap)["http_filters"].as_array_mut().unwrap().insert(1, filter);
+            for kind in ["listeners", "clusters"] {
+                let added = other["static_resources"][kind].as_array_mut().unwrap().split_off(1);
+                bootstrap["static_resources"][kind].as_array_mut().unwrap().extend(added);
+            }
+        })
+    }
+
+    /// Has Envoy answer what passes, for more requests at once than the upstream could take.
+    pub fn answering_itself(self) -> Self {
+        self.patch(|bootstrap, _| {
+            manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"] =
+                json!([{"match": {"prefix": "/"}, "direct_response": {"status": 200}}]);
+        })
+    }
+
     /// Logs each request's path, status and Weir's three fields.
     pub fn access_log(self) -> Self {
         self.patch(|bootstrap, folder| {

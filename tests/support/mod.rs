@@ -3,6 +3,7 @@
 // Every suite uses a different part.
 #![allow(dead_code, unused_imports)]
 
+pub mod burst;
 pub mod certificates;
 pub mod client;
 pub mod envoy;

@@ -28,18 +28,18 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let request = Request::new(&policy, &described);
 
     let (mut text, mut rules) = (String::new(), Vec::new());
-    for (place, rule) in policy.rules.iter().enumerate() {
-        let judgement = request.judge(place, output::wall_clock());
+    for rule in &policy.rules {
+        let judgement = request.judge(rule, output::wall_clock());
         let reason = reason(&request, rule, &judgement);
         text += &format!("{}: {reason}\n", rule.name);
         let mut entry = json!({"name": rule.name, "applies": false, "reason": reason});
         match &judgement {
             Judgement::Applies { claim, by_override } => {
-                let keys = keys(&policy, rule, claim);
+                let keys = keys(&policy, claim);
                 text += &format!(
                     "  {}; costs {}\n",
                     output::allowance(rule, &claim.counter.quota),
-                    claim.cost
+                    claim.cost.0
                 );
                 text.extend(keys.iter().map(|key| format!("  Redis key: {key}\n")));
                 entry = merged(entry, details(rule, claim, *by_override, &keys));
@@ -86,9 +86,9 @@ fn reason(request: &Request, rule: &Rule, judgement: &Judgement) -> String {
     }
 }
 
-fn keys(policy: &Policy, rule: &Rule, claim: &Claim) -> Vec<String> {
+fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
     match policy.store {
-        Store::Redis => output::redis_keys(rule, &claim.counter.key),
+        Store::Redis => output::redis_keys(&claim.counter),
         Store::Local => Vec::new(),
     }
 }
@@ -98,10 +98,10 @@ fn details(rule: &Rule, claim: &Claim, by_override: Option<usize>, keys: &[Strin
         "applies": true,
         "shadow": rule.shadow,
         "override": by_override,
-        "algorithm": rule.algorithm.name,
+        "algorithm": rule.algorithm().name(),
         "limit": claim.counter.quota.limit,
         "capacity": claim.counter.quota.capacity,
-        "cost": claim.cost,
+        "cost": claim.cost.0,
         "redisKeys": keys,
     })
 }

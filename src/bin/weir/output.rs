@@ -9,8 +9,8 @@ use serde_json::Value;
 use weir::limit::Quota;
 use weir::policy::Rule;
 use weir::redis::keys;
-use weir::request::Key;
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir::request::Counter;
+use weir::time::{MILLISECOND, Micros, SECOND, Wall};
 
 pub fn json(value: &Value) -> String {
     format!("{value:#}\n")
@@ -37,9 +37,9 @@ pub fn seconds(micros: Micros) -> f64 {
 
 pub fn allowance(rule: &Rule, quota: &Quota) -> String {
     let Quota { limit, capacity, period, .. } = *quota;
-    let algorithm = rule.algorithm.name;
+    let algorithm = rule.algorithm().name();
     match &rule.calendar {
-        _ if rule.algorithm.leases() => format!("{algorithm}, {limit} in flight"),
+        _ if rule.algorithm().leases() => format!("{algorithm}, {limit} in flight"),
         Some(calendar) => {
             let (unit, zone) =
                 (format!("{:?}", calendar.unit).to_lowercase(), calendar.zone.iana_name());
@@ -52,11 +52,11 @@ pub fn allowance(rule: &Rule, quota: &Quota) -> String {
     }
 }
 
-pub fn redis_keys(rule: &Rule, key: &Key) -> Vec<String> {
-    let name = String::from_utf8_lossy(&keys::counter_name(rule, key)).into_owned();
-    rule.algorithm.key_suffixes.iter().map(|suffix| format!("{name}{suffix}")).collect()
+pub fn redis_keys(counter: &Counter) -> Vec<String> {
+    let name = String::from_utf8_lossy(&keys::counter_name(counter)).into_owned();
+    counter.rule.algorithm().key_suffixes().iter().map(|suffix| format!("{name}{suffix}")).collect()
 }
 
-pub fn wall_clock() -> Micros {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Micros
+pub fn wall_clock() -> Wall {
+    Wall(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Micros)
 }

@@ -101,7 +101,7 @@ impl Wiring<'_> {
 
     pub fn listener(&self, bridge_filter: &Value) -> Value {
         // Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead.
-        let op_timeout = output::seconds(SECOND.max(4 * self.policy.redis.timeout));
+        let op_timeout = output::seconds(SECOND.max(4 * self.policy.redis.timeout.0));
         let redis_proxy = json!({
             "stat_prefix": self.name,
             "settings": {

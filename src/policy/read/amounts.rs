@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::rule::reject_if_ignored;
 use crate::limit::{Algorithm, MAX_AMOUNT};
 use crate::policy::attribute::{is_header_name, steps};
+use crate::policy::fields::{AMOUNT_FROM, OVERRIDE, RESPONSE_COST, TERM};
 use crate::policy::node::{Fields, Node};
 use crate::policy::{Amount, Condition, Override, Plan, ResponseCost, UsageIn};
 use crate::time::{Micros, YEAR};
@@ -17,7 +17,7 @@ pub(super) fn amount(node: &Node) -> Option<Amount> {
     if !node.value.is_object() {
         return node.integer(0..=MAX_AMOUNT).map(Amount::Fixed);
     }
-    let fields = node.fields(&["from", "default", "max"])?;
+    let fields = node.fields(AMOUNT_FROM)?;
     let attribute = fields.required("from", Node::attribute);
     let max = fields.optional("max", |max| max.integer(1..=MAX_AMOUNT)).unwrap_or(MAX_AMOUNT);
     let default = fields.required("default", |default| default.integer(0..=max))?;
@@ -40,19 +40,19 @@ pub(super) fn plan(fields: &Fields, period: Option<Micros>) -> Option<Plan> {
 
 pub(super) fn overriding(
     node: &Node,
-    algorithm: &Algorithm,
+    algorithm: Algorithm,
     period: Option<Micros>,
 ) -> Option<Override> {
-    let count = node.report.overrides.get() + 1;
-    node.report.overrides.set(count);
+    let count = node.findings.overrides.get() + 1;
+    node.findings.overrides.set(count);
     if count > MAX_OVERRIDES {
         if count == MAX_OVERRIDES + 1 {
             node.reject(format!("a policy may have at most {MAX_OVERRIDES} overrides"));
         }
         return None;
     }
-    let fields = node.fields(&["match", "limit", "burst", "unlimited"])?;
-    reject_if_ignored(&fields, "burst", algorithm);
+    let fields = node.fields(OVERRIDE)?;
+    fields.reject_ignored(OVERRIDE, algorithm);
     let matches = fields.required("match", Condition::read);
     let plan = if !fields.optional("unlimited", Node::flag).unwrap_or(false) {
         Some(plan(&fields, period)?)
@@ -84,7 +84,7 @@ pub(super) fn statuses(node: &Node) -> Option<RangeInclusive<u16>> {
 }
 
 pub(super) fn response_cost(node: &Node) -> Option<ResponseCost> {
-    let fields = node.fields(&["header", "body", "default"])?;
+    let fields = node.fields(RESPONSE_COST)?;
     let default = fields.required("default", |default| default.integer(0..=MAX_AMOUNT));
     let usage_in = match (fields.get("header"), fields.get("body")) {
         (Some(header), None) => match header.text()? {
@@ -107,7 +107,7 @@ fn term(node: &Node) -> Option<Vec<Vec<String>>> {
         None => node.fault("must be a JSON pointer, such as /usage/total_tokens"),
     };
     if node.value.is_object() {
-        node.fields(&["firstOf"])?.required("firstOf", |pointers| pointers.each(pointer))
+        node.fields(TERM)?.required("firstOf", |pointers| pointers.each(pointer))
     } else {
         Some(vec![pointer(node)?])
     }

@@ -3,19 +3,20 @@
 mod amounts;
 mod rule;
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::node::{Fields, Node, Report, quoted};
+use super::fields::{CLIENT_IP, JWT, LOCAL, POLICY, REDIS};
+use super::node::{Fields, Findings, Node, quoted};
 use super::{
     ClientIp, Finding, HeaderStyle, Index, LocalSettings, Policy, RedisSettings, Refusal, Rule,
-    Store, lint, metric_word,
+    RuleId, Store, lint, metric_word,
 };
-use crate::time::{MILLISECOND, MINUTE};
+use crate::time::{MILLISECOND, MINUTE, Span};
 
 const MAX_RULES: usize = 1_000;
-const FIELDS: [&str; 9] =
-    ["domain", "store", "redis", "local", "clientIp", "jwt", "responseHeaders", "refusal", "rules"];
 
 /// What rules take from the top level.
 struct Inherited<'a> {
@@ -25,17 +26,17 @@ struct Inherited<'a> {
 }
 
 pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
-    let report = Report::default();
-    let root = Node { value: document, path: String::new(), report: &report };
+    let findings = Findings::default();
+    let root = Node { value: document, path: String::new(), findings: &findings };
     let policy = match document {
-        Value::Object(_) => root.fields(&FIELDS).map(|fields| read_fields(&fields)),
+        Value::Object(_) => root.fields(POLICY).map(|fields| read_fields(&fields)),
         _ => root.fault("must be a map with `domain` and `rules`"),
     };
-    let faults = report.faults.take();
+    let faults = findings.faults.take();
     match policy {
         Some(policy) if faults.is_empty() => {
             lint::policy(&root, &policy);
-            Ok(Policy { warnings: report.warnings.take(), ..policy })
+            Ok(Policy { warnings: findings.warnings.take(), ..policy })
         }
         _ => Err(faults),
     }
@@ -44,31 +45,31 @@ pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
 /// A field with a fault takes its default, so that reading goes on.
 fn read_fields(fields: &Fields) -> Policy {
     let domain = fields.required("domain", Node::name).unwrap_or_default();
-    let stores = [("redis", Store::Redis), ("local", Store::Local)];
-    let store = fields.optional("store", |store| store.choice(&stores)).unwrap_or(Store::Redis);
+    let store =
+        fields.optional("store", |store| store.choice(&Store::CHOICES)).unwrap_or(Store::Redis);
 
-    let section = fields.section("redis", &["envoyCluster", "timeout", "sharded"]);
+    let section = fields.section("redis", REDIS);
     let timeout = section.optional("timeout", |timeout| timeout.duration(MILLISECOND..=MINUTE));
     let redis = RedisSettings {
         envoy_cluster: section.optional("envoyCluster", Node::name).unwrap_or("weir".to_owned()),
-        timeout: timeout.unwrap_or(100 * MILLISECOND),
+        timeout: Span(timeout.unwrap_or(100 * MILLISECOND)),
         sharded: section.optional("sharded", Node::flag).unwrap_or(false),
     };
 
-    let section = fields.section("local", &["maxKeys", "replicas"]);
+    let section = fields.section("local", LOCAL);
     let max_keys = section.optional("maxKeys", |keys| keys.integer(1..=10_000_000));
     let local = LocalSettings {
         max_keys: max_keys.unwrap_or(100_000) as usize,
         replicas: section.optional("replicas", |replicas| replicas.integer(1..=100_000)),
     };
 
-    let section = fields.section("clientIp", &["trustedProxies", "ipv6Prefix"]);
+    let section = fields.section("clientIp", CLIENT_IP);
     let client_ip = ClientIp {
         trusted_proxies: section.list("trustedProxies", Node::network),
         ipv6_prefix: section.optional("ipv6Prefix", |it| it.integer(1..=128)).unwrap_or(64) as u8,
     };
 
-    let section = fields.section("jwt", &["payloadKey"]);
+    let section = fields.section("jwt", JWT);
     let jwt_payload_key =
         section.optional("payloadKey", Node::name).unwrap_or("payload".to_owned());
 
@@ -94,16 +95,16 @@ fn read_fields(fields: &Fields) -> Policy {
     }
 }
 
-fn read_rules(list: &Node, inherited: &Inherited) -> Option<Vec<Rule>> {
+fn read_rules(list: &Node, inherited: &Inherited) -> Option<Vec<Rc<Rule>>> {
     let count = list.value.as_array().map_or(1, Vec::len);
     if count > MAX_RULES {
         return list.fault(format!("has {count} rules, and the limit is {MAX_RULES}"));
     }
     let mut names: FxHashMap<String, String> = FxHashMap::default();
-    let read_rule = |node: &Node| {
-        let rule = rule::read(node, inherited).filter(|rule| !rule.name.is_empty())?;
+    let read_rule = |(node, id): (&Node, usize)| {
+        let rule = rule::read(node, RuleId(id), inherited).filter(|rule| !rule.name.is_empty())?;
         match names.insert(metric_word(&rule.name), rule.name.clone()) {
-            None => Some(rule),
+            None => Some(Rc::new(rule)),
             Some(other) if other == rule.name => {
                 node.child("name").fault(format!("duplicate name {}", quoted(&other)))
             }
@@ -113,5 +114,5 @@ fn read_rules(list: &Node, inherited: &Inherited) -> Option<Vec<Rule>> {
             )),
         }
     };
-    Some(list.list().iter().filter_map(read_rule).collect())
+    Some(list.list().iter().zip(0..).filter_map(read_rule).collect())
 }

@@ -3,118 +3,100 @@
 use jiff::tz::TimeZone;
 
 use super::{Inherited, amounts};
-use crate::limit::{ALGORITHMS, Algorithm, Calendar, CalendarUnit, MAX_AMOUNT, TOKEN_BUCKET};
+use crate::limit::{Algorithm, Calendar, CalendarUnit, MAX_AMOUNT};
+use crate::policy::fields::{KEY_PART, RULE};
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Amount, Attribute, Condition, HeaderStyle, Identity, Index, KeyPart, OnMissingKey,
-    OnRedisError, Plan, Rule, Test, nearest,
+    Amount, Attribute, Condition, HeaderStyle, Identity, Index, KeyPart, LocalShare, OnMissingKey,
+    OnRedisError, Plan, Rule, RuleId, Settings, Test, nearest,
 };
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, YEAR};
 
 const MAX_KEY_PARTS: usize = 32;
-/// The fields of every algorithm.
-const COMMON: [&str; 13] = [
-    "name",
-    "match",
-    "except",
-    "key",
-    "onMissingKey",
-    "algorithm",
-    "limit",
-    "overrides",
-    "shadow",
-    "onRedisError",
-    "localShare",
-    "refusal",
-    "responseHeaders",
-];
+const DEFAULT_MAX_DELAY: Micros = 30 * SECOND;
 
-pub(super) fn read(node: &Node, inherited: &Inherited) -> Option<Rule> {
-    let mut particular: Vec<&str> = ALGORITHMS.iter().flat_map(|it| it.fields).copied().collect();
-    particular.sort_unstable();
-    particular.dedup();
-    let fields = node.fields(&[COMMON.as_slice(), &particular].concat())?;
-
+pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rule> {
+    let fields = node.fields(RULE)?;
     let name = fields.required("name", Node::name).unwrap_or_default();
-    let named = fields.get("algorithm").map(|it| it.choice(&ALGORITHMS.map(|it| (it.name, it))));
+    let named =
+        fields.get("algorithm").map(|it| it.choice(&Algorithm::ALL.map(|it| (it.name(), it))));
     // With a misspelt algorithm, nothing can be said of the fields that depend on it.
-    let algorithm = named.unwrap_or(Some(TOKEN_BUCKET));
-    if let Some(algorithm) = algorithm {
-        particular.iter().for_each(|field| reject_if_ignored(&fields, field, algorithm));
-    }
+    let algorithm = named.unwrap_or(Some(Algorithm::TokenBucket));
+    algorithm.into_iter().for_each(|algorithm| fields.reject_ignored(RULE, algorithm));
 
     let key = fields.list("key", read_key_part);
     if key.iter().map(|part| part.first_of.len()).sum::<usize>() > MAX_KEY_PARTS {
         node.child("key").reject(format!("may name at most {MAX_KEY_PARTS} attributes"));
     }
-    let on_missing_key = [
-        ("share", OnMissingKey::Share),
-        ("skip", OnMissingKey::Skip),
-        ("deny", OnMissingKey::Deny),
-    ];
-    let on_missing_key = fields.optional("onMissingKey", |it| it.choice(&on_missing_key));
-    let on_redis_error = [
-        ("local", OnRedisError::Local),
-        ("allow", OnRedisError::Allow),
-        ("deny", OnRedisError::Deny),
-    ];
-    let on_redis_error = fields.optional("onRedisError", |it| it.choice(&on_redis_error));
-    let shares_evenly =
-        fields.optional("localShare", |it| it.choice(&[("even", true), ("full", false)]));
+    let on_missing_key = fields.optional("onMissingKey", |it| it.choice(&OnMissingKey::CHOICES));
+    let on_redis_error = fields.optional("onRedisError", |it| it.choice(&OnRedisError::CHOICES));
+    let local_share = fields.optional("localShare", |it| it.choice(&LocalShare::CHOICES));
 
     let (period, calendar) = algorithm.and_then(|it| read_period(&fields, it)).unzip();
-    let algorithm = algorithm.unwrap_or(TOKEN_BUCKET);
+    let algorithm = algorithm.unwrap_or(Algorithm::TokenBucket);
     let plan = amounts::plan(&fields, period);
     let overrides = fields.list("overrides", |it| amounts::overriding(it, algorithm, period));
-    let max_delay = fields.optional("maxDelay", |delay| delay.duration(0..=DAY));
     let refusal = fields.optional("refusal", |refusal| inherited.refusal.overlaid(refusal));
     let response_headers = fields.optional("responseHeaders", HeaderStyle::read);
 
     let mut rule = Rule {
+        id,
         name,
         identity: Identity::default(),
         matches: fields.optional("match", Condition::read).unwrap_or_else(Condition::always),
         except: fields.optional("except", read_exception).unwrap_or_else(Condition::never),
         on_missing_key: on_missing_key.unwrap_or(OnMissingKey::Share),
-        algorithm,
+        settings: read_settings(&fields, algorithm),
         plan: plan.unwrap_or(Plan { limit: Amount::Fixed(1), burst: None }),
         override_index: Index::new(&overrides.iter().map(|it| &it.matches).collect::<Vec<_>>()),
         overrides,
         period: period.unwrap_or(SECOND),
         calendar: calendar.flatten(),
-        queue: fields.optional("queue", |queue| queue.integer(0..=MAX_AMOUNT)),
-        max_delay: max_delay.unwrap_or(30 * SECOND),
-        prefetch: fields.optional("prefetch", Node::flag).unwrap_or(false),
-        spring_id_prefix: algorithm.has("routeId").then(|| read_spring_prefix(&fields)).flatten(),
         cost: fields.optional("cost", amounts::amount).unwrap_or(Amount::Fixed(1)),
         count_statuses: fields.optional("countStatuses", |it| it.each(amounts::statuses)),
         response_cost: fields.optional("responseCost", amounts::response_cost),
         shadow: fields.optional("shadow", Node::flag).unwrap_or(false),
         on_redis_error: on_redis_error.unwrap_or(OnRedisError::Local),
-        shares_evenly: shares_evenly.unwrap_or(key.is_empty()),
+        local_share: local_share.unwrap_or(if key.is_empty() {
+            LocalShare::Even
+        } else {
+            LocalShare::Full
+        }),
         key,
         refusal: refusal.unwrap_or_else(|| inherited.refusal.clone()),
         response_headers: response_headers.unwrap_or(inherited.response_headers),
     };
     rule.identity = Identity::of(inherited.domain, &rule);
-    if rule.prefetch && rule.refunds() {
+    if rule.prefetches() && rule.refunds() {
         node.child("prefetch").reject("cannot be used with `countStatuses` or `responseCost`");
     }
     check_endpoint(node, &rule);
     Some(rule)
 }
 
-pub(super) fn reject_if_ignored(fields: &Fields, field: &str, algorithm: &Algorithm) {
-    if let Some(node) = fields.get(field).filter(|_| !algorithm.has(field)) {
-        let users = ALGORITHMS.iter().filter(|other| other.has(field)).map(|other| other.name);
-        let users = users.collect::<Vec<_>>().join(", ");
-        node.reject(format!("is ignored by {}; it is for {users}", algorithm.name));
+fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
+    match algorithm {
+        Algorithm::TokenBucket => Settings::TokenBucket {
+            prefetch: fields.optional("prefetch", Node::flag).unwrap_or(false),
+        },
+        Algorithm::FixedWindow => Settings::FixedWindow,
+        Algorithm::SlidingWindow => Settings::SlidingWindow,
+        Algorithm::LeakyBucket => Settings::LeakyBucket {
+            queue: fields.optional("queue", |queue| queue.integer(0..=MAX_AMOUNT)),
+            max_delay: fields
+                .optional("maxDelay", |delay| delay.duration(0..=DAY))
+                .unwrap_or(DEFAULT_MAX_DELAY),
+        },
+        Algorithm::Concurrency => Settings::Concurrency,
+        Algorithm::SpringCloudGateway => Settings::SpringCloudGateway {
+            id_prefix: read_spring_prefix(fields).unwrap_or_default(),
+        },
     }
 }
 
 fn read_key_part(node: &Node) -> Option<KeyPart> {
     let first_of = if node.value.is_object() {
-        node.fields(&["firstOf"])?.required("firstOf", |choices| choices.each(Node::attribute))?
+        node.fields(KEY_PART)?.required("firstOf", |choices| choices.each(Node::attribute))?
     } else {
         vec![node.attribute()?]
     };
@@ -132,12 +114,12 @@ fn read_exception(node: &Node) -> Option<Condition> {
     Some(condition)
 }
 
-fn read_period(fields: &Fields, algorithm: &Algorithm) -> Option<(Micros, Option<Calendar>)> {
+fn read_period(fields: &Fields, algorithm: Algorithm) -> Option<(Micros, Option<Calendar>)> {
     if algorithm.leases() {
         let lease = fields.optional("lease", |lease| lease.duration(100 * MILLISECOND..=YEAR));
         return Some((lease.unwrap_or(30 * SECOND), None));
     }
-    let zone = fields.get("timeZone").filter(|_| algorithm.has("timeZone"));
+    let zone = fields.get("timeZone").filter(|_| algorithm == Algorithm::FixedWindow);
     let zone = zone.map(|zone| read_zone(&zone));
     fields.required("per", |per| {
         let is_month = per.value.as_str().is_some_and(|text| text.trim() == "1mo");
@@ -145,7 +127,7 @@ fn read_period(fields: &Fields, algorithm: &Algorithm) -> Option<(Micros, Option
         let Some(zone) = zone else {
             return match period {
                 0 => per.fault("`1mo` needs `algorithm: fixedWindow` and a `timeZone`"),
-                _ if algorithm.has("routeId") && period != SECOND => {
+                _ if algorithm == Algorithm::SpringCloudGateway && period != SECOND => {
                     per.fault("must be 1s, the only period of Spring Cloud Gateway")
                 }
                 _ => Some((period, None)),

@@ -1,7 +1,7 @@
 //! Tables from other limiters' tests, and faults that limiters have shipped.
 
-use weir::limit::{Op, Quota, Wait};
-use weir::time::{HOUR, MILLISECOND, Micros, SECOND};
+use weir::limit::{Op, Owner, Quota, Receipt, Units, Wait};
+use weir::time::{HOUR, MILLISECOND, Micros, SECOND, Span};
 
 use super::Twins;
 use crate::fixtures::{START, request, rule};
@@ -16,7 +16,7 @@ struct Counter {
 fn counter(fields: &str) -> Counter {
     let (policy, _redis) = (rule(fields), Redis::start());
     let quota = request("/").claim(&policy).counter.quota;
-    Counter { twins: Twins::new(policy.rules[0].algorithm, &_redis), quota, _redis }
+    Counter { twins: Twins::new(policy.rules[0].algorithm(), &_redis), quota, _redis }
 }
 
 impl Counter {
@@ -157,7 +157,7 @@ fn a_response_that_costs_more_than_is_left_leaves_a_debt() {
     bucket.take(0, 1);
     bucket.twins.apply(
         &bucket.quota,
-        Op::Charge { units: 29, ceiling: i64::MAX, life: SECOND },
+        Op::Charge { units: Units(29), ceiling: Units(i64::MAX), life: Span(SECOND) },
         START,
     );
     assert_eq!(bucket.passes([0, 2099, 2100]), [false, false, true]);
@@ -171,7 +171,11 @@ fn a_refund_goes_only_where_its_charge_went() {
         let mut refund = |receipt| {
             counter
                 .twins
-                .apply(&counter.quota, Op::Refund { units: 1, receipt }, START + 2 * SECOND)
+                .apply(
+                    &counter.quota,
+                    Op::Refund { units: Units(1), receipt: Receipt(receipt) },
+                    START + 2 * SECOND,
+                )
                 .used
         };
         assert_eq!([refund(old), refund(new)], [2, 1], "{algorithm}");
@@ -201,9 +205,9 @@ fn a_request_whose_slot_lapsed_cannot_free_its_successor_s() {
     let Counter { mut twins, quota, _redis } =
         counter("algorithm: concurrency, limit: 1, lease: 1s");
     let mut apply = |op, seconds| twins.apply(&quota, op, START + seconds * SECOND);
-    assert!(apply(Op::Take { cost: 1, owner: 1 }, 0).passed);
-    assert!(apply(Op::Take { cost: 1, owner: 2 }, 1).passed);
-    assert_eq!(apply(Op::Renew { units: 1, owner: 1 }, 1).used, 1);
-    assert_eq!(apply(Op::Refund { units: 1, receipt: 1 }, 1).used, 1);
-    assert_eq!(apply(Op::Refund { units: 1, receipt: 2 }, 1).used, 0);
+    assert!(apply(Op::Take { cost: Units(1), owner: Owner(1) }, 0).passed);
+    assert!(apply(Op::Take { cost: Units(1), owner: Owner(2) }, 1).passed);
+    assert_eq!(apply(Op::Renew { units: Units(1), owner: Owner(1) }, 1).used, 1);
+    assert_eq!(apply(Op::Refund { units: Units(1), receipt: Receipt(1) }, 1).used, 1);
+    assert_eq!(apply(Op::Refund { units: Units(1), receipt: Receipt(2) }, 1).used, 0);
 }

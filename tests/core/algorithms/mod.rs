@@ -5,7 +5,7 @@ mod known_answers;
 mod models;
 mod traces;
 
-use weir::limit::{Algorithm, Op, Quota, Reading, Tally};
+use weir::limit::{Algorithm, Op, Owner, Quota, Reading, Tally, Units};
 use weir::redis::call::{Call, Item, Reply, Status};
 use weir::redis::{Script, resp};
 use weir::time::Micros;
@@ -25,7 +25,7 @@ pub struct Step {
 
 /// One counter, kept in Rust and in Redis. Every operation must have the same effect on both.
 pub struct Twins {
-    algorithm: &'static Algorithm,
+    algorithm: Algorithm,
     state: Vec<i64>,
     name: String,
     script: Script,
@@ -33,7 +33,7 @@ pub struct Twins {
 }
 
 impl Twins {
-    pub fn new(algorithm: &'static Algorithm, redis: &Redis) -> Self {
+    pub fn new(algorithm: Algorithm, redis: &Redis) -> Self {
         let source = format!(
             "local redis = (function(...)\n{}end)(redis)\n{}",
             include_str!("clock.lua"),
@@ -73,12 +73,16 @@ impl Twins {
 
     #[track_caller]
     pub fn take(&mut self, quota: &Quota, cost: i64, now: Micros) -> Step {
-        self.apply(quota, Op::Take { cost, owner: fastrand::i64(1..1 << 52) }, now)
+        self.apply(
+            quota,
+            Op::Take { cost: Units(cost), owner: Owner(fastrand::i64(1..1 << 52)) },
+            now,
+        )
     }
 
     /// Whether a take would pass, without making it.
     pub fn would_pass(&self, quota: &Quota, cost: i64, now: Micros) -> bool {
-        Tally::open(self.algorithm, &self.state, quota, now).unwrap().fits(cost)
+        Tally::open(self.algorithm, &self.state, quota, now).unwrap().fits(Units(cost))
     }
 
     pub fn state_length(&self) -> usize {
@@ -88,30 +92,23 @@ impl Twins {
     fn in_lua(&mut self, quota: &Quota, op: Op, now: Micros) -> (Status, Vec<i64>) {
         let (mut call, mut bytes) =
             (Call::default(), redis::cmd("SET").arg("now").arg(now).get_packed_command());
-        call.push(&Item {
-            algorithm: self.algorithm,
-            name: self.name.as_bytes(),
-            quota,
-            op,
-            shadow: false,
-            ends_group: true,
-        });
+        call.push(&Item::alone(self.algorithm, self.name.as_bytes(), quota, op));
         call.write(&mut bytes, &self.script, false);
         let replies =
             redis::ConnectionLike::req_packed_commands(&mut self.connection, &bytes, 1, 1).unwrap();
         let redis::Value::BulkString(reply) = &replies[0] else { panic!("{replies:?}") };
-        let Reply::Ran { mut outcomes, .. } = Reply::read(&resp::Value::Bulk(reply), 1) else {
+        let Reply::Ran { mut results, .. } = Reply::read(&resp::Value::Bulk(reply), 1) else {
             panic!("{reply:?}")
         };
-        let outcome = outcomes.remove(0);
+        let outcome = results.remove(0);
         assert_ne!(outcome.status, Status::BadKey);
         (outcome.status, outcome.state)
     }
 }
 
 fn step(tally: &Tally, passed: bool, op: Op) -> Step {
-    let cost = if let Op::Take { cost, .. } = op { cost } else { 0 };
+    let cost = if let Op::Take { cost, .. } = op { cost } else { Units::ZERO };
     let (receipt, turn) =
-        if passed && cost > 0 { (tally.receipt(), tally.until_turn(cost)) } else { (0, 0) };
+        if passed && cost.0 > 0 { (tally.receipt().0, tally.until_turn(cost).0) } else { (0, 0) };
     Step { passed, used: tally.used(), reading: tally.reading(cost), receipt, turn }
 }

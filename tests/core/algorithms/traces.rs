@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir::limit::{ALGORITHMS, Algorithm, Boundaries, MAX_AMOUNT, Op, Quota, Wait};
-use weir::time::{MILLISECOND, SECOND, YEAR};
+use weir::limit::{Algorithm, Boundaries, MAX_AMOUNT, Op, Owner, Quota, Receipt, Units, Wait};
+use weir::time::{MILLISECOND, SECOND, Span, YEAR};
 
 use super::Twins;
 use super::models::{Admission, assert_within_limit};
@@ -21,15 +21,18 @@ enum Event {
     Retune(Quota),
 }
 
-fn quotas(algorithm: &'static Algorithm) -> impl Strategy<Value = Quota> + Clone {
+fn quotas(algorithm: Algorithm) -> impl Strategy<Value = Quota> + Clone {
     let amount = || prop_oneof![4 => 1..12_i64, 1 => 1..100_000_i64, 2 => 1..=MAX_AMOUNT];
     let period = prop_oneof![Just(SECOND), MILLISECOND..100 * SECOND, MILLISECOND..=YEAR];
     (amount(), amount(), period, 0..3_i64).prop_map(move |(limit, burst, period, delay)| {
         let limit = if algorithm.leases() { limit % 6 + 1 } else { limit };
-        let period = if algorithm.has("routeId") { SECOND } else { period };
+        let period = if algorithm == Algorithm::SpringCloudGateway { SECOND } else { period };
         let slowest =
             (i128::from(limit) * i128::from(10 * YEAR / period)).min(MAX_AMOUNT.into()) as i64;
-        let capacity = if algorithm.has("burst") || algorithm.has("queue") {
+        let capacity = if matches!(
+            algorithm,
+            Algorithm::TokenBucket | Algorithm::LeakyBucket | Algorithm::SpringCloudGateway
+        ) {
             burst.min(slowest)
         } else {
             limit
@@ -47,12 +50,7 @@ fn plain_events() -> impl Strategy<Value = Event> + Clone {
 }
 
 /// Both versions agree at every step, and a refusal's advertised wait is exact.
-fn run(
-    algorithm: &'static Algorithm,
-    redis: &Redis,
-    mut quota: Quota,
-    events: &[Event],
-) -> Vec<Admission> {
+fn run(algorithm: Algorithm, redis: &Redis, mut quota: Quota, events: &[Event]) -> Vec<Admission> {
     let (mut twins, mut now) = (Twins::new(algorithm, redis), START);
     let (mut admissions, mut receipts): (Vec<Admission>, Vec<i64>) = (Vec::new(), Vec::new());
     for (event, owner) in events.iter().zip(1..) {
@@ -61,7 +59,8 @@ fn run(
         match *event {
             Event::Take(share) => {
                 let cost = units(share);
-                let step = twins.apply(&quota, Op::Take { cost, owner }, now);
+                let step =
+                    twins.apply(&quota, Op::Take { cost: Units(cost), owner: Owner(owner) }, now);
                 if step.passed && cost > 0 {
                     admissions.push(Admission {
                         at: now,
@@ -88,24 +87,37 @@ fn run(
                     admissions[which].refunded_at = Some(now);
                     twins.apply(
                         &quota,
-                        Op::Refund { units: admissions[which].cost, receipt: receipts[which] },
+                        Op::Refund {
+                            units: Units(admissions[which].cost),
+                            receipt: Receipt(receipts[which]),
+                        },
                         now,
                     );
                 }
             }
             Event::Renew(which) if algorithm.leases() && !receipts.is_empty() => {
-                twins.apply(&quota, Op::Renew { units: 1, owner: *which.get(&receipts) }, now);
+                twins.apply(
+                    &quota,
+                    Op::Renew { units: Units(1), owner: Owner(*which.get(&receipts)) },
+                    now,
+                );
             }
             Event::Charge(share, is_capped) if !algorithm.leases() => {
                 let ceiling = if is_capped { quota.capacity } else { i64::MAX };
                 twins.apply(
                     &quota,
-                    Op::Charge { units: units(share), ceiling, life: quota.period / 2 },
+                    Op::Charge {
+                        units: Units(units(share)),
+                        ceiling: Units(ceiling),
+                        life: Span(quota.period / 2),
+                    },
                     now,
                 );
             }
             // Spring's keys expire by the old limit and refill by the new, as they do in Spring.
-            Event::Retune(Quota { limit, capacity, .. }) if algorithm.has("routeId") => {
+            Event::Retune(Quota { limit, capacity, .. })
+                if algorithm == Algorithm::SpringCloudGateway =>
+            {
                 quota = Quota {
                     limit: limit.max(quota.limit),
                     capacity: capacity.min(quota.capacity),
@@ -125,7 +137,7 @@ fn run(
 #[test]
 fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
     let redis = Redis::start();
-    for algorithm in ALGORITHMS {
+    for algorithm in Algorithm::ALL {
         let events = prop_oneof![
             12 => plain_events(),
             1 => any::<prop::sample::Index>().prop_map(Event::Renew),
@@ -136,7 +148,7 @@ fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
             (quotas(algorithm), prop::option::of(-3..3_i64), prop::collection::vec(events, 0..60));
         let agrees = |(mut quota, skew, events): (Quota, Option<i64>, Vec<Event>)| {
             let start = skew
-                .filter(|_| algorithm.has("timeZone"))
+                .filter(|_| algorithm == Algorithm::FixedWindow)
                 .map(|skew| START + skew * quota.period - 17);
             quota.calendar = start.map(|start| Boundaries {
                 start,
@@ -148,31 +160,33 @@ fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
         };
         TestRunner::new(seeded(300))
             .run(&traces, agrees)
-            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name));
+            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name()));
     }
 }
 
 #[test]
 fn a_naive_model_never_sees_the_limit_exceeded() {
     let redis = Redis::start();
-    for algorithm in ALGORITHMS {
+    for algorithm in Algorithm::ALL {
         let traces =
             (quotas(algorithm), any::<bool>(), prop::collection::vec(plain_events(), 0..60));
         let holds = |(quota, refunds, mut events): (Quota, bool, Vec<Event>)| {
             events.retain(|event| refunds || !matches!(event, Event::Refund(_)));
-            assert_within_limit(algorithm.name, &quota, &run(algorithm, &redis, quota, &events));
+            assert_within_limit(algorithm.name(), &quota, &run(algorithm, &redis, quota, &events));
             Ok(())
         };
         TestRunner::new(seeded(200))
             .run(&traces, holds)
-            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name));
+            .unwrap_or_else(|error| panic!("{}: {error}", algorithm.name()));
     }
 }
 
 #[test]
 fn a_sliding_window_stays_small_and_holds_a_unit_at_most_a_fiftieth_too_long() {
-    let (redis, algorithm) =
-        (Redis::start(), ALGORITHMS.into_iter().find(|it| it.name == "slidingWindow").unwrap());
+    let (redis, algorithm) = (
+        Redis::start(),
+        Algorithm::ALL.into_iter().find(|it| it.name() == "slidingWindow").unwrap(),
+    );
     let quota =
         Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, period: SECOND, ..Quota::default() };
     let mut twins = Twins::new(algorithm, &redis);

@@ -8,8 +8,8 @@ use weir::redis::keys;
 use weir::request::Counter;
 use weir::time::{MILLISECOND, Micros, SECOND};
 
-use super::scenario::{END, RATE, SLOTS, TEAM, TIMEOUT, USER, Weather};
-use super::world::{Request, World};
+use super::scenario::{END, Failure, TIMEOUT, Weather};
+use super::world::{Life, Request, World};
 use crate::fixtures::START;
 
 /// Ticks come up to 4 ms late, and are set in whole milliseconds.
@@ -18,52 +18,140 @@ const TICK: Micros = 6 * MILLISECOND;
 pub fn check(world: &World) {
     let mut accounts = BTreeMap::new();
     for request in &world.requests {
-        for claim in request.claims.iter().filter(|claim| matches!(claim.counter.rule, USER | TEAM))
-        {
-            let account = accounts.entry((claim.counter.rule, claim.counter.key.digest));
-            account.or_insert((&claim.counter, Vec::new())).1.push((request, claim.cost));
+        for claim in &request.claims {
+            let account =
+                accounts.entry((claim.counter.rule.name.as_str(), claim.counter.key.digest));
+            account.or_insert((&claim.counter, Vec::new())).1.push((request, claim.cost.0));
         }
     }
-    accounts
-        .values()
-        .for_each(|(counter, requests)| every_unit_is_accounted_for(world, counter, requests));
+    for ((rule, _), (counter, requests)) in &accounts {
+        match *rule {
+            "user" | "team" => every_unit_is_accounted_for(world, counter, requests),
+            "logins" | "tokens" | "trial" | "ahead" => {
+                costs_are_conserved(world, rule, counter, requests)
+            }
+            "burst" => a_burst_is_no_outage(world, counter, requests),
+            _ => {}
+        }
+    }
     the_rate_holds_in_every_span(world);
-    slots_are_never_oversubscribed(world);
+    permits_are_never_oversubscribed(world);
+    turns_keep_their_distance(world);
+    one_redis_s_outage_is_not_another_s(world);
     every_request_is_answered_in_time(world);
     everything_is_bounded(world);
 }
 
-fn passed(request: &Request) -> bool {
-    request.verdict.is_some_and(|(_, verdict)| verdict.outcome.passes())
+/// What the first Redis was left with.
+fn charged(world: &World, counter: &Counter) -> i64 {
+    let rule = &counter.rule;
+    let state = world.redis[0].states.get(&keys::counter_name(counter));
+    Tally::open(rule.algorithm(), state.map_or(&[], Vec::as_slice), &counter.quota, START + END)
+        .unwrap()
+        .used()
+}
+
+/// Whether every call either runs or is known not to have.
+fn is_lossless(world: &World) -> bool {
+    matches!(world.scenario.weather, Weather::Calm | Weather::Outage(Failure::ReadOnly))
+}
+
+/// Once all is quiet, Redis holds what the admitted requests finally cost.
+fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &[(&Request, i64)]) {
+    let final_cost = |(request, deposit): &(&Request, i64)| match request.final_cost {
+        _ if !request.passed() => 0,
+        Some(cost) if request.is_under(rule) => cost,
+        _ => *deposit,
+    };
+    let (charged, cost) = (charged(world, counter), requests.iter().map(final_cost).sum::<i64>());
+    if is_lossless(world) {
+        return assert_eq!(charged, cost, "{rule}: what Redis holds, and what was admitted");
+    }
+    // A call whose outcome is unknown is never repeated, so it may leave the deposit or nothing.
+    let outage = &world.scenario.outages[0].0;
+    let is_in_doubt = |(request, _): &&(&Request, i64)| {
+        let near_start = outage.start - TIMEOUT..outage.start + 4 * TIMEOUT + SECOND;
+        let is_near =
+            near_start.contains(&request.arrived) || near_start.contains(&request.ended.unwrap());
+        world.scenario.weather == Weather::Rough
+            || is_near
+            || (outage.start..outage.end + SECOND).contains(&request.arrived)
+                && !was_immediate(request)
+    };
+    let doubts = requests.iter().filter(is_in_doubt);
+    let (less, more) = doubts.fold((0, 0), |(less, more), it| (less + final_cost(it), more + it.1));
+    let range = cost - less..=cost + more;
+    assert!(
+        rule == "ahead" || range.contains(&charged),
+        "{rule}: Redis holds {charged}, not {range:?}"
+    );
+}
+
+/// Guarantees 1 and 4. Of more than can wait, the rest are turned away, and none is let through.
+fn a_burst_is_no_outage(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
+    if world.scenario.weather == Weather::Calm {
+        let admitted = requests.iter().filter(|it| it.0.passed()).count();
+        let by_redis =
+            requests.iter().filter(|it| it.0.passed() && is_by(it.0, Decider::Redis)).count();
+        let expected = requests.len().min(counter.quota.limit as usize);
+        assert_eq!(
+            (admitted, by_redis, charged(world, counter)),
+            (expected, expected, expected as i64),
+            "burst"
+        );
+    }
+}
+
+/// Guarantee 1, for `leakyBucket`: one every 50 ms, however the verdicts travel.
+fn turns_keep_their_distance(world: &World) {
+    let admitted = world.requests.iter().filter(|it| it.is_under("smooth") && it.passed());
+    let mut times: Vec<Micros> = admitted.map(Request::answered).collect();
+    times.sort_unstable();
+    for (first, start) in times.iter().enumerate().filter(|_| !world.clock_stepped()) {
+        for (gaps, end) in (0..).zip(&times[first..]) {
+            assert!(
+                gaps * 50 * MILLISECOND <= end - start + longest_delay(world) + TICK,
+                "1: turns at {times:?}"
+            );
+        }
+    }
+}
+
+/// Between Redis's decision and the verdict.
+fn longest_delay(world: &World) -> Micros {
+    match world.scenario.weather {
+        Weather::Calm if world.scenario.burst == 0 => 4 * world.scenario.longest_hop + TICK,
+        _ => TIMEOUT + TICK,
+    }
+}
+
+fn one_redis_s_outage_is_not_another_s(world: &World) {
+    let neighbours = world.requests.iter().filter(|it| it.policy == 1);
+    for request in neighbours.filter(|_| world.scenario.weather != Weather::Rough) {
+        assert!(request.passed(), "5: another Redis's outage refused {request:?}");
+    }
 }
 
 fn is_by(request: &Request, decider: Decider) -> bool {
-    request.verdict.is_some_and(|(_, verdict)| verdict.decider == decider)
+    request.verdict.as_ref().is_some_and(|(_, verdict)| verdict.decider == decider)
 }
 
 fn was_immediate(request: &Request) -> bool {
-    request.verdict.is_some_and(|(time, _)| time == request.arrived)
+    request.verdict.as_ref().is_some_and(|(time, _)| *time == request.arrived)
 }
 
 /// Guarantees 1, 2 and 5.
 fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
-    let (rule, limit, scenario) =
-        (&world.policy.rules[counter.rule], counter.quota.limit, &world.scenario);
+    let (rule, limit, scenario) = (&counter.rule, counter.quota.limit, &world.scenario);
     let units = |counts: &dyn Fn(&Request) -> bool| {
         requests.iter().filter(|it| counts(it.0)).map(|it| it.1).sum::<i64>()
     };
-    let state = world
-        .redis
-        .states
-        .get(&keys::counter_name(rule, &counter.key))
-        .cloned()
-        .unwrap_or_default();
-    let charged = Tally::open(rule.algorithm, &state, &counter.quota, START + END).unwrap().used();
-    let admitted = units(&passed);
+    let charged = charged(world, counter);
+    let admitted = units(&Request::passed);
     let context = format!("{}: limit {limit}, admitted {admitted}, charged {charged}", rule.name);
 
     // On a cluster, a verdict names who decided only one of a request's rules.
-    let by_redis = units(&|it| passed(it) && is_by(it, Decider::Redis));
+    let by_redis = units(&|it| it.passed() && is_by(it, Decider::Redis));
     if !scenario.sharded || scenario.weather == Weather::Calm {
         assert!(by_redis <= limit, "1: Redis admitted {by_redis}; {context}");
     }
@@ -75,7 +163,7 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
             assert_eq!(charged, admitted, "2: a refusal costs nothing; {context}");
             // On a cluster, units that await their refund can refuse a request that fits.
             for (request, cost) in requests.iter().filter(|_| !scenario.sharded) {
-                let verdict = request.verdict.unwrap().1;
+                let verdict = &request.verdict.as_ref().unwrap().1;
                 let is_refused_here =
                     verdict.outcome == Outcome::Refused && verdict.rule == counter.rule;
                 assert!(
@@ -88,14 +176,14 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
             for proxy in 0..scenario.proxies {
                 let (span, _) = &scenario.outages[0];
                 let here = units(&|it| {
-                    passed(it) && it.worker / scenario.workers == proxy && it.arrived < span.end
+                    it.passed() && it.worker / scenario.workers == proxy && it.arrived < span.end
                 });
                 let in_doubt =
-                    units(&|it| passed(it) && !was_immediate(it) && is_by(it, Decider::Fallback));
+                    units(&|it| it.passed() && !was_immediate(it) && is_by(it, Decider::Fallback));
                 assert!(here <= limit + in_doubt, "5: one proxy admitted {here}; {context}");
             }
             let certain = units(&|it| {
-                passed(it)
+                it.passed()
                     && (was_immediate(it) || (is_by(it, Decider::Redis) && !scenario.sharded))
             });
             assert!(charged >= certain.min(limit), "5: {certain} must be charged; {context}");
@@ -104,31 +192,22 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
     }
     // A request that was turned away can stay charged only if a call about it was lost.
     let maybe_lost = units(&|it| {
-        !passed(it) && !was_immediate(it) && (scenario.sharded || !is_by(it, Decider::Redis))
+        !it.passed() && !was_immediate(it) && (scenario.sharded || !is_by(it, Decider::Redis))
     });
-    let is_lossless = matches!(
-        scenario.weather,
-        Weather::Calm | Weather::Outage(super::scenario::Failure::ReadOnly)
-    );
     assert!(
-        charged <= admitted + if is_lossless { 0 } else { maybe_lost },
+        charged <= admitted + if is_lossless(world) { 0 } else { maybe_lost },
         "5: charged twice; {context}"
     );
 }
 
 /// Guarantees 1 and 8.
 fn the_rate_holds_in_every_span(world: &World) {
-    let admitted =
-        world.requests.iter().filter(|it| it.claims[0].counter.rule == RATE && passed(it));
-    let mut times: Vec<Micros> = admitted.map(|request| request.verdict.unwrap().0).collect();
+    let admitted = world.requests.iter().filter(|it| it.is_under("rate") && it.passed());
+    let mut times: Vec<Micros> =
+        admitted.map(|request| request.verdict.as_ref().unwrap().0).collect();
     times.sort_unstable();
-    // A verdict comes some time after Redis gave it.
-    let delay = if world.scenario.weather == Weather::Calm {
-        4 * world.scenario.longest_hop
-    } else {
-        TIMEOUT + TICK
-    };
-    let ahead = if world.policy.rules[RATE].prefetch { 250 * MILLISECOND } else { 0 };
+    let delay = longest_delay(world);
+    let ahead = if world.policies[0].rules[2].prefetches() { 250 * MILLISECOND } else { 0 };
     // A bucket that was full, and so forgotten, refills when Redis's clock leaps forward again.
     let leap = if world.clock_stepped() { 60 } else { 0 };
     for (first, start) in times.iter().enumerate() {
@@ -141,20 +220,17 @@ fn the_rate_holds_in_every_span(world: &World) {
     }
 }
 
-/// Guarantee 1. A leap of Redis's clock, or a lost renewal, can make a slot lapse.
-fn slots_are_never_oversubscribed(world: &World) {
-    let holders: Vec<&Request> = world
-        .requests
-        .iter()
-        .filter(|it| it.claims[0].counter.rule == SLOTS && passed(it))
-        .collect();
+/// Guarantee 1. A leap of Redis's clock, or a lost renewal, can make a permit lapse.
+fn permits_are_never_oversubscribed(world: &World) {
+    let holders: Vec<&Request> =
+        world.requests.iter().filter(|it| it.is_under("slots") && it.passed()).collect();
     for holder in
         holders.iter().filter(|_| world.scenario.weather == Weather::Calm && !world.clock_stepped())
     {
-        let now = holder.verdict.unwrap().0;
+        let now = holder.verdict.as_ref().unwrap().0;
         let in_flight = holders
             .iter()
-            .filter(|it| (it.verdict.unwrap().0..it.ended.unwrap()).contains(&now))
+            .filter(|it| (it.verdict.as_ref().unwrap().0..it.ended.unwrap()).contains(&now))
             .count();
         assert!(in_flight <= 3, "1: {in_flight} in flight at {now}");
     }
@@ -163,10 +239,13 @@ fn slots_are_never_oversubscribed(world: &World) {
 /// Guarantees 4 and 5.
 fn every_request_is_answered_in_time(world: &World) {
     let scenario = &world.scenario;
-    for request in &world.requests {
-        let answered = request.verdict.map(|(time, _)| time).or(request.ended);
+    let mut noticed = BTreeMap::new();
+    // Behind a burst, a request waits for as long as Redis keeps up with those before it.
+    let longest = TIMEOUT + TICK + scenario.burst as Micros * 100;
+    for request in world.requests.iter().filter(|it| it.policy == 0 && !it.is_under("smooth")) {
+        let answered = request.verdict.as_ref().map(|(time, _)| *time).or(request.ended);
         assert!(
-            answered.is_some_and(|time| time - request.arrived <= TIMEOUT + TICK),
+            answered.is_some_and(|time| time - request.arrived <= longest),
             "4: waited too long: {request:?}"
         );
 
@@ -175,10 +254,13 @@ fn every_request_is_answered_in_time(world: &World) {
         };
         let is_witness = |it: &&Request| {
             it.worker / scenario.workers == request.worker / scenario.workers
+                && it.policy == 0
                 && it.arrived >= span.start
                 && !was_immediate(it)
         };
-        let noticed = world.requests.iter().filter(is_witness).map(|it| it.arrived).min();
+        let noticed = *noticed
+            .entry(request.worker / scenario.workers)
+            .or_insert_with(|| world.requests.iter().filter(is_witness).map(|it| it.arrived).min());
         let is_known = noticed
             .is_some_and(|noticed| (noticed + 3 * TIMEOUT..span.end).contains(&request.arrived));
         assert!(!is_known || was_immediate(request), "4: waited in a known outage: {request:?}");
@@ -192,13 +274,12 @@ fn every_request_is_answered_in_time(world: &World) {
 /// Guarantee 6.
 fn everything_is_bounded(world: &World) {
     assert!(
-        world.workers.iter().all(|worker| worker.engine.is_idle()),
+        world.roots.iter().all(|root| root.life == Life::Deleted || root.engine.is_idle()),
         "6: a worker still holds something"
     );
     assert!(world.most_unanswered <= 130, "6: {} messages were unanswered", world.most_unanswered);
     assert!(
-        world.memories.iter().all(
-            |memory| memory.slots.borrow().len() <= 128 / 32 + 1 && memory.bytes() < 128 * 1024
-        )
+        world.memories.iter().all(|memory| memory.cells.borrow().len() <= 2 * (128 / 32 + 5) + 1
+            && memory.bytes() < 128 * 1024)
     );
 }

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use weir::limit::{ALGORITHMS, Op, Quota, Tally};
+use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Tally, Units};
 use weir::redis::resp::{self, Value};
-use weir::time::Micros;
+use weir::time::{Micros, Span};
 
 #[derive(Default)]
 pub struct Redis {
     pub states: BTreeMap<Vec<u8>, Vec<i64>>,
     pub has_script: bool,
+    /// It runs one call at a time.
+    pub busy_until: Micros,
 }
 
 struct Item<'a> {
     key: &'a [u8],
     leases: bool,
+    shadow: bool,
     op: Op,
     tally: Tally,
 }
@@ -44,7 +47,7 @@ impl Redis {
             return b"-NOSCRIPT No matching script\r\n".to_vec();
         }
         let (items, keys) = command[3..].split_last().unwrap();
-        let tag = |key: &[u8]| key.split(|byte| *byte == b'{').nth(1).map(<[u8]>::to_vec);
+        let tag = |key: &[u8]| key.split(|byte| b"{}".contains(byte)).nth(1).map(<[u8]>::to_vec);
         assert!(!sharded || keys.iter().all(|key| tag(key) == tag(keys[0])), "a call spans slots");
 
         let (mut reply, mut group) = ((now as f64).to_le_bytes().to_vec(), Vec::new());
@@ -63,28 +66,28 @@ impl Redis {
         let [limit, capacity, period, max_delay, units, mark, ceiling] =
             std::array::from_fn(|place| f64::from_le_bytes(bytes[5..].as_chunks().0[place]) as i64);
         let op = match bytes[0] {
-            1 => Op::Take { cost: units, owner: mark },
-            2 => Op::Refund { units, receipt: mark },
-            3 => Op::Charge { units, ceiling, life: mark },
-            _ => Op::Renew { units, owner: mark },
+            1 => Op::Take { cost: Units(units), owner: Owner(mark) },
+            2 => Op::Refund { units: Units(units), receipt: Receipt(mark) },
+            3 => Op::Charge { units: Units(units), ceiling: Units(ceiling), life: Span(mark) },
+            _ => Op::Renew { units: Units(units), owner: Owner(mark) },
         };
         let (algorithm, quota) = (
-            ALGORITHMS[usize::from(bytes[1]) - 1],
+            Algorithm::ALL[usize::from(bytes[1]) - 1],
             Quota { limit, capacity, period, max_delay, calendar: None },
         );
         let tally =
             Tally::open(algorithm, self.states.get(key).map_or(&[], Vec::as_slice), &quota, now)
                 .unwrap();
-        Item { key, leases: algorithm.leases(), op, tally }
+        Item { key, leases: algorithm.leases(), shadow: bytes[3] == 1, op, tally }
     }
 
     fn commit(&mut self, group: Vec<Item>, now: Micros, reply: &mut Vec<u8>) {
         let fits =
             |item: &Item| !matches!(item.op, Op::Take { cost, .. } if !item.tally.fits(cost));
-        let all_fit = group.iter().all(fits);
+        let all_fit = group.iter().all(|item| item.shadow || fits(item));
         for mut item in group {
-            let status = if all_fit { 1 } else { 2 * u8::from(fits(&item)) };
-            if all_fit {
+            let status = u8::from(fits(&item)) * if all_fit { 1 } else { 2 };
+            if status == 1 {
                 item.tally.apply(item.op);
                 self.states.insert(item.key.to_vec(), item.tally.state());
             }

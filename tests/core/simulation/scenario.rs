@@ -10,10 +10,8 @@ pub const TIMEOUT: Micros = 100 * MILLISECOND;
 pub const LAST_REQUEST: Micros = 9 * SECOND;
 pub const END: Micros = 16 * SECOND;
 
-pub const USER: usize = 0;
-pub const TEAM: usize = 1;
-pub const RATE: usize = 2;
-pub const SLOTS: usize = 3;
+/// What Redis takes for each counter in a call. A burst of thousands then outlasts the timeout.
+pub const SERVICE_TIME: Micros = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weather {
@@ -41,7 +39,12 @@ pub struct Scenario {
     pub workers: usize,
     pub sharded: bool,
     pub longest_hop: Micros,
-    pub policy: String,
+    /// They have one domain, but each its own Redis. Only the first has outages.
+    pub policies: [String; 2],
+    /// When the first policy is replaced by its like.
+    pub replaced_at: Option<Micros>,
+    /// How many requests come to one worker at the same moment.
+    pub burst: usize,
 }
 
 impl Scenario {
@@ -73,14 +76,33 @@ impl Scenario {
             )
         };
         let (user, team, sharded) = (quota(5..40), quota(30..120), random.bool());
+        // These two never refuse, so Redis must end up with exactly what their requests cost.
+        let [logins, tokens] = [(); 2].map(|()| {
+            let algorithm = ["tokenBucket", "fixedWindow", "slidingWindow"][random.usize(..3)];
+            format!("key: query.user, algorithm: {algorithm}, limit: 9000, per: 366d, cost: 4")
+        });
+        let share = ["full", "observed"][random.usize(..2)];
         let policy = format!(
             "{{domain: test, redis: {{timeout: 100ms, sharded: {sharded}}}, local: {{maxKeys: 128}}, rules: [
-              {{name: user, match: {{path: /quota}}, key: query.user, {user}}},
+              {{name: user, match: {{path: /quota}}, key: query.user, localShare: {share}, {user}}},
               {{name: team, match: {{path: /quota}}, key: query.team, {team}}},
               {{name: rate, match: {{path: /rate}}, limit: 100, per: 1s, burst: 60, prefetch: {}, onRedisError: deny}},
-              {{name: slots, match: {{path: /slots}}, algorithm: concurrency, limit: 3, lease: 300ms, onRedisError: deny}}]}}",
+              {{name: slots, match: {{path: /slots}}, algorithm: concurrency, limit: 3, lease: 300ms, onRedisError: deny}},
+              {{name: logins, match: {{path: /logins}}, countStatuses: 401, {logins}}},
+              {{name: tokens, match: {{path: /tokens}}, responseCost: {{header: cost, default: 1}}, {tokens}}},
+              {{name: trial, match: {{path: [/tokens, /trial]}}, key: method, shadow: true, algorithm: fixedWindow, limit: 9000, per: 1d}},
+              {{name: smooth, match: {{path: /smooth}}, algorithm: leakyBucket, limit: 20, per: 1s, queue: 4, onRedisError: deny}},
+              {{name: ahead, match: {{path: /ahead}}, limit: 9000, per: 366d, prefetch: true, onRedisError: deny}},
+              {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
             random.bool()
         );
+        let other = "{domain: test, redis: {envoyCluster: other}, local: {maxKeys: 128}, rules:
+            {name: neighbour, algorithm: fixedWindow, limit: 9000, per: 1d, onRedisError: deny}}";
+        let burst = match random.usize(..60) {
+            0 if weather == Weather::Calm => 17_000,
+            1 => 3_000,
+            _ => 0,
+        };
         let longest_hop = random.i64(100..10 * MILLISECOND);
         Self {
             seed,
@@ -90,7 +112,9 @@ impl Scenario {
             workers: random.usize(1..4),
             sharded,
             longest_hop,
-            policy,
+            policies: [policy, other.to_owned()],
+            replaced_at: random.bool().then(|| random.i64(0..LAST_REQUEST)),
+            burst,
         }
     }
 

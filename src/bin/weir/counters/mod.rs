@@ -3,10 +3,11 @@
 mod connection;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
-use weir::limit::{Op, Quota, Tally, Wait};
+use weir::limit::{Op, Quota, Tally, Units, Wait};
 use weir::policy::{Attribute, KeyPart, Policy, Rule, Store, Test, nearest};
 use weir::redis::call::{Call, Item, Reply, Status};
 use weir::redis::{Script, keys, resp};
@@ -42,29 +43,21 @@ pub fn inspect(arguments: &Arguments) -> Result<String> {
     let (rule, Claim { counter, cost }) = claim(arguments, &policy)?;
     // No algorithm runs with a limit of 0, but what was used under an earlier one can be read.
     let quota = Quota { limit: counter.quota.limit.max(1), ..counter.quota };
-    let (name, mut call, mut command) =
-        (keys::counter_name(rule, &counter.key), Call::default(), Vec::new());
-    call.push(&Item {
-        algorithm: rule.algorithm,
-        name: &name,
-        quota: &quota,
-        op: Op::Look,
-        shadow: false,
-        ends_group: true,
-    });
+    let (name, mut call, mut command) = (keys::counter_name(&counter), Call::default(), Vec::new());
+    call.push(&Item::alone(rule.algorithm(), &name, &quota, Op::Look));
     call.write(&mut command, &Script::assemble(), true);
 
     let reply: Vec<u8> = connection::open(&arguments.redis, &policy)?.run(&command)?;
-    let Reply::Ran { now, outcomes } = Reply::read(&resp::Value::Bulk(&reply), 1) else {
+    let Reply::Ran { now, results } = Reply::read(&resp::Value::Bulk(&reply), 1) else {
         bail!("Redis gave an unexpected reply");
     };
-    let outcome = outcomes.first().filter(|outcome| outcome.status != Status::BadKey);
+    let outcome = results.first().filter(|outcome| outcome.status != Status::BadKey);
     let tally =
-        outcome.and_then(|outcome| Tally::open(rule.algorithm, &outcome.state, &quota, now));
+        outcome.and_then(|outcome| Tally::open(rule.algorithm(), &outcome.state, &quota, now.0));
     let tally =
         tally.context("the key has the wrong type or a corrupt value; `weir reset` clears it")?;
 
-    let (reading, keys) = (tally.reading(cost), output::redis_keys(rule, &counter.key));
+    let (reading, keys) = (tally.reading(cost), output::redis_keys(&counter));
     let (next, retry_after) = match reading.wait {
         Wait::None => ("passes".to_owned(), None),
         Wait::For(wait) => {
@@ -75,7 +68,7 @@ pub fn inspect(arguments: &Arguments) -> Result<String> {
     if arguments.json {
         return Ok(output::json(&json!({
             "rule": rule.name,
-            "algorithm": rule.algorithm.name,
+            "algorithm": rule.algorithm().name(),
             "redisKeys": keys,
             "limit": counter.quota.limit,
             "capacity": reading.capacity,
@@ -100,7 +93,7 @@ pub fn inspect(arguments: &Arguments) -> Result<String> {
 pub fn reset(arguments: &Arguments) -> Result<String> {
     let policy = load::policy(&arguments.policy)?.policy;
     let (rule, claim) = claim(arguments, &policy)?;
-    let keys = output::redis_keys(rule, &claim.counter.key);
+    let keys = output::redis_keys(&claim.counter);
     let command = redis::cmd("DEL").arg(&keys).get_packed_command();
     let deleted: u32 = connection::open(&arguments.redis, &policy)?.run(&command)?;
     Ok(match deleted {
@@ -154,7 +147,7 @@ fn claim<'a>(arguments: &Arguments, policy: &'a Policy) -> Result<(&'a Rule, Cla
     let (request, wall) = (Request::new(policy, &described), output::wall_clock());
     let objects = |objection| anyhow!("the rule counts nothing for a request that {objection}");
     if let Judgement::Applies { claim, .. } =
-        request.price(place, rule, endpoint, wall).map_err(objects)?
+        request.price(rule, endpoint, wall).map_err(objects)?
     {
         return Ok((rule, claim));
     }
@@ -163,8 +156,14 @@ fn claim<'a>(arguments: &Arguments, policy: &'a Policy) -> Result<(&'a Rule, Cla
         .key(rule, endpoint)
         .map_err(objects)?
         .context("the rule skips requests that lack its key")?;
-    let quota = rule.quota(rule.plan.limit.usual(), rule.plan.burst, wall);
-    Ok((rule, Claim { counter: Counter { rule: place, key, quota }, cost: rule.cost.usual() }))
+    let quota = rule.usual_quota(wall);
+    Ok((
+        rule,
+        Claim {
+            counter: Counter { rule: Rc::clone(rule), key, quota },
+            cost: Units(rule.cost.usual()),
+        },
+    ))
 }
 
 fn choose<'a>(part: &'a KeyPart, text: &'a str) -> (&'a Attribute, &'a str) {

@@ -87,11 +87,11 @@ fn route(arguments: &Arguments, policy: &Policy) -> Option<String> {
         ));
     }
     let is_bare_name = |test: &Test| matches!(test, Test::Text { place: Place::Whole, text, .. } if !text.contains(&b'.'));
-    let tests_bare_name = |rule: &&Rule| {
+    let tests_bare_name = |rule: &Rule| {
         let clauses = rule.clauses().filter(|clause| clause.attribute == Attribute::Route);
         clauses.flat_map(|clause| &clause.tests).any(is_bare_name)
     };
-    let rule = &policy.rules.iter().find(tests_bare_name)?.name;
+    let rule = &policy.rules.iter().find(|rule| tests_bare_name(rule))?.name;
     Some(format!(
         "rule `{rule}` tests `route` against a name with no dot, but Istio names an HTTPRoute's rules \
          NAMESPACE.NAME.INDEX, and a VirtualService's ROUTE.MATCH where `http[].match[].name` is set"

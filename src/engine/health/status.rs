@@ -2,18 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Shared;
+use crate::limit::Owner;
 use crate::redis::Cause;
-use crate::time::{MINUTE, Micros};
+use crate::time::{Monotonic, Span};
 
-/// Its times are on the steady clock.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Board {
-    /// This process's name in the roll of proxies.
-    pub proxy: i64,
+pub(super) struct Status {
+    /// This process's name among the replicas.
+    pub proxy: Owner,
     pub replicas: i64,
     /// When a probe last failed, during an outage.
-    pub failed_at: Option<Micros>,
+    pub failed_at: Option<Monotonic>,
     /// How many outages have ended.
     pub recoveries: u32,
     /// How many times a replaced policy has left work for its successor.
@@ -21,26 +20,12 @@ pub(super) struct Board {
     /// The causes logged in this outage, a bit for each.
     logged: u32,
     /// When each cause was last logged outside an outage.
-    mentioned_at: Vec<Option<Micros>>,
+    mentioned_at: Vec<Option<Monotonic>>,
 }
 
-impl Board {
-    /// Writes only if `change` changed something.
-    pub fn edit<T>(
-        shared: &impl Shared,
-        slot: &str,
-        mut change: impl FnMut(&mut Self) -> T,
-    ) -> Option<T> {
-        shared.update(slot, |bytes| {
-            let before: Self = postcard::from_bytes(bytes).unwrap_or_default();
-            let mut board = before.clone();
-            let result = change(&mut board);
-            ((board != before).then(|| postcard::to_allocvec(&board).unwrap_or_default()), result)
-        })
-    }
-
+impl Status {
     /// Whether the cause is news, and so worth a line in the log.
-    pub fn mark_down(&mut self, cause: Cause, now: Micros) -> bool {
+    pub fn mark_down(&mut self, cause: Cause, now: Monotonic) -> bool {
         // One fault can show as each of these in turn.
         let kind = if matches!(cause, Cause::Connection | Cause::Bridge | Cause::Other) {
             Cause::Timeout
@@ -62,11 +47,19 @@ impl Board {
     }
 
     /// Whether a fault that is no outage has gone unlogged for a minute.
-    pub fn mention(&mut self, cause: Cause, now: Micros) -> bool {
+    pub fn mention(&mut self, cause: Cause, now: Monotonic) -> bool {
         self.mentioned_at.resize(self.mentioned_at.len().max(Cause::ALL.len()), None);
         let last = self.mentioned_at.get_mut(cause as usize);
-        last.filter(|last| last.is_none_or(|last| now - last >= MINUTE))
+        last.filter(|last| last.is_none_or(|last| now - last >= Span::seconds(60)))
             .map(|last| *last = Some(now))
             .is_some()
     }
+}
+
+/// Which worker sends the process's one probe a second.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Heartbeat {
+    pub next: Monotonic,
+    /// Since when Redis has had every beat, and so has had time to count all the proxies.
+    pub unbroken_since: Monotonic,
 }

@@ -1,6 +1,9 @@
 //! `make test-release`: the image, the monitoring and the ways of installing, with real tools.
 
+#[path = "../support/mod.rs"]
 mod support;
+
+mod upgrade;
 
 use std::fs;
 use std::path::Path;

@@ -1,0 +1,133 @@
+//! The answers that need no round trip: prefetched tokens, and remembered refusals.
+
+mod prefetch;
+mod refusals;
+#[cfg(test)]
+mod tests;
+
+use self::prefetch::Pools;
+use self::refusals::Refusals;
+use super::event::{Event, Output};
+use super::job::{Completion, Job, Purpose};
+use super::verdict::{Decider, LocalAnswer};
+use crate::limit::{Op, Owner, Receipt, Units, Wait};
+use crate::redis::call::Status;
+use crate::request::Claim;
+use crate::time::{Monotonic, Now};
+
+#[derive(Default)]
+pub(super) struct Answers {
+    pools: Pools,
+    refusals: Refusals,
+    /// No more requests will come, so a block goes back as soon as it arrives.
+    is_retired: bool,
+}
+
+impl Answers {
+    /// Whether there are blocks, which must be returned on time.
+    pub fn needs_ticks(&self) -> bool {
+        !self.pools.is_empty()
+    }
+
+    /// For those of a request's claims that can be answered here.
+    pub fn answer(
+        &mut self,
+        claims: &[Claim],
+        redis_is_up: bool,
+        now: Now,
+        out: &mut Output,
+    ) -> Vec<LocalAnswer> {
+        if claims.iter().any(|claim| claim.is_closed() && !claim.counter.rule.shadow) {
+            return Vec::new();
+        }
+        if let Some(refusals) = redis_is_up.then(|| self.recall_refusals(claims, now)).flatten() {
+            return refusals;
+        }
+        let mut answers = Vec::new();
+        for (place, claim) in claims
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.counter.rule.prefetches() && !it.is_closed())
+        {
+            if let Some((reading, receipt)) = self.pools.spend(claim, now) {
+                answers.push(LocalAnswer {
+                    place,
+                    by: Decider::Prefetch,
+                    reading,
+                    granted: Some(receipt),
+                });
+            }
+            if let Some(cost) = self.pools.note_demand(claim, now) {
+                let op = Op::Take { cost, owner: Owner::default() };
+                out.emit(Event::Submit(Job {
+                    counter: claim.counter.clone(),
+                    op,
+                    purpose: Purpose::Prefetch,
+                }));
+            }
+        }
+        answers
+    }
+
+    /// Only if every rule is accounted for, since the advertised wait must hold for them all.
+    fn recall_refusals(&mut self, claims: &[Claim], now: Now) -> Option<Vec<LocalAnswer>> {
+        if self.refusals.is_empty() {
+            return None;
+        }
+        let mut refusals = Vec::new();
+        for (place, claim) in claims.iter().enumerate() {
+            if !claim.counter.rule.shadow && !self.pools.covers(claim, now) {
+                let reading = self.refusals.recall(claim, now)?;
+                let answer = LocalAnswer { place, by: Decider::Remembered, reading, granted: None };
+                refusals.extend((reading.wait != Wait::None).then_some(answer));
+            }
+        }
+        (!refusals.is_empty()).then_some(refusals)
+    }
+
+    /// Every reply says how its counter stands.
+    pub fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now, out: &mut Output) {
+        let is_done = completion.status == Status::Done;
+        self.refusals.observe(
+            &job.counter,
+            completion,
+            !is_done || matches!(job.op, Op::Refund { .. }),
+        );
+        if job.counter.rule.prefetches() {
+            self.pools.observe(&job.counter, completion.tally.reading(Units::ONE));
+        }
+        if let (Purpose::Prefetch, Op::Take { cost, .. }) = (job.purpose, job.op) {
+            let units = if is_done { cost } else { Units::ZERO };
+            self.pools.receive(&job.counter, units, completion.tally.receipt(), completion.sent_at);
+            if self.is_retired {
+                self.retire(now, out);
+            }
+        }
+    }
+
+    pub fn on_prefetch_failed(&mut self, job: &Job, now: Now) {
+        self.pools.receive(&job.counter, Units::ZERO, Receipt::default(), now.monotonic);
+    }
+
+    pub fn on_tick(&mut self, now: Now, out: &mut Output) {
+        self.return_unspent(now.monotonic, now, out);
+        self.refusals.forget_old(now);
+    }
+
+    pub fn retire(&mut self, now: Now, out: &mut Output) {
+        self.is_retired = true;
+        self.return_unspent(Monotonic(i64::MAX), now, out);
+    }
+
+    /// Gives Redis back what is left of the blocks that have expired by `time`.
+    fn return_unspent(&mut self, time: Monotonic, now: Now, out: &mut Output) {
+        for (counter, units, receipt) in self.pools.expire(time) {
+            out.emit(Event::Submit(Job::adjustment(
+                &counter,
+                Op::Refund { units, receipt },
+                false,
+                now,
+            )));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Remembers how refused keys stood, so that their next requests need no call.
+//!
+//! Others can only have spent more since, so what did not fit then does not fit now, unless time
+//! has made room. That is worked out from the state, which keeps the refusal exact.
+
+use rustc_hash::FxHashMap;
+
+use crate::engine::job::Completion;
+use crate::limit::{Reading, Tally};
+use crate::request::{Claim, Counter, CounterId};
+use crate::time::{Monotonic, Now, RedisTime, Span};
+
+/// Short enough for a reset to show within a second.
+const MEMORY: Span = Span::milliseconds(900);
+const MAX_KEYS: usize = 16_384;
+
+#[derive(Default)]
+pub(super) struct Refusals {
+    known: FxHashMap<CounterId, LastKnown>,
+    next_purge: Monotonic,
+}
+
+struct LastKnown {
+    state: Vec<i64>,
+    limit: i64,
+    capacity: i64,
+    /// Redis ran the call no earlier than this, so its clock is no further on than is reckoned.
+    sent_at: Monotonic,
+    redis_time: RedisTime,
+}
+
+impl Refusals {
+    pub fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    /// Keeps a known key up to date, and with `begin` takes on a new one.
+    pub fn observe(&mut self, counter: &Counter, completion: &Completion, begin: bool) {
+        let (id, rule) = (counter.id(), &counter.rule);
+        let begins = begin && !rule.refunds() && !rule.shadow && self.known.len() < MAX_KEYS;
+        if begins || self.known.contains_key(&id) {
+            let Completion { sent_at, redis_time, .. } = *completion;
+            let (limit, capacity) = (counter.quota.limit, counter.quota.capacity);
+            self.known.insert(
+                id,
+                LastKnown { state: completion.state.clone(), limit, capacity, sent_at, redis_time },
+            );
+        }
+    }
+
+    pub fn recall(&self, Claim { counter, cost, .. }: &Claim, now: Now) -> Option<Reading> {
+        let (known, quota) = (self.known.get(&counter.id())?, &counter.quota);
+        let age = now.monotonic - known.sent_at;
+        if age >= MEMORY || (known.limit, known.capacity) != (quota.limit, quota.capacity) {
+            return None;
+        }
+        Some(
+            Tally::open(counter.rule.algorithm(), &known.state, quota, (known.redis_time + age).0)?
+                .reading(*cost),
+        )
+    }
+
+    pub fn forget_old(&mut self, now: Now) {
+        if self.next_purge <= now.monotonic {
+            self.known.retain(|_, known| now.monotonic - known.sent_at < MEMORY);
+            if self.known.is_empty() {
+                self.known.shrink_to_fit();
+            }
+            self.next_purge = now.monotonic + MEMORY / 2;
+        }
+    }
+}

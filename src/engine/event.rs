@@ -1,0 +1,52 @@
+//! What the engine's parts say. None calls another: each adds events to an [`Output`], and the
+//! engine takes them to whichever part they concern.
+
+use std::collections::VecDeque;
+
+use super::job::{CheckId, Completion, Job, Probe};
+use super::signal::{Metric, Signal, Signals};
+use crate::redis::{Cause, Failure};
+use crate::request::Counter;
+
+pub(super) enum Event {
+    /// A job for Redis.
+    Submit(Job),
+    Probe(Probe),
+
+    Completed(Job, Completion),
+    Failed(Job, Failure),
+    /// A check's call is still out, but its request must not wait any longer.
+    Overdue(CheckId),
+    CallSucceeded,
+    CallFailed(Cause),
+    /// With the number of proxies, if this is the probe that counts them.
+    Probed(Result<Option<i64>, Cause>),
+
+    RedisDown,
+    RedisUp,
+    /// A replaced policy has left work in shared data.
+    HandoverWaiting,
+
+    /// The burst cache has taken on a debt for this counter.
+    Indebted(Counter),
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub events: VecDeque<Event>,
+    pub signals: Signals,
+}
+
+impl Output {
+    pub fn emit(&mut self, event: Event) {
+        self.events.push_back(event);
+    }
+
+    pub fn count(&mut self, metric: Metric) {
+        self.signals.count(metric, 1);
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.signals.push(signal);
+    }
+}

@@ -1,0 +1,124 @@
+//! The work that is sent to Redis.
+
+use crate::cache::{Liability, traffic};
+use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, Tally, Units};
+use crate::redis::call::{ItemResult, Status};
+use crate::redis::{Cause, Failure};
+use crate::request::Counter;
+use crate::time::{Monotonic, Now, RedisTime};
+
+/// The host's name for a request, unique among those alive.
+pub type RequestId = u32;
+
+/// For a job that was dropped before it left.
+pub(super) const NEVER_SENT: Failure = Failure::before_running(Cause::Timeout);
+
+/// One of a request's checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct CheckId {
+    pub request: RequestId,
+    pub place: usize,
+}
+
+/// One operation on one counter, and why.
+pub(super) struct Job {
+    pub counter: Counter,
+    pub op: Op,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Decide(CheckId),
+    /// Tells Redis of a permit or a deposit that an admitted request still holds.
+    Reassert(CheckId),
+    /// A refund, a release or an excess cost. It is worth sending until it expires.
+    Adjust {
+        cache_knows: bool,
+        expires: Monotonic,
+    },
+    Repay(Liability),
+    Prefetch,
+    /// Adds to the fleet's count of a counter's requests.
+    CountTraffic,
+}
+
+/// What a job found.
+pub(super) struct Completion {
+    pub status: Status,
+    /// As Redis now holds it.
+    pub state: Vec<i64>,
+    pub tally: Tally,
+    pub sent_at: Monotonic,
+    pub redis_time: RedisTime,
+}
+
+/// Renews this proxy's place among its domain's replicas, which proves that Redis can write.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Probe {
+    /// Each has another key, and so may reach another shard. The first counts the proxies.
+    pub number: usize,
+    pub proxy: Owner,
+    pub after_auth_failure: bool,
+}
+
+impl Job {
+    pub fn adjustment(counter: &Counter, op: Op, cache_knows: bool, now: Now) -> Self {
+        let purpose = Purpose::Adjust { cache_knows, expires: now.monotonic + counter.period() };
+        Self { counter: counter.clone(), op, purpose }
+    }
+
+    /// The job that goes with a take, if its rule's share is observed.
+    pub fn traffic_count(&self) -> Option<Self> {
+        let (Op::Take { cost, .. }, true) = (self.op, self.counter.rule.observes_share()) else {
+            return None;
+        };
+        let requests = match self.purpose {
+            Purpose::Decide(_) => 1,
+            Purpose::Prefetch => cost.0 / self.counter.rule.cost.usual().max(1),
+            _ => return None,
+        };
+        let life = traffic::horizon(&self.counter);
+        let quota =
+            Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, period: life.0, ..Quota::default() };
+        let op = Op::Charge { units: Units(requests), ceiling: Units::MAX, life };
+        Some(Self {
+            counter: Counter { quota, ..self.counter.clone() },
+            op,
+            purpose: Purpose::CountTraffic,
+        })
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        match self.purpose {
+            Purpose::CountTraffic => Algorithm::FixedWindow,
+            _ => self.counter.rule.algorithm(),
+        }
+    }
+
+    /// The check whose request waits for this job.
+    pub fn awaited_by(&self) -> Option<CheckId> {
+        match self.purpose {
+            Purpose::Decide(check) => Some(check),
+            _ => None,
+        }
+    }
+
+    /// `None` if the key holds something that Weir did not write.
+    pub fn completion(
+        &self,
+        result: ItemResult,
+        sent_at: Monotonic,
+        redis_time: RedisTime,
+    ) -> Option<Completion> {
+        let ItemResult { status, state } = result;
+        let tally = Tally::open(self.algorithm(), &state, &self.counter.quota, redis_time.0)?;
+        (status != Status::BadKey).then_some(Completion {
+            status,
+            state,
+            tally,
+            sent_at,
+            redis_time,
+        })
+    }
+}

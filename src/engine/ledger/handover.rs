@@ -1,0 +1,117 @@
+//! What a replaced policy leaves in shared data for its successor. The types are a stored format.
+//!
+//! When the module itself is replaced, Envoy deletes the old VM without waiting for it, and a lock
+//! would stay taken for its whole lease.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{SetId, Shared, Table};
+use crate::engine::job::{Job, Purpose};
+use crate::limit::Op;
+use crate::policy::Policy;
+use crate::request::{Counter, Key};
+use crate::time::{Monotonic, Now};
+
+const MAX_ADJUSTMENTS: usize = 16_384;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Adjustment {
+    identity: u128,
+    digest: u128,
+    plain_key: Vec<u8>,
+    limit: i64,
+    capacity: i64,
+    op: Op,
+    expires: Monotonic,
+}
+
+/// Where the burst cache has debts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Debtors {
+    /// The low bits of their identities.
+    pub rules: BTreeSet<u64>,
+    pub sets: BTreeSet<SetId>,
+}
+
+impl Adjustment {
+    fn of(job: &Job) -> Option<Self> {
+        let (Purpose::Adjust { expires, .. }, Counter { key, quota, .. }) =
+            (job.purpose, &job.counter)
+        else {
+            return None;
+        };
+        let (identity, plain_key) = (job.counter.identity().hash, key.plain.clone());
+        Some(Self {
+            identity,
+            digest: key.digest,
+            plain_key,
+            limit: quota.limit,
+            capacity: quota.capacity,
+            op: job.op,
+            expires,
+        })
+    }
+
+    fn job(&self, policy: &Policy, now: Now) -> Option<Job> {
+        let key = |_| Key { digest: self.digest, plain: self.plain_key.clone() };
+        let counter = Counter::recall(
+            policy,
+            self.identity as u64,
+            key,
+            self.limit,
+            self.capacity,
+            now.wall,
+        )?;
+        Some(Job {
+            counter,
+            op: self.op,
+            purpose: Purpose::Adjust { cache_knows: true, expires: self.expires },
+        })
+    }
+}
+
+/// Gives the number of adjustments that there was no room for.
+pub(super) fn leave(
+    table: &Table<impl Shared>,
+    jobs: &[Job],
+    debtors: &Debtors,
+    now: Now,
+) -> usize {
+    table.shared.edit(&table.namespace.cell("debtors"), |left: &mut Debtors| {
+        left.rules.extend(&debtors.rules);
+        left.sets.extend(&debtors.sets);
+    });
+    let dropped =
+        table.shared.edit(&table.namespace.cell("handover"), |left: &mut Vec<Adjustment>| {
+            left.retain(|adjustment| now.monotonic < adjustment.expires);
+            left.extend(jobs.iter().filter_map(Adjustment::of));
+            left.drain(..left.len().saturating_sub(MAX_ADJUSTMENTS)).count()
+        });
+    dropped.unwrap_or(jobs.len())
+}
+
+/// Takes what was left for this policy's rules. Another policy of the domain may have the rest.
+pub(super) fn take(table: &Table<impl Shared>, policy: &Policy, now: Now) -> (Vec<Job>, Debtors) {
+    let jobs =
+        table.shared.edit(&table.namespace.cell("handover"), |left: &mut Vec<Adjustment>| {
+            let mut jobs = Vec::new();
+            left.retain(|it| {
+                now.monotonic < it.expires
+                    && it.job(policy, now).map(|job| jobs.push(job)).is_none()
+            });
+            jobs
+        });
+    let debtors = table.shared.edit(&table.namespace.cell("debtors"), |left: &mut Debtors| {
+        let own = policy.identities().map(|identity| identity.hash as u64);
+        let rules: BTreeSet<u64> = own.filter(|rule| left.rules.remove(rule)).collect();
+        let sets = match (rules.is_empty(), left.rules.is_empty()) {
+            (true, _) => BTreeSet::new(),
+            (false, true) => std::mem::take(&mut left.sets),
+            (false, false) => left.sets.clone(),
+        };
+        Debtors { rules, sets }
+    });
+    (jobs.unwrap_or_default(), debtors.unwrap_or_default())
+}

@@ -1,0 +1,216 @@
+//! What Redis has yet to be told: debts, which the burst cache holds and this part can find, and
+//! the refunds and excess costs that it has not had.
+
+mod handover;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+
+use self::handover::Debtors;
+use super::event::{Event, Output};
+use super::job::{Job, Purpose};
+use super::signal::Metric;
+use crate::cache::{BurstCache, Liability, SetId, Shared, Terms, Weight, debt};
+use crate::limit::{Op, Units};
+use crate::policy::{OnRedisError, Policy};
+use crate::redis::{Cause, Failure};
+use crate::request::Counter;
+use crate::time::{Monotonic, Now, Span};
+
+const SETS_PER_TICK: usize = 64;
+const JOBS_PER_TICK: usize = 50;
+const MAX_POSTPONED: usize = 65_536;
+/// Between a failure and the next attempt.
+const RETRY_AFTER: Span = Span::milliseconds(250);
+
+pub(super) struct Ledger {
+    timeout: Span,
+    /// Adjustments, and when to try each again.
+    postponed: VecDeque<(Monotonic, Job)>,
+    /// Debts for the next round of repayment.
+    noted: Debtors,
+    /// The sets that this round has yet to visit.
+    due: BTreeSet<SetId>,
+    next_round: Monotonic,
+    /// The sets in which Weir 0.1 may have left debts.
+    unsearched: Range<SetId>,
+    /// Its policy has been replaced, so it takes on nothing and hands on what it cannot send.
+    is_retired: bool,
+}
+
+impl Ledger {
+    pub fn new(policy: &Policy, cache: &BurstCache<impl Shared>) -> Self {
+        let table = &cache.table;
+        Self {
+            timeout: policy.redis.timeout,
+            postponed: VecDeque::new(),
+            noted: Debtors::default(),
+            due: BTreeSet::new(),
+            next_round: Monotonic::LONG_AGO,
+            unsearched: 0..if table.namespace.has_unindexed_debts { table.set_count() } else { 0 },
+            is_retired: false,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.postponed.is_empty() && !self.has_debts()
+    }
+
+    pub fn has_debts(&self) -> bool {
+        !(self.noted.sets.is_empty() && self.due.is_empty() && self.unsearched.is_empty())
+    }
+
+    pub fn on_indebted(&mut self, counter: &Counter, cache: &BurstCache<impl Shared>) {
+        self.noted.rules.insert(counter.identity().hash as u64);
+        self.noted.sets.insert(cache.table.set_of(counter.id()));
+    }
+
+    /// Sends a little of what is owed. Refunds go first, since a debt stops at the limit.
+    pub fn repay(
+        &mut self,
+        policy: &Policy,
+        cache: &BurstCache<impl Shared>,
+        now: Now,
+        out: &mut Output,
+    ) {
+        if self.is_retired {
+            return;
+        }
+        let budget = out.events.len() + JOBS_PER_TICK;
+        while out.events.len() < budget
+            && let Some((_, job)) = self.postponed.pop_front_if(|(due, _)| *due <= now.monotonic)
+        {
+            if matches!(job.purpose, Purpose::Adjust { expires, .. } if now.monotonic < expires) {
+                out.emit(Event::Submit(job));
+            }
+        }
+        if self.due.is_empty() && self.next_round <= now.monotonic {
+            self.due = std::mem::take(&mut self.noted.sets);
+            self.next_round = now.monotonic + RETRY_AFTER;
+        }
+        for _ in 0..SETS_PER_TICK {
+            if out.events.len() >= budget {
+                break;
+            }
+            let Some(set) = self.due.pop_first().or_else(|| self.unsearched.next()) else { break };
+            debt::debtors(&cache.table, set, policy, now)
+                .iter()
+                .for_each(|counter| self.collect(counter, cache, now, out));
+        }
+    }
+
+    /// Sends one counter's debt now.
+    pub fn collect(
+        &mut self,
+        counter: &Counter,
+        cache: &BurstCache<impl Shared>,
+        now: Now,
+        out: &mut Output,
+    ) {
+        let Some(debt) = debt::collect(&cache.table, counter, self.timeout, now) else { return };
+        if debt.is_partial {
+            self.on_indebted(counter, cache);
+        }
+        let capacity = Units(counter.quota.capacity);
+        // Doubted units only top Redis up to what the cache counted, so they are never counted twice.
+        let parts = [
+            (debt.owed, capacity, Liability::Owed),
+            (debt.doubted, capacity.min(debt.level), Liability::Doubted),
+        ];
+        for (units, ceiling, liability) in
+            parts.into_iter().filter(|(units, ..)| *units > Units::ZERO)
+        {
+            let op = Op::Charge { units, ceiling, life: debt.life.min(counter.period()) };
+            out.emit(Event::Submit(Job {
+                counter: counter.clone(),
+                op,
+                purpose: Purpose::Repay(liability),
+            }));
+        }
+    }
+
+    /// Keeps a repayment or an adjustment for later, as far as that is safe. `weight` is that of a
+    /// debt under the job's rule.
+    pub fn on_failed(
+        &mut self,
+        mut job: Job,
+        failure: Failure,
+        weight: Weight,
+        cache: &BurstCache<impl Shared>,
+        now: Now,
+        out: &mut Output,
+    ) {
+        match (&mut job.purpose, job.op) {
+            // Sending it again would meet the same key.
+            _ if failure.cause == Cause::BadKey => {}
+            (Purpose::Repay(liability), Op::Charge { units, .. }) => {
+                let liability = if failure.maybe_ran { Liability::Doubted } else { *liability };
+                debt::restore(&cache.table, &job.counter, units, Terms { weight, liability }, now);
+                self.on_indebted(&job.counter, cache);
+            }
+            (Purpose::Adjust { cache_knows, .. }, op) => {
+                if !std::mem::replace(cache_knows, true)
+                    && job.counter.rule.on_redis_error == OnRedisError::Local
+                {
+                    cache.adjust(&job.counter, op, now);
+                }
+                // Of what may have run already, only a release is safe to repeat.
+                if !failure.maybe_ran || job.algorithm().leases() {
+                    self.postpone(job, now.monotonic + RETRY_AFTER, out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn postpone(&mut self, job: Job, due: Monotonic, out: &mut Output) {
+        if self.postponed.len() >= MAX_POSTPONED {
+            self.postponed.pop_front();
+            out.count(Metric::AdjustmentsDropped);
+        }
+        self.postponed.push_back((due, job));
+    }
+
+    pub fn set_retired(&mut self, is_retired: bool) {
+        self.is_retired = is_retired;
+    }
+
+    /// Leaves all that a retired ledger has to its successor, with `unsent` adjustments besides.
+    /// Returns whether there was anything.
+    pub fn hand_over(
+        &mut self,
+        unsent: Vec<Job>,
+        cache: &BurstCache<impl Shared>,
+        now: Now,
+        out: &mut Output,
+    ) -> bool {
+        if !self.is_retired || (self.is_empty() && unsent.is_empty()) {
+            return false;
+        }
+        let jobs: Vec<Job> = self.postponed.drain(..).map(|(_, job)| job).chain(unsent).collect();
+        self.noted.sets.append(&mut self.due);
+        // The successor searches for itself.
+        self.unsearched = 0..0;
+        let dropped = handover::leave(&cache.table, &jobs, &self.noted, now);
+        self.noted.sets.clear();
+        out.signals.count(Metric::AdjustmentsDropped, dropped as u64);
+        true
+    }
+
+    pub fn inherit(
+        &mut self,
+        policy: &Policy,
+        cache: &BurstCache<impl Shared>,
+        now: Now,
+        out: &mut Output,
+    ) {
+        if !self.is_retired {
+            let (jobs, mut debtors) = handover::take(&cache.table, policy, now);
+            jobs.into_iter().for_each(|job| self.postpone(job, now.monotonic, out));
+            self.noted.rules.append(&mut debtors.rules);
+            self.noted.sets.append(&mut debtors.sets);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! A request's dealings with one counter.
+
+use super::Context;
+use super::charge::{Charge, Corrections, Step};
+use crate::cache::{Liability, Shared, Terms, Weight, debt, traffic};
+use crate::engine::event::Event;
+use crate::engine::job::{CheckId, Completion, Job, Purpose};
+use crate::engine::verdict::Decider;
+use crate::limit::{Op, Owner, Reading, Units};
+use crate::policy::{LocalShare, OnRedisError, Rule};
+use crate::redis::Failure;
+use crate::redis::call::Status;
+use crate::request::Claim;
+use crate::time::Monotonic;
+
+/// A permit outlives two lost renewals.
+const RENEWALS_PER_LEASE: i64 = 3;
+
+pub(super) struct Check {
+    pub claim: Claim,
+    pub progress: Progress,
+    charge: Charge,
+    /// What it costs in the end, once that is known.
+    pub final_cost: Option<Units>,
+    /// Whether the metrics have counted its decision.
+    pub is_counted: bool,
+    pub renew_at: Option<Monotonic>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Progress {
+    Waiting,
+    /// Redis gave no decision, and `onRedisError` is yet to be applied.
+    Unanswered {
+        maybe_ran: bool,
+    },
+    Decided(Decision),
+    /// The request was refused or abandoned without it.
+    Skipped,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Decision {
+    pub fits: bool,
+    pub by: Decider,
+    /// `None` if nothing was counted.
+    pub reading: Option<Reading>,
+    /// When the request may go on.
+    pub turn: Monotonic,
+}
+
+impl Check {
+    pub fn new(claim: Claim) -> Self {
+        let (progress, charge) = (Progress::Waiting, Charge::Nowhere);
+        Self { claim, progress, charge, final_cost: None, is_counted: false, renew_at: None }
+    }
+
+    pub fn rule(&self) -> &Rule {
+        &self.claim.counter.rule
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.progress, Progress::Waiting)
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.progress, Progress::Unanswered { .. })
+    }
+
+    pub fn awaits_redis(&self) -> bool {
+        self.charge.awaits_redis()
+    }
+
+    /// Whether nothing would follow from its request's end.
+    pub fn is_complete(&self) -> bool {
+        match self.charge {
+            Charge::Settled => true,
+            Charge::Asking { .. } | Charge::Closing { .. } => false,
+            Charge::Locally { hold, .. } if hold.terms.liability == Liability::Deferred => false,
+            _ => !self.rule().refunds(),
+        }
+    }
+
+    pub fn decision(&self) -> Option<Decision> {
+        match self.progress {
+            Progress::Decided(decision) => Some(decision),
+            _ => None,
+        }
+    }
+
+    pub fn refuses(&self) -> bool {
+        self.decision().is_some_and(|decision| !decision.fits)
+    }
+
+    /// For a decision that involves no waiting for a turn.
+    pub fn decide(&mut self, fits: bool, by: Decider, reading: Option<Reading>) {
+        self.progress =
+            Progress::Decided(Decision { fits, by, reading, turn: Monotonic::LONG_AGO });
+    }
+
+    pub fn step(&mut self, step: Step, cx: &mut Context<impl Shared>) {
+        let (charge, Corrections { cache, redis, debt }) = self.charge.after(step);
+        let was_local = std::mem::replace(&mut self.charge, charge).hold().is_some();
+        let (counter, deposit) = (&self.claim.counter, self.claim.cost);
+        let cost = self.final_cost.unwrap_or(deposit);
+        if let Some(hold) = cache {
+            cx.cache.settle(counter, hold, deposit, cost, cx.now);
+        }
+        if let Some(op) =
+            redis.and_then(|receipt| Op::correction(deposit, cost, receipt, counter.period()))
+        {
+            cx.out.emit(Event::Submit(Job::adjustment(counter, op, was_local, cx.now)));
+        }
+        if let Some((hold, maybe_in_redis)) = debt.filter(|_| cost > Units::ZERO) {
+            let doubted = if maybe_in_redis { cost.min(deposit) } else { Units::ZERO };
+            debt::assume(&cx.cache.table, counter, hold, cost, doubted, cx.now);
+            cx.out.emit(Event::Indebted(counter.clone()));
+        }
+    }
+
+    pub fn ask(&mut self, op: Op, purpose: Purpose, cx: &mut Context<impl Shared>) {
+        self.step(Step::Asked, cx);
+        cx.out.emit(Event::Submit(Job { counter: self.claim.counter.clone(), op, purpose }));
+    }
+
+    pub fn on_completed(
+        &mut self,
+        completion: &Completion,
+        owner: Owner,
+        cx: &mut Context<impl Shared>,
+    ) {
+        let (Completion { status, tally, .. }, cost) = (completion, self.claim.cost);
+        let receipt = if self.rule().algorithm().leases() { owner.into() } else { tally.receipt() };
+        let step = if *status == Status::Done {
+            Step::Granted(receipt)
+        } else {
+            Step::NotGranted { maybe_ran: false }
+        };
+        self.step(step, cx);
+        if self.is_waiting() || self.is_unanswered() {
+            let (fits, turn) =
+                (*status != Status::NoRoom, cx.now.monotonic + tally.until_turn(cost));
+            self.progress = Progress::Decided(Decision {
+                fits,
+                by: Decider::Redis,
+                reading: Some(tally.reading(cost)),
+                turn,
+            });
+        }
+    }
+
+    pub fn on_failed(
+        &mut self,
+        job: &Job,
+        Failure { maybe_ran, .. }: Failure,
+        cx: &mut Context<impl Shared>,
+    ) {
+        // Releasing a permit that was never granted does no harm.
+        let step = match job.op {
+            Op::Renew { owner, .. } => Step::Granted(owner.into()),
+            Op::Take { owner, .. } if maybe_ran && job.algorithm().leases() => {
+                Step::Granted(owner.into())
+            }
+            _ => Step::NotGranted { maybe_ran },
+        };
+        self.step(step, cx);
+        if self.is_waiting() || self.is_unanswered() {
+            self.progress = Progress::Unanswered { maybe_ran };
+        }
+    }
+
+    /// Decides it without Redis. Unless it `takes`, it only looks.
+    pub fn decide_alone(&mut self, takes: bool, owner: Owner, cx: &mut Context<impl Shared>) {
+        let (rule, maybe_ran) =
+            (self.rule(), matches!(self.progress, Progress::Unanswered { maybe_ran: true }));
+        let (by, liability) = match rule.on_redis_error {
+            _ if !cx.uses_redis => (Decider::Local, Liability::None),
+            OnRedisError::Allow => return self.decide(true, Decider::Fallback, None),
+            OnRedisError::Deny => return self.decide(false, Decider::Fallback, None),
+            // A permit reaches Redis by being renewed there.
+            _ if rule.algorithm().leases() => (Decider::Fallback, Liability::None),
+            // What Redis is owed depends on the response, or on the answer that is yet to come.
+            _ if rule.refunds() || self.awaits_redis() => (Decider::Fallback, Liability::Deferred),
+            _ if maybe_ran => (Decider::Fallback, Liability::Doubted),
+            _ => (Decider::Fallback, Liability::Owed),
+        };
+        let terms = Terms { weight: self.weight(owner, cx), liability };
+        let answer = cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
+        if let Some(hold) = answer.hold {
+            self.step(Step::CountedLocally { hold, maybe_in_redis: maybe_ran }, cx);
+            if matches!(liability, Liability::Owed | Liability::Doubted) {
+                cx.out.emit(Event::Indebted(self.claim.counter.clone()));
+            }
+        }
+        let turn = cx.now.monotonic + answer.turn;
+        self.progress = Progress::Decided(Decision {
+            fits: answer.fits,
+            by,
+            reading: Some(answer.reading),
+            turn,
+        });
+    }
+
+    fn weight(&self, owner: Owner, cx: &Context<impl Shared>) -> Weight {
+        match self.rule().local_share {
+            _ if !cx.uses_redis => Weight::ONE,
+            LocalShare::Full => Weight::ONE,
+            LocalShare::Even => Weight::even(cx.replicas),
+            LocalShare::Observed => Weight::of_share(
+                traffic::share(&cx.cache.table, &self.claim.counter, cx.replicas, cx.now),
+                owner.0,
+            ),
+        }
+    }
+
+    /// Keeps a permit's renewal on the calendar for as long as it is held.
+    pub fn schedule_renewal(&mut self, now: Monotonic) {
+        let is_held = self.rule().algorithm().leases()
+            && self.final_cost.is_none()
+            && self.decision().is_some();
+        self.renew_at = is_held.then(|| {
+            self.renew_at.unwrap_or(now + self.claim.counter.period() / RENEWALS_PER_LEASE)
+        });
+    }
+
+    pub fn renew(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
+        self.renew_at = None;
+        let reaches_redis = cx.redis_is_up && !self.awaits_redis();
+        let hold = self.charge.hold();
+        if hold.is_some() || (!reaches_redis && self.rule().on_redis_error == OnRedisError::Local) {
+            let renewed = cx.cache.renew(&self.claim.counter, hold, self.weight(owner, cx), cx.now);
+            renewed.into_iter().for_each(|hold| {
+                self.step(Step::CountedLocally { hold, maybe_in_redis: false }, cx)
+            });
+        }
+        if reaches_redis {
+            self.ask(Op::Renew { units: Units::ONE, owner }, Purpose::Reassert(id), cx);
+        }
+    }
+
+    /// Tells Redis, now that it is back, of what this check took without it and may yet give back.
+    pub fn reassert(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
+        match self.charge {
+            _ if self.renew_at.is_some() => self.renew(id, owner, cx),
+            Charge::Locally { hold, maybe_in_redis: false }
+                if hold.terms.liability == Liability::Deferred =>
+            {
+                self.ask(Op::Take { cost: self.claim.cost, owner }, Purpose::Reassert(id), cx)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The requests that some rule applies to: their checks, their verdicts and their alarms.
+
+mod charge;
+mod check;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use self::charge::Step;
+use self::check::{Check, Progress};
+use self::request::{Request, Stage};
+use super::event::Output;
+use super::job::{CheckId, Completion, Job, Purpose, RequestId};
+use super::verdict::{Decider, LocalAnswer, Verdict};
+use crate::cache::{BurstCache, Shared};
+use crate::limit::{Op, Owner, Reading, Units};
+use crate::policy::{OnRedisError, RuleId};
+use crate::redis::Failure;
+use crate::request::Claim;
+use crate::time::{Monotonic, Now};
+
+/// What a request needs to know of the world, and where its events go.
+pub(super) struct Context<'a, S> {
+    pub cache: &'a BurstCache<S>,
+    pub uses_redis: bool,
+    pub redis_is_up: bool,
+    pub replicas: i64,
+    pub now: Now,
+    pub out: &'a mut Output,
+}
+
+pub(super) struct Requests {
+    open: FxHashMap<RequestId, Request>,
+    alarms: BTreeSet<(Monotonic, RequestId)>,
+    /// Those with a verdict for the host.
+    ready: VecDeque<RequestId>,
+    next_owner: Owner,
+}
+
+impl Requests {
+    pub fn new(first_owner: Owner) -> Self {
+        Self {
+            open: FxHashMap::default(),
+            alarms: BTreeSet::new(),
+            ready: VecDeque::new(),
+            next_owner: first_owner,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn has_verdicts(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn next_alarm(&self) -> Option<Monotonic> {
+        self.alarms.first().map(|(due, _)| *due)
+    }
+
+    pub fn is_waiting(&self, id: CheckId) -> bool {
+        self.open
+            .get(&id.request)
+            .and_then(|request| request.checks.get(id.place))
+            .is_some_and(Check::is_waiting)
+    }
+
+    /// Gives the verdict if it is known at once. `may_wait` is false if too many are waiting.
+    pub fn begin(
+        &mut self,
+        id: RequestId,
+        claims: Vec<Claim>,
+        answers: Vec<LocalAnswer>,
+        may_wait: bool,
+        cx: &mut Context<impl Shared>,
+    ) -> Option<Verdict> {
+        let owner = self.next_owner;
+        self.next_owner = owner.next();
+        let mut request = Request {
+            checks: claims.into_iter().map(Check::new).collect(),
+            owner,
+            stage: Stage::Deciding,
+            is_ended: false,
+        };
+        for check in request.checks.iter_mut().filter(|check| check.claim.is_closed()) {
+            check.decide(false, Decider::Policy, Some(Reading::CLOSED));
+        }
+        for LocalAnswer { place, by, reading, granted } in answers {
+            if let Some(check) = request.checks.get_mut(place) {
+                check.decide(granted.is_some(), by, Some(reading));
+                granted.into_iter().for_each(|receipt| check.step(Step::Granted(receipt), cx));
+            }
+        }
+        let is_refused = request.enforced().any(Check::refuses);
+        for (place, check) in
+            request.checks.iter_mut().enumerate().filter(|(_, check)| check.is_waiting())
+        {
+            match (cx.redis_is_up, may_wait) {
+                _ if is_refused => check.progress = Progress::Skipped,
+                (false, _) => check.progress = Progress::Unanswered { maybe_ran: false },
+                (true, true) => check.ask(
+                    Op::Take { cost: check.claim.cost, owner },
+                    Purpose::Decide(CheckId { request: id, place }),
+                    cx,
+                ),
+                (true, false) if check.rule().shadow => check.progress = Progress::Skipped,
+                // Not from the burst cache, or a flood would widen the limit.
+                (true, false) => check.decide(
+                    check.rule().on_redis_error == OnRedisError::Allow,
+                    Decider::Overloaded,
+                    None,
+                ),
+            }
+        }
+        request.advance(cx);
+        self.alarms.extend(request.alarm().map(|due| (due, id)));
+        let verdict = request.verdict();
+        self.open.insert(id, request);
+        verdict
+    }
+
+    pub fn on_completed(
+        &mut self,
+        id: CheckId,
+        completion: &Completion,
+        cx: &mut Context<impl Shared>,
+    ) {
+        self.update_check(id, cx, |check, owner, cx| check.on_completed(completion, owner, cx));
+    }
+
+    pub fn on_failed(
+        &mut self,
+        id: CheckId,
+        job: &Job,
+        failure: Failure,
+        cx: &mut Context<impl Shared>,
+    ) {
+        self.update_check(id, cx, |check, _, cx| check.on_failed(job, failure, cx));
+    }
+
+    pub fn on_overdue(&mut self, id: CheckId, cx: &mut Context<impl Shared>) {
+        self.update_check(id, cx, |check, _, _| {
+            if check.is_waiting() {
+                check.progress = Progress::Unanswered { maybe_ran: true };
+            }
+        });
+    }
+
+    pub fn on_redis_up(&mut self, cx: &mut Context<impl Shared>) {
+        let mut ids: Vec<RequestId> = self.open.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.update(id, cx, |request, cx| {
+                for (place, check) in request.checks.iter_mut().enumerate() {
+                    check.reassert(CheckId { request: id, place }, request.owner, cx);
+                }
+            });
+        }
+    }
+
+    pub fn on_tick(&mut self, cx: &mut Context<impl Shared>) {
+        let now = cx.now.monotonic;
+        while let Some(&(due, id)) = self.alarms.first().filter(|(due, _)| *due <= now) {
+            self.alarms.remove(&(due, id));
+            self.update(id, cx, |request, cx| {
+                if matches!(request.stage, Stage::Held { until } if until <= now) {
+                    request.stage = Stage::Admitted;
+                }
+                for (place, check) in request.checks.iter_mut().enumerate() {
+                    if check.renew_at.is_some_and(|due| due <= now) {
+                        check.renew(CheckId { request: id, place }, request.owner, cx);
+                    }
+                }
+            });
+        }
+    }
+
+    /// Only the first word on a rule's cost counts.
+    pub fn settle(
+        &mut self,
+        id: RequestId,
+        rule: RuleId,
+        cost: Units,
+        cx: &mut Context<impl Shared>,
+    ) {
+        self.update(id, cx, |request, _| {
+            for check in request.checks.iter_mut().filter(|check| check.rule().id == rule) {
+                check.final_cost.get_or_insert(cost);
+            }
+        });
+    }
+
+    pub fn end(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
+        self.update(id, cx, |request, _| request.end());
+    }
+
+    /// Ends a request if that leaves nothing to do.
+    pub fn try_forget(&mut self, id: RequestId) -> bool {
+        let is_plain =
+            |request: &Request| request.news().0 && request.checks.iter().all(Check::is_complete);
+        self.open.get(&id).is_some_and(is_plain) && self.open.remove(&id).is_some()
+    }
+
+    pub fn poll_verdict(&mut self) -> Option<(RequestId, Verdict)> {
+        std::iter::from_fn(|| self.ready.pop_front()).find_map(|id| {
+            Some((id, self.open.get(&id).filter(|request| !request.is_ended)?.verdict()?))
+        })
+    }
+
+    pub fn shrink(&mut self) {
+        self.open.shrink_to_fit();
+        self.ready.shrink_to_fit();
+    }
+
+    fn update_check<S: Shared>(
+        &mut self,
+        id: CheckId,
+        cx: &mut Context<S>,
+        change: impl FnOnce(&mut Check, Owner, &mut Context<S>),
+    ) {
+        self.update(id.request, cx, |request, cx| {
+            request
+                .checks
+                .get_mut(id.place)
+                .map(|check| change(check, request.owner, cx))
+                .unwrap_or_default()
+        });
+    }
+
+    /// Every change to a request goes through here, and is followed by whatever it makes possible.
+    fn update<S: Shared>(
+        &mut self,
+        id: RequestId,
+        cx: &mut Context<S>,
+        change: impl FnOnce(&mut Request, &mut Context<S>),
+    ) {
+        let Some(request) = self.open.get_mut(&id) else { return };
+        let (news, alarm) = (request.news(), request.alarm());
+        change(request, cx);
+        request.advance(cx);
+        if request.news() != news && !request.is_ended {
+            self.ready.push_back(id);
+        }
+        alarm.map(|due| self.alarms.remove(&(due, id)));
+        self.alarms.extend(request.alarm().map(|due| (due, id)));
+        if request.is_finished() {
+            self.open.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One request, from its arrival until it has ended and Redis has answered everything about it.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use super::Context;
+use super::charge::Step;
+use super::check::{Check, Progress};
+use crate::cache::Shared;
+use crate::engine::signal::{Metric, RuleCount};
+use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
+use crate::limit::{Owner, Units};
+use crate::policy::HeaderStyle;
+use crate::time::Monotonic;
+
+pub(super) struct Request {
+    pub checks: Vec<Check>,
+    /// Owns the request's permits.
+    pub owner: Owner,
+    pub stage: Stage,
+    pub is_ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Deciding,
+    /// Admitted, and waiting for its turn.
+    Held {
+        until: Monotonic,
+    },
+    Admitted,
+    Refused,
+    /// The client left before there was a verdict.
+    Abandoned,
+}
+
+impl Request {
+    pub fn enforced(&self) -> impl DoubleEndedIterator<Item = &Check> + Clone {
+        self.checks.iter().filter(|check| !check.rule().shadow)
+    }
+
+    /// Changes when the host has something new to learn: the verdict, then the shadow rules' part.
+    pub fn news(&self) -> (bool, bool) {
+        let has_verdict = matches!(self.stage, Stage::Admitted | Stage::Refused);
+        (has_verdict, has_verdict && !self.checks.iter().any(Check::is_waiting))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_ended && !self.checks.iter().any(Check::awaits_redis)
+    }
+
+    /// One alarm serves its turn and all its renewals.
+    pub fn alarm(&self) -> Option<Monotonic> {
+        match self.stage {
+            _ if self.is_ended => None,
+            Stage::Deciding | Stage::Abandoned => None,
+            Stage::Held { until } => {
+                self.checks.iter().filter_map(|check| check.renew_at).chain([until]).min()
+            }
+            Stage::Admitted | Stage::Refused => {
+                self.checks.iter().filter_map(|check| check.renew_at).min()
+            }
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.is_ended = true;
+        if self.stage == Stage::Deciding {
+            self.stage = Stage::Abandoned;
+            self.checks.iter_mut().for_each(|check| check.progress = Progress::Skipped);
+        }
+    }
+
+    /// Takes it as far as what is known allows. Doing it twice changes nothing.
+    pub fn advance(&mut self, cx: &mut Context<impl Shared>) {
+        if self.stage == Stage::Deciding {
+            // Answers come in order, so the last is the likeliest to be missing.
+            if self.enforced().rev().any(Check::is_waiting) {
+                return;
+            }
+            self.conclude(cx);
+        }
+        let is_turned_away = matches!(self.stage, Stage::Refused | Stage::Abandoned);
+        for check in &mut self.checks {
+            match check.progress {
+                Progress::Waiting | Progress::Unanswered { .. } if is_turned_away => {
+                    check.progress = Progress::Skipped
+                }
+                Progress::Waiting => continue,
+                Progress::Unanswered { .. } => check.decide_alone(true, self.owner, cx),
+                Progress::Decided(_) | Progress::Skipped => {}
+            }
+            count(check, self.stage, cx);
+            if is_turned_away
+                || check.refuses()
+                || (self.is_ended && check.rule().algorithm().leases())
+            {
+                check.final_cost = Some(Units::ZERO);
+            }
+            if self.is_ended || check.final_cost.is_some() {
+                check.step(Step::Closed, cx);
+            }
+            check.schedule_renewal(cx.now.monotonic);
+        }
+    }
+
+    fn conclude(&mut self, cx: &mut Context<impl Shared>) {
+        let is_open = |check: &Check| !check.rule().shadow && check.is_unanswered();
+        let open = self.checks.iter().filter(|check| is_open(check)).count();
+        // Each counter is swapped by itself, so several are all looked at before any is charged.
+        // If another worker then gets to one first, the refusal refunds the rest.
+        if open > 1 || (open == 1 && self.enforced().any(Check::refuses)) {
+            let before: Vec<Progress> = self.checks.iter().map(|check| check.progress).collect();
+            self.checks
+                .iter_mut()
+                .filter(|check| is_open(check))
+                .for_each(|check| check.decide_alone(false, self.owner, cx));
+            if !self.enforced().any(Check::refuses) {
+                self.checks
+                    .iter_mut()
+                    .zip(before)
+                    .for_each(|(check, progress)| check.progress = progress);
+            }
+        }
+        self.checks
+            .iter_mut()
+            .filter(|check| is_open(check))
+            .for_each(|check| check.decide_alone(true, self.owner, cx));
+
+        let turn = self.enforced().filter_map(Check::decision).map(|decision| decision.turn).max();
+        self.stage = match turn {
+            _ if self.enforced().any(Check::refuses) => Stage::Refused,
+            Some(until) if until > cx.now.monotonic => Stage::Held { until },
+            _ => Stage::Admitted,
+        };
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        let reading = |check: &Check| check.decision().and_then(|decision| decision.reading);
+        let allowance = |check: &Check| {
+            let (counter, cost) = (&check.claim.counter, check.claim.cost);
+            Some(Allowance {
+                reading: reading(check)?,
+                rule: Rc::clone(&counter.rule),
+                limit: counter.quota.limit,
+                cost,
+            })
+        };
+        let (outcome, check, allowance) = match self.stage {
+            Stage::Deciding | Stage::Held { .. } | Stage::Abandoned => return None,
+            Stage::Refused => {
+                // A limit that is known to refuse outranks one that could not be asked.
+                let wait = |check: &&Check| Reverse(reading(check).map(|reading| reading.wait));
+                let check = self.enforced().filter(|check| check.refuses()).min_by_key(wait)?;
+                let outcome =
+                    if reading(check).is_some() { Outcome::Refused } else { Outcome::Unavailable };
+                (outcome, check, allowance(check))
+            }
+            Stage::Admitted => {
+                let left =
+                    |check: &&Check| reading(check).map_or(i64::MAX, |reading| reading.remaining);
+                let is_shown = |check: &&Check| check.rule().response_headers != HeaderStyle::None;
+                let shown = self.enforced().filter(is_shown).min_by_key(left).and_then(allowance);
+                match (
+                    self.checks.iter().find(|check| check.refuses()),
+                    self.enforced().min_by_key(left),
+                ) {
+                    (Some(shadow), _) => (Outcome::WouldRefuse, shadow, shown),
+                    (None, Some(tightest)) => (Outcome::Allowed, tightest, shown),
+                    (None, None) => match self.checks.iter().find(|check| check.is_waiting()) {
+                        Some(shadow) => (Outcome::Pending, shadow, None),
+                        None => (Outcome::Allowed, self.checks.first()?, None),
+                    },
+                }
+            }
+        };
+        let decider = check.decision().map_or(Decider::Pending, |decision| decision.by);
+        Some(Verdict { outcome, rule: Rc::clone(&check.claim.counter.rule), decider, allowance })
+    }
+}
+
+fn count(check: &mut Check, stage: Stage, cx: &mut Context<impl Shared>) {
+    let Some(decision) = check.decision().filter(|_| !check.is_counted) else { return };
+    check.is_counted = true;
+    log::debug!(
+        "weir: rule {:?} for client {:032x}: {decision:?}",
+        check.rule().name,
+        check.claim.counter.key.digest
+    );
+    let result = match (stage, decision.fits, check.rule().shadow) {
+        (Stage::Admitted | Stage::Held { .. }, true, _) => Some(RuleCount::Allowed),
+        (Stage::Admitted | Stage::Held { .. }, false, _) => Some(RuleCount::WouldRefuse),
+        (Stage::Refused, false, false) => Some(RuleCount::Refused),
+        _ => None,
+    };
+    let locally = (decision.by == Decider::Fallback).then_some(RuleCount::DecidedLocally);
+    result
+        .into_iter()
+        .chain(locally)
+        .for_each(|count| cx.out.count(Metric::Rule(check.rule().id, count)));
+}

@@ -1,0 +1,80 @@
+//! What the parts' tests share.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use super::event::{Event, Output};
+use super::job::{Completion, Job};
+use crate::cache::Shared;
+use crate::limit::{Op, Tally, Units};
+use crate::policy::Policy;
+use crate::redis::call::Status;
+use crate::request::{Claim, Counter, Key};
+use crate::time::{MILLISECOND, Monotonic, Now, RedisTime, Responsive, Wall};
+
+#[derive(Clone, Default)]
+pub struct Memory(Rc<RefCell<BTreeMap<String, Vec<u8>>>>);
+
+impl Shared for Memory {
+    fn get(&self, cell: &str) -> (Vec<u8>, Option<u32>) {
+        self.0.borrow().get(cell).map_or((Vec::new(), None), |bytes| (bytes.clone(), Some(1)))
+    }
+
+    fn swap(&self, cell: &str, bytes: &[u8], _version: Option<u32>) -> bool {
+        self.0.borrow_mut().insert(cell.to_owned(), bytes.to_vec());
+        true
+    }
+}
+
+pub fn at(milliseconds: i64) -> Now {
+    Now { monotonic: Monotonic(milliseconds * MILLISECOND), wall: Wall(milliseconds * MILLISECOND) }
+}
+
+pub fn clock(milliseconds: i64) -> Responsive {
+    Responsive(milliseconds * MILLISECOND)
+}
+
+/// One rule of ten an hour, with these fields besides.
+pub fn policy(fields: Value) -> Policy {
+    let mut document =
+        json!({"domain": "test", "rules": {"name": "rule", "limit": 10, "per": "1h"}});
+    fields
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| document["rules"][name] = value.clone());
+    Policy::from_value(&document).unwrap()
+}
+
+pub fn claim(policy: &Policy, client: u128) -> Claim {
+    let rule = Rc::clone(&policy.rules[0]);
+    let quota = rule.usual_quota(Wall(0));
+    Claim {
+        counter: Counter { rule, key: Key { digest: client, plain: Vec::new() }, quota },
+        cost: Units::ONE,
+    }
+}
+
+/// What Redis would answer, on an empty counter that `op` has been applied to.
+pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
+    let mut tally = Tally::open(counter.rule.algorithm(), &[], &counter.quota, 0).unwrap();
+    tally.apply(op);
+    Completion {
+        status,
+        state: tally.state(),
+        tally,
+        sent_at: Monotonic(0),
+        redis_time: RedisTime(0),
+    }
+}
+
+/// Empties the output, and gives the jobs that were in it.
+pub fn submitted(out: &mut Output) -> Vec<Job> {
+    out.events
+        .drain(..)
+        .filter_map(|event| if let Event::Submit(job) = event { Some(job) } else { None })
+        .collect()
+}

@@ -1,0 +1,90 @@
+//! The changes that can be made to a counter.
+
+use std::ops::{Add, Sub};
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Span;
+
+/// It is stored in shared data, so add only at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Op {
+    /// Takes `cost` if it fits.
+    Take { cost: Units, owner: Owner },
+    /// Gives back what a `Take` took.
+    Refund { units: Units, receipt: Receipt },
+    /// Adds units that are already spent, stopping when `ceiling` are used.
+    Charge { units: Units, ceiling: Units, life: Span },
+    /// Extends a permit's lease, or takes the permit again if it lapsed and there is room.
+    Renew { units: Units, owner: Owner },
+    /// Writes nothing.
+    Look,
+}
+
+/// What limits and costs are measured in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Units(pub i64);
+
+/// Who holds a `concurrency` permit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner(pub i64);
+
+/// Identifies a `Take`, so that a refund goes only where the charge went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt(pub i64);
+
+impl Units {
+    pub const ZERO: Self = Self(0);
+    pub const ONE: Self = Self(1);
+    /// The deepest overdraft.
+    pub const MAX: Self = Self(super::MAX_USED);
+}
+
+impl Add for Units {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Units {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Owner {
+    /// They stay within this, to be exact in Lua.
+    const COUNT: u64 = 1 << 52;
+
+    pub fn from_seed(seed: u64) -> Self {
+        Self((seed % Self::COUNT) as i64).next()
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0 % Self::COUNT as i64 + 1)
+    }
+}
+
+/// A permit's receipt is its owner.
+impl From<Owner> for Receipt {
+    fn from(owner: Owner) -> Self {
+        Self(owner.0)
+    }
+}
+
+impl Op {
+    /// What turns a `deposit` into a final `cost`, if they differ. An excess counts for `life`.
+    pub fn correction(deposit: Units, cost: Units, receipt: Receipt, life: Span) -> Option<Self> {
+        match cost.cmp(&deposit) {
+            std::cmp::Ordering::Less => Some(Self::Refund { units: deposit - cost, receipt }),
+            std::cmp::Ordering::Equal => None,
+            std::cmp::Ordering::Greater => {
+                Some(Self::Charge { units: cost - deposit, ceiling: Units::MAX, life })
+            }
+        }
+    }
+}

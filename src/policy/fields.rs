@@ -1,0 +1,236 @@
+//! Every field of a policy, declared once for the reader and for the JSON Schema.
+
+use super::{HeaderStyle, LocalShare, OnMissingKey, OnRedisError, Store};
+use crate::limit::Algorithm::{self, *};
+
+pub struct Field {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub about: &'static str,
+    pub is_required: bool,
+    /// The algorithms to which it means something.
+    pub algorithms: &'static [Algorithm],
+}
+
+pub enum Shape {
+    Text,
+    Number,
+    Flag,
+    Duration,
+    Attribute,
+    Choice(fn() -> Vec<&'static str>),
+    /// Or one such value alone.
+    List(&'static Shape),
+    Either(&'static Shape, &'static Shape),
+    Map(&'static [Field]),
+    /// Text under names of the user's choosing.
+    Texts,
+    /// Maps of attribute to [`TEST`].
+    Condition,
+}
+
+use Shape::*;
+
+const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
+    Field { name, shape, about, is_required: false, algorithms: &Algorithm::ALL }
+}
+
+const fn required(name: &'static str, shape: Shape, about: &'static str) -> Field {
+    Field { is_required: true, ..field(name, shape, about) }
+}
+
+const fn only(
+    algorithms: &'static [Algorithm],
+    name: &'static str,
+    shape: Shape,
+    about: &'static str,
+) -> Field {
+    Field { algorithms, ..field(name, shape, about) }
+}
+
+fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
+    choices.iter().map(|(name, _)| *name).collect()
+}
+
+/// The algorithms whose units are spent, and not lent.
+const RATES: &[Algorithm] =
+    &[TokenBucket, FixedWindow, SlidingWindow, LeakyBucket, SpringCloudGateway];
+const BUCKETS: &[Algorithm] = &[TokenBucket, SpringCloudGateway];
+
+const AMOUNT: Shape = Either(&Number, &Map(AMOUNT_FROM));
+const HEADER_STYLE: Shape = Choice(|| names(&HeaderStyle::CHOICES));
+
+pub const POLICY: &[Field] = &[
+    required("domain", Text, "Proxies with the same domain share counters."),
+    field(
+        "store",
+        Choice(|| names(&Store::CHOICES)),
+        "Where to count. `local` needs no Redis. Default: redis.",
+    ),
+    field("redis", Map(REDIS), "How Redis is reached."),
+    field("local", Map(LOCAL), "The burst cache, which `store: local` uses too."),
+    field("clientIp", Map(CLIENT_IP), "How `ip` is found."),
+    field("jwt", Map(JWT), "Where verified claims are found."),
+    field(
+        "responseHeaders",
+        HEADER_STYLE,
+        "The headers that describe the allowance. Default: xRateLimit.",
+    ),
+    field("refusal", Map(REFUSAL), "The reply to a refused request."),
+    required("rules", List(&Map(RULE)), "Every rule that matches a request applies to it."),
+];
+
+pub(super) const REDIS: &[Field] = &[
+    field("envoyCluster", Text, "The Envoy cluster that leads to Redis. Default: weir."),
+    field("timeout", Duration, "The longest a request waits for Redis. Default: 100ms."),
+    field("sharded", Flag, "True for Redis Cluster."),
+];
+
+pub(super) const LOCAL: &[Field] = &[
+    field("maxKeys", Number, "The size of the burst cache. Default: 100000."),
+    field(
+        "replicas",
+        Number,
+        "The proxies that share a limit in an outage. Default: counted through Redis.",
+    ),
+];
+
+pub(super) const CLIENT_IP: &[Field] = &[
+    field("trustedProxies", List(&Text), "The CIDRs of load balancers and CDNs in front."),
+    field(
+        "ipv6Prefix",
+        Number,
+        "As a key, IPv6 addresses with the same prefix are one client. Default: 64.",
+    ),
+];
+
+pub(super) const JWT: &[Field] =
+    &[field("payloadKey", Text, "The payload_in_metadata name of jwt_authn. Default: payload.")];
+
+pub(super) const RULE: &[Field] = &[
+    required("name", Text, "Unique. Names the counter and the metrics."),
+    field("match", Condition, "The requests that the rule applies to. Default: all."),
+    field("except", Condition, "The requests that it leaves out. Default: none."),
+    field(
+        "key",
+        List(&Either(&Attribute, &Map(KEY_PART))),
+        "One counter for each distinct combination.",
+    ),
+    field(
+        "onMissingKey",
+        Choice(|| names(&OnMissingKey::CHOICES)),
+        "For an absent or empty key attribute. Default: share.",
+    ),
+    field(
+        "algorithm",
+        Choice(|| Algorithm::ALL.map(Algorithm::name).into()),
+        "Default: tokenBucket.",
+    ),
+    required("limit", AMOUNT, "Units per period, or requests in flight. 0 refuses everything."),
+    only(RATES, "per", Duration, "The period. With a timeZone: 1s, 1m, 1h, 1d, 1w or 1mo."),
+    only(BUCKETS, "burst", Number, "The most that can be spent at once. Default: limit."),
+    only(&[TokenBucket], "prefetch", Flag, "Take a busy key's tokens from Redis in blocks."),
+    only(&[FixedWindow], "timeZone", Text, "Follow the calendar in this IANA time zone."),
+    only(&[LeakyBucket], "queue", Number, "The most that may wait. Default: limit."),
+    only(&[LeakyBucket], "maxDelay", Duration, "The longest hold. Default: 30s."),
+    only(
+        &[Concurrency],
+        "lease",
+        Duration,
+        "How long a permit outlives its last renewal. Default: 30s.",
+    ),
+    only(
+        &[SpringCloudGateway],
+        "routeId",
+        Text,
+        "The route's ID, for Spring Cloud Gateway 4.2 and later.",
+    ),
+    only(&[SpringCloudGateway], "legacyKeys", Flag, "Use the keys of versions before 4.2."),
+    only(RATES, "cost", AMOUNT, "The units that a request takes. Default: 1."),
+    only(
+        RATES,
+        "countStatuses",
+        List(&Text),
+        "Refund a request whose response has another status: 401, 4xx, 500-504.",
+    ),
+    only(RATES, "responseCost", Map(RESPONSE_COST), "The final cost, read from the response."),
+    field(
+        "overrides",
+        List(&Map(OVERRIDE)),
+        "Other limits for some requests. The first match wins.",
+    ),
+    field("shadow", Flag, "Count and report, but never refuse, delay or add headers."),
+    field(
+        "onRedisError",
+        Choice(|| names(&OnRedisError::CHOICES)),
+        "When Redis gives no decision. Default: local.",
+    ),
+    field(
+        "localShare",
+        Choice(|| names(&LocalShare::CHOICES)),
+        "One proxy's part in an outage. Default: even with no key, else full.",
+    ),
+    field("refusal", Map(REFUSAL), "Replaces these fields of the top-level refusal."),
+    field("responseHeaders", HEADER_STYLE, "Replaces the top-level responseHeaders."),
+];
+
+pub(super) const KEY_PART: &[Field] =
+    &[required("firstOf", List(&Attribute), "The first of these that is present.")];
+
+pub(super) const OVERRIDE: &[Field] = &[
+    required("match", Condition, "The requests that this override is for."),
+    field("limit", AMOUNT, "Units per the rule's period."),
+    only(
+        BUCKETS,
+        "burst",
+        Number,
+        "The most that can be spent at once. Default: this override's limit.",
+    ),
+    field("unlimited", Flag, "True to count nothing."),
+];
+
+pub(super) const AMOUNT_FROM: &[Field] = &[
+    required("from", Attribute, "The attribute that gives the amount."),
+    required("default", Number, "For a value that is absent or no positive integer."),
+    field("max", Number, "For a larger value."),
+];
+
+pub(super) const RESPONSE_COST: &[Field] = &[
+    field("header", Text, "The response header that holds the final cost."),
+    field(
+        "body",
+        List(&Either(&Text, &Map(TERM))),
+        "JSON pointers into the body or its events, summed.",
+    ),
+    required("default", Number, "The cost when usage is missing or cut off."),
+];
+
+pub(super) const TERM: &[Field] =
+    &[required("firstOf", List(&Text), "The first of these pointers that is found.")];
+
+pub const TEST: &[Field] = &[
+    field("exact", Text, "The whole value. For `ip`, an address or a CIDR."),
+    field("prefix", Text, "The start of the value."),
+    field("suffix", Text, "The end of the value."),
+    field("regex", Text, "A regular expression for the whole value."),
+    field("present", Flag, "Whether the attribute must be there."),
+    field("template", Text, "For `path`: segments and variables, as in /users/{id}."),
+    field("ignoreCase", Flag, "Compare without regard to letter case."),
+];
+
+pub(super) const REFUSAL: &[Field] = &[
+    field("status", Number, "Default: 429."),
+    field("body", Text, "Default: a problem document that names the rule."),
+    field("contentType", Text, "Default: application/problem+json, or text/plain with a body."),
+    field("headers", Texts, "More headers."),
+    field("cors", Map(CORS), "Lets a browser read any reply that Weir writes."),
+];
+
+pub(super) const CORS: &[Field] = &[
+    required(
+        "allowOrigins",
+        List(&Text),
+        "The origins whose scripts may read Weir's replies, or *.",
+    ),
+    field("allowCredentials", Flag, "Also for requests with credentials."),
+];
