@@ -49,7 +49,7 @@ bench: build
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
-		cargo test --locked --test core -- wire:: usage::
+		cargo test --locked --test core -- wire:: usage:: bodies:: patterns::
 
 soak: module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture

@@ -22,6 +22,12 @@ pub mod time;
 
 mod uri;
 
+mod text;
+
+mod decimal;
+
+mod json;
+
 pub mod limit;
 
 pub mod policy;

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{percent_decode, percent_encode_byte};
+use memchr::memmem;
 
 /// Decodes the escapes that mean the same as their character, and writes the rest in upper case.
 pub fn normalise_escapes(path: &[u8]) -> Vec<u8> {
-    decode_where(path, |byte| !b":/?#[]@!$&'()*+,;=%\\".contains(&byte))
+    decode_where(
+        path,
+        |byte| !matches!(byte, b'!' | b'#'..=b',' | b'/' | b':' | b';' | b'=' | b'?' | b'@' | b'['..=b']'),
+    )
 }
 
 fn decode_where(mut rest: &[u8], decodes: impl Fn(u8) -> bool) -> Vec<u8> {
@@ -14,10 +17,12 @@ fn decode_where(mut rest: &[u8], decodes: impl Fn(u8) -> bool) -> Vec<u8> {
     let mut decoded = Vec::with_capacity(rest.len());
     loop {
         rest = match rest {
-            [b'%', high, low, tail @ ..] if let (Some(high), Some(low)) = (hex(high), hex(low)) => {
-                match high << 4 | low {
+            [b'%', high, low, tail @ ..] if let Some((upper, lower)) = hex(high).zip(hex(low)) => {
+                match upper << 4 | lower {
                     byte if decodes(byte) => decoded.push(byte),
-                    byte => decoded.extend(percent_encode_byte(byte).bytes()),
+                    _ => {
+                        decoded.extend([b'%', high.to_ascii_uppercase(), low.to_ascii_uppercase()])
+                    }
                 }
                 tail
             }
@@ -32,35 +37,45 @@ fn decode_where(mut rest: &[u8], decodes: impl Fn(u8) -> bool) -> Vec<u8> {
 
 /// Every way in which a server might read a path that has no query, the normal form first.
 pub fn path_readings(raw: &[u8]) -> Vec<Cow<'_, [u8]>> {
-    let is_plain = !raw.iter().any(|byte| b"%;\\".contains(byte))
-        && !raw.windows(2).any(|pair| pair == b"//" || pair == b"/.");
+    let is_plain = memchr::memchr3(b'%', b';', b'\\', raw).is_none()
+        && !raw.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
     if is_plain {
         return vec![Cow::Borrowed(raw)];
     }
-    let decode_all = |path: &[u8]| -> Vec<u8> {
-        percent_decode(path).map(|byte| if byte == b'\\' { b'/' } else { byte }).collect()
+    let decode_all = |path: &[u8]| {
+        let mut decoded = decode_where(path, |_| true);
+        decoded.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
+        decoded
     };
-    let without_parameters = drop_parameters(raw);
-    let decodings = [
+    let (without_parameters, decoded) = (drop_parameters(raw), decode_all(raw));
+    let decodings = distinct([
         normalise_escapes(raw),
         normalise_escapes(&without_parameters),
-        decode_all(raw),
+        decoded.clone(),
         decode_all(&without_parameters),
-        drop_parameters(&decode_all(raw)),
-    ];
-    let resolved = decodings.iter().flat_map(|path| {
-        [merge_slashes(&remove_dot_segments(path)), remove_dot_segments(&merge_slashes(path))]
+        drop_parameters(&decoded),
+    ]);
+    // Servers differ over which of these comes first.
+    let resolved = decodings.iter().flat_map(|path| match memmem::find(path, b"//") {
+        None => vec![remove_dot_segments(path)],
+        Some(_) => vec![
+            merge_slashes(remove_dot_segments(path)),
+            remove_dot_segments(&merge_slashes(path.clone())),
+        ],
     });
     // Spaces and non-ASCII text can only be sent escaped, so even the raw reading decodes them.
     let as_sent = decode_where(raw, |byte| byte == b' ' || !byte.is_ascii());
+    distinct(resolved.chain([as_sent])).into_iter().map(Cow::Owned).collect()
+}
 
-    let mut readings: Vec<Cow<[u8]>> = Vec::new();
-    for reading in resolved.chain([as_sent]).map(Cow::Owned) {
-        if !readings.contains(&reading) {
-            readings.push(reading);
+fn distinct(paths: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
+    let mut kept = Vec::new();
+    for path in paths {
+        if !kept.contains(&path) {
+            kept.push(path);
         }
     }
-    readings
+    kept
 }
 
 pub fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -74,31 +89,40 @@ pub fn split_at(text: &[u8], separator: u8) -> (&[u8], &[u8]) {
 }
 
 fn drop_parameters(path: &[u8]) -> Vec<u8> {
-    segments(path).map(|segment| split_at(segment, b';').0).collect::<Vec<_>>().join(&b'/')
+    let (mut kept, mut is_parameter) = (path.to_vec(), false);
+    kept.retain(|byte| {
+        is_parameter = *byte == b';' || (is_parameter && *byte != b'/');
+        !is_parameter
+    });
+    kept
 }
 
-fn merge_slashes(path: &[u8]) -> Vec<u8> {
-    let mut merged = path.to_vec();
-    merged.dedup_by(|byte, previous| *byte == b'/' && *previous == b'/');
-    merged
+fn merge_slashes(mut path: Vec<u8>) -> Vec<u8> {
+    path.dedup_by(|byte, previous| *byte == b'/' && *previous == b'/');
+    path
 }
 
-/// RFC 3986, section 5.2.4.
+/// RFC 3986, section 5.2.4. It goes byte by byte, since copying short segments costs more.
 fn remove_dot_segments(path: &[u8]) -> Vec<u8> {
-    let mut kept: Vec<&[u8]> = Vec::new();
-    let mut ends_in_dots = false;
-    for segment in segments(path) {
-        ends_in_dots = matches!(segment, b"." | b"..");
-        if !ends_in_dots {
-            kept.push(segment);
-        } else if segment == b".." && kept.len() > 1 {
-            kept.pop();
+    let (mut kept, mut rest) = (Vec::with_capacity(path.len()), path);
+    loop {
+        rest = match rest {
+            [b'/', b'.', tail @ ..] if matches!(tail, [] | [b'/', ..]) => tail,
+            [b'/', b'.', b'.', tail @ ..] if matches!(tail, [] | [b'/', ..]) => {
+                kept.truncate(kept.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+                tail
+            }
+            [byte, tail @ ..] => {
+                kept.push(*byte);
+                tail
+            }
+            [] => break,
         }
     }
-    if ends_in_dots {
-        kept.push(b"");
+    if path.ends_with(b"/.") || path.ends_with(b"/..") {
+        kept.push(b'/');
     }
-    kept.join(&b'/')
+    kept
 }
 
 pub fn without_final_slash(path: &[u8]) -> &[u8] {

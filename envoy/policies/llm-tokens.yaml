@@ -6,23 +6,30 @@ rules:
   - name: openai
     match: {path: [/v1/chat/completions, /v1/responses]}
     key: bearer
-    limit: 100000
-    per: 1m
-    cost: 1000
-    countStatuses: 2xx
+    <<: &budget {limit: 100000, per: 1m, cost: 1000, countStatuses: 2xx}
     responseCost:
       body: {firstOf: [/usage/total_tokens, /response/usage/total_tokens]}
       default: 8000
-  # A stream reports its input tokens at the start, and may do so again at the end.
+  # input_tokens leaves the cache out. As in Anthropic's own rate limits, tokens that are written to
+  # the cache count, and those read from it do not. A stream reports its input at the start.
   - name: anthropic
     match: {path: /v1/messages}
-    key: header.x-api-key
-    limit: 100000
-    per: 1m
-    cost: 1000
-    countStatuses: 2xx
+    key: {firstOf: [header.x-api-key, bearer]}
+    <<: *budget
     responseCost:
       body:
         - firstOf: [/usage/input_tokens, /message/usage/input_tokens]
+        - firstOf: [/usage/cache_creation_input_tokens, /message/usage/cache_creation_input_tokens]
         - /usage/output_tokens
       default: 8000
+  - name: gemini
+    match: {path: [{suffix: ":generateContent"}, {suffix: ":streamGenerateContent"}]}
+    key: {firstOf: [header.x-goog-api-key, query.key, bearer]}
+    <<: *budget
+    responseCost: {body: /usageMetadata/totalTokenCount, default: 8000}
+  # Ollama has no keys.
+  - name: ollama
+    match: {path: [/api/chat, /api/generate]}
+    key: ip
+    <<: *budget
+    responseCost: {body: [/prompt_eval_count, /eval_count], default: 8000}

@@ -80,8 +80,10 @@ impl Entry {
         now: Now,
     ) {
         // A share of the limit says nothing of the level that Redis should show.
-        let is_known =
-            liability == Liability::Owed || (liability == Liability::Doubted && weight.is_one());
+        let is_known = liability == Liability::Owed
+            || (liability == Liability::Doubted
+                && weight.is_one()
+                && !counter.rule.observes_share());
         if !is_known || counter.key.plain.len() > MAX_PLAIN_KEY_BYTES {
             return;
         }

@@ -1,5 +1,6 @@
 //! The burst cache: the counters that a proxy keeps for itself, shared by its workers.
 
+pub mod bans;
 pub mod debt;
 mod entry;
 mod namespace;
@@ -19,7 +20,7 @@ use entry::Entry;
 
 use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::Policy;
-use crate::request::Counter;
+use crate::request::{Counter, CounterId};
 use crate::time::{Now, RedisTime, SECOND, Span};
 
 /// Permits that were taken in the same sixteenth of a lease share an owner.
@@ -163,8 +164,17 @@ impl<S: Shared> BurstCache<S> {
         })
     }
 
-    /// Applies an adjustment that is meant for Redis, and cannot reach it yet.
-    pub fn adjust(&self, counter: &Counter, op: Op, now: Now) {
+    /// Applies an adjustment that Redis cannot have yet. Gives the length of a ban that it starts.
+    pub fn adjust(&self, counter: &Counter, op: Op, now: Now) -> Option<Span> {
+        match op {
+            Op::Confirm { units } => return bans::confirm(&self.table, counter, units, now),
+            Op::Reset => bans::clear(&self.table, counter, now),
+            _ => self.correct(counter, op, now),
+        }
+        None
+    }
+
+    fn correct(&self, counter: &Counter, op: Op, now: Now) {
         self.table.edit(counter.id(), now, |entry| {
             let mut tally = entry.open(counter, Weight::ONE, now)?;
             tally.apply(op);
@@ -179,8 +189,8 @@ impl<S: Shared> BurstCache<S> {
 
     /// Notes what Redis reported, for an outage to go on from. An entry with a debt knows more than
     /// Redis does, so it is left alone, and this returns false.
-    pub fn mirror(&self, counter: &Counter, snapshot: &Snapshot, now: Now) -> bool {
-        let is_settled = self.table.edit(counter.id(), now, |entry| {
+    pub fn mirror(&self, id: CounterId, snapshot: &Snapshot, now: Now) -> bool {
+        let is_settled = self.table.edit(id, now, |entry| {
             // Workers can come to their replies out of order. A longer step back is Redis's clock.
             let is_stale = (1..SECOND).contains(&(entry.reported_at - snapshot.redis_time).0);
             if is_stale || entry.unpaid.is_some() {

@@ -24,8 +24,7 @@ struct Clusters {
 impl Namespace {
     /// The first cluster gets the domain's plain names, which were all that Weir 0.1 had.
     pub fn of(policy: &Policy, shared: &impl Shared) -> Self {
-        let (domain, cluster) =
-            (Identity::domain_prefix(&policy.domain), &policy.redis.envoy_cluster);
+        let (domain, cluster) = (Identity::domain_prefix(&policy.domain), &policy.redis.address());
         let registered = shared.edit(&format!("{domain}clusters"), |clusters: &mut Clusters| {
             if clusters.names.is_empty() {
                 clusters.follows_first_release = shared.get(&format!("{domain}board")).1.is_some();

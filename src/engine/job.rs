@@ -5,7 +5,7 @@ use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, Tally, Units};
 use crate::redis::call::{ItemResult, Status};
 use crate::redis::{Cause, Failure};
 use crate::request::Counter;
-use crate::time::{Monotonic, Now, RedisTime};
+use crate::time::{Monotonic, Now, RedisTime, Span};
 
 /// The host's name for a request, unique among those alive.
 pub type RequestId = u32;
@@ -49,6 +49,8 @@ pub(super) struct Completion {
     /// As Redis now holds it.
     pub state: Vec<i64>,
     pub tally: Tally,
+    /// How long the key's ban had left. The state is then empty.
+    pub ban: Option<Span>,
     pub sent_at: Monotonic,
     pub redis_time: RedisTime,
 }
@@ -68,6 +70,12 @@ impl Job {
         Self { counter: counter.clone(), op, purpose }
     }
 
+    /// Tells Redis of a ban that has just begun here, for as long as it lasts.
+    pub fn ban(counter: &Counter, span: Span, now: Now) -> Self {
+        let purpose = Purpose::Adjust { cache_knows: true, expires: now.monotonic + span };
+        Self { counter: counter.clone(), op: Op::Ban { until: now.wall + span }, purpose }
+    }
+
     /// The job that goes with a take, if its rule's share is observed.
     pub fn traffic_count(&self) -> Option<Self> {
         let (Op::Take { cost, .. }, true) = (self.op, self.counter.rule.observes_share()) else {
@@ -75,7 +83,7 @@ impl Job {
         };
         let requests = match self.purpose {
             Purpose::Decide(_) => 1,
-            Purpose::Prefetch => cost.0 / self.counter.rule.cost.usual().max(1),
+            Purpose::Prefetch => cost.0 / self.counter.rule.plan.cost.usual().max(1),
             _ => return None,
         };
         let life = traffic::horizon(&self.counter);
@@ -96,6 +104,11 @@ impl Job {
         }
     }
 
+    pub fn consults_ban(&self) -> bool {
+        self.counter.rule.ban.is_some()
+            && matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. })
+    }
+
     /// The check whose request waits for this job.
     pub fn awaited_by(&self) -> Option<CheckId> {
         match self.purpose {
@@ -111,12 +124,20 @@ impl Job {
         sent_at: Monotonic,
         redis_time: RedisTime,
     ) -> Option<Completion> {
-        let ItemResult { status, state } = result;
-        let tally = Tally::open(self.algorithm(), &state, &self.counter.quota, redis_time.0)?;
+        let ItemResult { status, mut state } = result;
+        let ban = if status == Status::Banned {
+            Some(RedisTime(state.pop()?) - redis_time)
+        } else {
+            None
+        };
+        // A limit of 0 can start a ban, though no algorithm runs with it.
+        let quota = Quota { limit: self.counter.quota.limit.max(1), ..self.counter.quota };
+        let tally = Tally::open(self.algorithm(), &state, &quota, redis_time.0)?;
         (status != Status::BadKey).then_some(Completion {
             status,
             state,
             tally,
+            ban,
             sent_at,
             redis_time,
         })

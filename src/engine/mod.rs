@@ -22,7 +22,7 @@ mod requests;
 
 pub use job::RequestId;
 pub use signal::{Metric, RuleCount, Signal};
-pub use verdict::{Allowance, Decider, Outcome, Verdict};
+pub use verdict::{Allowance, Decider, Outcome, Settlement, Verdict};
 
 use std::rc::Rc;
 
@@ -34,8 +34,8 @@ use self::ledger::Ledger;
 use self::link::Link;
 use self::requests::{Context, Requests};
 use self::timer::{FAST_TICK, Timer};
-use crate::cache::{BurstCache, Shared, Snapshot, Weight, traffic};
-use crate::limit::{Op, Owner, Units};
+use crate::cache::{BurstCache, Shared, Snapshot, Weight, bans, traffic};
+use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, OnRedisError, Policy, RuleId, Store};
 use crate::redis::call::Status;
 use crate::redis::{Cause, Failure};
@@ -114,9 +114,9 @@ impl<S: Shared + Clone> Engine<S> {
         verdict
     }
 
-    /// Fixes what a request costs under one rule.
-    pub fn settle(&mut self, id: RequestId, rule: RuleId, cost: Units, now: Now) {
-        self.with_requests(now, |requests, cx| requests.settle(id, rule, cost, cx));
+    /// Takes what the response says about one rule.
+    pub fn settle(&mut self, id: RequestId, rule: RuleId, settlement: Settlement, now: Now) {
+        self.with_requests(now, |requests, cx| requests.settle(id, rule, settlement, cx));
         self.route(now);
     }
 
@@ -287,15 +287,23 @@ impl<S: Shared + Clone> Engine<S> {
             return traffic::observe(&self.cache.table, counter, sample, now);
         }
         self.answers.on_completed(job, completion, now, &mut self.out);
-        let snapshot = Snapshot {
-            tally,
-            redis_time: *redis_time,
-            refused: completion.status == Status::NoRoom,
-        };
-        if counter.rule.on_redis_error == OnRedisError::Local
-            && !self.cache.mirror(counter, &snapshot, now)
-        {
-            self.ledger.collect(counter, &self.cache, now, &mut self.out);
+        if job.consults_ban() {
+            bans::set(&self.cache.table, counter, completion.ban, now);
+        }
+        if counter.rule.on_redis_error == OnRedisError::Local && completion.ban.is_none() {
+            let snapshot = Snapshot {
+                tally,
+                redis_time: *redis_time,
+                refused: completion.status == Status::NoRoom,
+            };
+            match job.op {
+                Op::Reset => bans::clear(&self.cache.table, counter, now),
+                Op::Confirm { .. } => {
+                    self.cache.mirror(bans::confirmed_id(counter), &snapshot, now);
+                }
+                _ if self.cache.mirror(counter.id(), &snapshot, now) => {}
+                _ => self.ledger.collect(counter, &self.cache, now, &mut self.out),
+            }
         }
         if let Purpose::Decide(check) | Purpose::Reassert(check) = job.purpose {
             self.with_requests(now, |requests, cx| requests.on_completed(check, completion, cx));

@@ -32,11 +32,17 @@ pub enum RuleCount {
     Refused,
     WouldRefuse,
     DecidedLocally,
+    CostUnreadable,
 }
 
 impl RuleCount {
-    pub const ALL: [Self; 4] =
-        [Self::Allowed, Self::Refused, Self::WouldRefuse, Self::DecidedLocally];
+    pub const ALL: [Self; 5] = [
+        Self::Allowed,
+        Self::Refused,
+        Self::WouldRefuse,
+        Self::DecidedLocally,
+        Self::CostUnreadable,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -44,6 +50,7 @@ impl RuleCount {
             Self::Refused => "refused",
             Self::WouldRefuse => "would_refuse",
             Self::DecidedLocally => "decided_locally",
+            Self::CostUnreadable => "cost_unreadable",
         }
     }
 }

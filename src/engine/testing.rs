@@ -51,10 +51,15 @@ pub fn policy(fields: Value) -> Policy {
 
 pub fn claim(policy: &Policy, client: u128) -> Claim {
     let rule = Rc::clone(&policy.rules[0]);
-    let quota = rule.usual_quota(Wall(0));
+    let (window, quota) = rule
+        .usual_quotas(Wall(0))
+        .map(|(window, quota)| (Rc::clone(window), quota))
+        .next()
+        .unwrap();
     Claim {
-        counter: Counter { rule, key: Key { digest: client, plain: Vec::new() }, quota },
+        counter: Counter { rule, window, key: Key { digest: client, plain: Vec::new() }, quota },
         cost: Units::ONE,
+        response_cost: None,
     }
 }
 
@@ -66,6 +71,7 @@ pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
         status,
         state: tally.state(),
         tally,
+        ban: None,
         sent_at: Monotonic(0),
         redis_time: RedisTime(0),
     }

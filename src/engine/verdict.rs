@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::limit::{Reading, Receipt, Units, Wait};
+use crate::limit::{Quota, Reading, Receipt, Units, Wait};
 use crate::policy::Rule;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,8 +11,20 @@ pub struct Verdict {
     /// The rule that refused, or would have, or else the one with the least left.
     pub rule: Rc<Rule>,
     pub decider: Decider,
-    /// What the response's headers describe.
-    pub allowance: Option<Allowance>,
+    /// Of the enforced limits, the tightest first: the one that refused with the longest wait, or
+    /// else the one with the least left.
+    pub allowances: Vec<Allowance>,
+}
+
+/// What a response says about one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    /// What the request costs in the end. Only the first word on it counts.
+    Cost(Units),
+    /// Its status is one of `countStatuses`.
+    Confirmed,
+    /// Its status is one of `resetOnStatuses`.
+    Reset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +62,7 @@ pub enum Decider {
 pub struct Allowance {
     pub rule: Rc<Rule>,
     pub reading: Reading,
-    pub limit: i64,
+    pub quota: Quota,
     pub cost: Units,
 }
 
@@ -90,7 +102,7 @@ impl Decider {
 impl Verdict {
     /// When a refused request would pass.
     pub fn wait(&self) -> Wait {
-        self.allowance.as_ref().map_or(Wait::None, |allowance| allowance.reading.wait)
+        self.allowances.first().map_or(Wait::None, |allowance| allowance.reading.wait)
     }
 }
 

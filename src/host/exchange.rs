@@ -2,74 +2,81 @@
 //! here acts on the effective context.
 
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::GrpcStatusCode;
+use proxy_wasm::types::MapType::{self, HttpRequestHeaders, HttpResponseHeaders};
 
 use super::errors::Reported;
-use crate::engine::{Allowance, Decider, Verdict};
-use crate::policy::Rule;
-use crate::response::{Caller, GrpcStatus, LocalReply, Watch};
+use super::{filter_state, local_reply};
+use crate::engine::Verdict;
+use crate::request::whole_number;
+use crate::response::headers::{self, REMAINING, X_RATELIMIT};
+use crate::response::{Caller, LocalReply, Watch};
 
 pub(super) struct Exchange {
     pub phase: Phase,
     pub caller: Caller,
-    pub allowance: Option<Allowance>,
     pub watch: Watch,
+    /// Its own context is gone.
+    pub is_redirected: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
     Held,
-    Released,
+    Released(Verdict),
     Refused,
 }
 
 impl Exchange {
     /// Returns whether a held request may now go on. A later verdict only updates the access log.
-    pub fn apply(&mut self, verdict: &Verdict) -> bool {
-        annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
-        if self.phase != Phase::Held {
+    pub fn apply(&mut self, verdict: Verdict) -> bool {
+        filter_state::annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
+        if !matches!(self.phase, Phase::Held) {
             return false;
         }
-        if verdict.outcome.passes() {
-            (self.phase, self.allowance) = (Phase::Released, verdict.allowance.clone());
-        } else {
+        if !verdict.outcome.passes() {
             self.phase = Phase::Refused;
-            send(&LocalReply::refusal(verdict, &self.caller));
+            local_reply::send(&LocalReply::refusal(&verdict, &self.caller));
+            return false;
         }
-        self.phase == Phase::Released
+        write_request_headers(&verdict);
+        self.phase = Phase::Released(verdict);
+        true
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        if let Phase::Released(verdict) = &self.phase { Some(verdict) } else { None }
     }
 }
 
-/// For access logs, as the filter state `wasm.weir.*`.
-pub(super) fn annotate(rule: &Rule, outcome: &str, decider: Decider) {
-    for (name, value) in [
-        ("weir.rule", rule.name.as_str()),
-        ("weir.outcome", outcome),
-        ("weir.decided_by", decider.name()),
-    ] {
-        hostcalls::set_property(vec![name], Some(value.as_bytes()))
-            .or_report("set a field for the access log");
-    }
+pub(super) fn header(map: MapType, name: &str) -> Option<Vec<u8>> {
+    hostcalls::get_map_value_bytes(map, name).or_report("read a header").flatten()
 }
 
-pub(super) fn send(reply: &LocalReply) {
-    let headers = reply.headers.iter().map(|(name, value)| (*name, value.as_ref()));
-    let sent = match reply.grpc_status {
-        None => hostcalls::send_http_response(
-            reply.status,
-            headers.collect(),
-            Some(reply.body.as_bytes()),
-        ),
-        Some(status) => {
-            let code = match status {
-                GrpcStatus::InvalidArgument => GrpcStatusCode::InvalidArgument,
-                GrpcStatus::PermissionDenied => GrpcStatusCode::PermissionDenied,
-                GrpcStatus::ResourceExhausted => GrpcStatusCode::ResourceExhausted,
-                GrpcStatus::Unavailable => GrpcStatusCode::Unavailable,
-            };
-            let metadata = headers.map(|(name, value): (&str, &str)| (name, value.as_bytes()));
-            hostcalls::send_grpc_response(code, Some(&reply.body), metadata.collect())
+pub(super) fn set_header(map: MapType, name: &str, value: Option<&[u8]>) {
+    hostcalls::set_map_value_bytes(map, name, value).or_report("set a header");
+}
+
+pub(super) fn write_request_headers(verdict: &Verdict) {
+    headers::for_upstream(verdict)
+        .iter()
+        .for_each(|(name, value)| set_header(HttpRequestHeaders, name, Some(value.as_bytes())));
+}
+
+/// Where another limiter has described an allowance already, the one with less left stays.
+pub(super) fn write_response_headers(verdict: &Verdict) {
+    if let Some((ours, remaining)) = headers::x_ratelimit(verdict) {
+        let theirs = header(HttpResponseHeaders, REMAINING).and_then(|text| whole_number(&text));
+        let is_refusal = || header(HttpResponseHeaders, "retry-after").is_some();
+        if theirs.is_none_or(|theirs| remaining < theirs && !is_refusal()) {
+            theirs
+                .iter()
+                .flat_map(|_| X_RATELIMIT)
+                .for_each(|name| set_header(HttpResponseHeaders, name, None));
+            ours.iter().for_each(|(name, value)| {
+                set_header(HttpResponseHeaders, name, Some(value.as_bytes()))
+            });
         }
-    };
-    sent.or_report("send a reply");
+    }
+    for (name, value) in headers::ietf(verdict) {
+        hostcalls::add_map_value(HttpResponseHeaders, name, &value).or_report("add a header");
+    }
 }

@@ -1,151 +1,175 @@
 //! The callbacks of one HTTP request.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
-use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
-use super::clock;
-use super::errors::Reported;
-use super::exchange::{self, Exchange, Phase};
+use super::exchange::{self, Exchange, Phase, set_header};
 use super::source::CurrentRequest;
 use super::worker::Worker;
+use super::{BODY_PIECE_BYTES, clock, filter_state, local_reply};
 use crate::engine::{Decider, Metric, RequestId, RuleCount, Signal};
-use crate::request::{Rejection, Request};
-use crate::response::{Caller, LocalReply, Settlement, Watch, allowance_headers};
-
-/// The most of a response that is copied into the VM at once.
-const BODY_PIECE_BYTES: usize = 64 * 1_024;
+use crate::request::body::Unreadable;
+use crate::request::{Claim, Objection, Rejection, Request, body};
+use crate::response::headers::X_RATELIMIT;
+use crate::response::{Caller, LocalReply, Observation, Watch, usage};
 
 pub(super) struct Filter {
     id: RequestId,
     worker: Rc<RefCell<Worker>>,
-    /// Whether the worker has an exchange for this request.
-    is_tracked: bool,
+    /// The worker's exchanges for this request: its own, and those from before an internal redirect.
+    exchanges: Vec<RequestId>,
+    has_response: bool,
 }
 
 impl Filter {
     pub fn new(id: RequestId, worker: Rc<RefCell<Worker>>) -> Self {
-        Self { id, worker, is_tracked: false }
+        Self { id, worker, exchanges: Vec::new(), has_response: false }
     }
 
-    fn admit(&self, worker: &mut Worker) -> (Action, bool) {
-        let (source, now) = (CurrentRequest::default(), clock::now());
+    fn admit(&mut self, worker: &mut Worker, end_of_stream: bool) -> Action {
+        let now = clock::now();
         let policy = worker.policy_for_request(now);
+        let has_body = policy.reads_body
+            && !end_of_stream
+            && !body::is_tunnel(&Request::new(&policy, &CurrentRequest::default()));
+        let source = CurrentRequest::new(has_body.then_some(&policy.domain));
         let request = Request::new(&policy, &source);
-        let (claims, rejections) = request.claims(now.wall);
+        let (mut claims, rejections) = request.claims(now.wall);
+        if source.lacks_body_reader()
+            || rejections.iter().any(|it| it.objection == Objection::Body(Unreadable::NotRead))
+        {
+            worker.warn_of_unread_body(now);
+        }
         if reject(worker, &request, &rejections) {
-            return (Action::Pause, false);
+            return Action::Pause;
+        }
+        // Now, because a request's headers are out of reach once it has been resumed. Changing one
+        // makes Envoy choose the route again, so only those that must are touched.
+        let forged = X_RATELIMIT
+            .into_iter()
+            .filter(|name| policy.writes_request_headers && request.header(name).is_some());
+        forged.for_each(|name| set_header(MapType::HttpRequestHeaders, name, None));
+        if !claims.is_empty() || worker.has_redirected() {
+            self.charge_once(worker, &mut claims);
         }
         if claims.is_empty() {
-            return (Action::Continue, false);
+            return Action::Continue;
         }
 
         let watch = Watch::new(&claims);
-        // Now, because a request's headers are out of reach once it has been resumed.
-        if watch.reads_body() {
-            self.set_http_request_header("accept-encoding", Some("identity"));
+        if let Some(codings) = watch
+            .needs_readable_body()
+            .then(|| usage::readable_codings(request.headers("accept-encoding")))
+            .flatten()
+        {
+            set_header(MapType::HttpRequestHeaders, "accept-encoding", Some(&codings));
         }
-        let mut exchange =
-            Exchange { phase: Phase::Held, caller: Caller::of(&request), allowance: None, watch };
-        let verdict = worker.engine.begin(self.id, claims, now);
-        let goes_on = verdict.is_some_and(|verdict| exchange.apply(&verdict));
+        let mut exchange = Exchange {
+            phase: Phase::Held,
+            caller: Caller::of(&request),
+            watch,
+            is_redirected: false,
+        };
+        let goes_on = worker
+            .engine
+            .begin(self.id, claims, now)
+            .is_some_and(|verdict| exchange.apply(verdict));
         worker.exchanges.insert(self.id, exchange);
+        self.exchanges.push(self.id);
         worker.follow_up(now);
-        (if goes_on { Action::Continue } else { Action::Pause }, true)
+        if goes_on { Action::Continue } else { Action::Pause }
     }
 
-    /// Lets the watch see a part of the response, and settles the costs that it finds.
-    fn watch(&self, see: impl FnOnce(&mut Watch) -> Vec<Settlement>) {
-        let Some(mut worker) = self.tracking() else { return };
-        let exchange = worker
-            .exchanges
-            .get_mut(&self.id)
-            .filter(|it| it.phase == Phase::Released && it.watch.is_active());
-        let settlements = exchange.map(|exchange| see(&mut exchange.watch)).unwrap_or_default();
-        if !settlements.is_empty() {
-            let now = clock::now();
-            settlements
-                .into_iter()
-                .for_each(|(rule, cost)| worker.engine.settle(self.id, rule, cost, now));
-            worker.follow_up(now);
+    /// A rule charges a client's request once, however often the chain runs or holds the same policy.
+    /// What was charged before a redirect is settled by the response that this run gets.
+    fn charge_once(&mut self, worker: &mut Worker, claims: &mut Vec<Claim>) {
+        let mut charged = filter_state::charged();
+        for (_, id) in &charged {
+            if let Some(verdict) = worker.adopt_redirected(*id) {
+                filter_state::annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
+                exchange::write_request_headers(verdict);
+                self.exchanges.push(*id);
+            }
+        }
+        claims.retain(|claim| !charged.iter().any(|(rule, _)| *rule == worker.tag(claim)));
+        if !claims.is_empty() {
+            charged.extend(claims.iter().map(|claim| (worker.tag(claim), self.id)));
+            filter_state::set_charged(&charged);
+        }
+    }
+
+    /// Lets the watches see a part of the response, and settles the costs that they find.
+    fn watch(&self, mut see: impl FnMut(&mut Watch) -> Vec<Observation>) {
+        let Some(mut worker) = self.worker() else { return };
+        for id in &self.exchanges {
+            let exchange = worker
+                .exchanges
+                .get_mut(id)
+                .filter(|it| it.verdict().is_some() && it.watch.is_active());
+            if let Some(observations) = exchange.map(|exchange| see(&mut exchange.watch)) {
+                worker.settle(*id, observations);
+            }
         }
     }
 
     fn watch_headers(&self, map: MapType, is_last: bool) {
-        let header = |name: &str| {
-            hostcalls::get_map_value_bytes(map, name).or_report("read a response header").flatten()
-        };
-        self.watch(|watch| watch.on_headers(header));
+        self.watch(|watch| watch.on_headers(|name| exchange::header(map, name)));
         if is_last {
             self.watch(|watch| watch.finish(true));
         }
     }
 
-    fn end(&mut self) {
-        self.watch(|watch| watch.finish(false));
-        if let Some(mut worker) = self.tracking() {
-            worker.exchanges.remove(&self.id);
-            if !worker.engine.try_forget(self.id) {
-                let now = clock::now();
-                worker.engine.end(self.id, now);
-                worker.follow_up(now);
-            }
-        }
-        self.is_tracked = false;
-    }
-
-    fn tracking(&self) -> Option<std::cell::RefMut<'_, Worker>> {
-        self.is_tracked.then(|| self.worker.try_borrow_mut().ok()).flatten()
+    fn worker(&self) -> Option<RefMut<'_, Worker>> {
+        (!self.exchanges.is_empty()).then(|| self.worker.try_borrow_mut().ok()).flatten()
     }
 }
 
 /// Answers a request that an enforced rule cannot count, and says whether there was one.
 fn reject(worker: &Worker, request: &Request, rejections: &[Rejection]) -> bool {
-    let with_rule = rejections.iter().map(|it| (it, &it.rule));
     let count = |rejection: &Rejection, count| {
         worker.metrics.publish(Signal::Count(Metric::Rule(rejection.rule.id, count), 1))
     };
-    let Some((rejection, rule)) = with_rule.clone().find(|(_, rule)| !rule.shadow) else {
-        for (rejection, rule) in with_rule {
+    let Some(rejection) = rejections.iter().find(|it| !it.rule.shadow) else {
+        for rejection in rejections {
             count(rejection, RuleCount::WouldRefuse);
-            exchange::annotate(rule, RuleCount::WouldRefuse.name(), Decider::Policy);
+            filter_state::annotate(&rejection.rule, RuleCount::WouldRefuse.name(), Decider::Policy);
         }
         return false;
     };
     count(rejection, RuleCount::Refused);
-    exchange::annotate(rule, "rejected", Decider::Policy);
-    exchange::send(&LocalReply::rejection(rule, &rejection.objection, &Caller::of(request)));
+    filter_state::annotate(&rejection.rule, "rejected", Decider::Policy);
+    local_reply::send(&LocalReply::rejection(
+        &rejection.rule,
+        &rejection.objection,
+        &Caller::of(request),
+    ));
     true
 }
 
 impl HttpContext for Filter {
     /// While a request is paused here, Envoy holds back its body and trailers too.
-    fn on_http_request_headers(&mut self, _count: usize, _end_of_stream: bool) -> Action {
-        let admitted = self.worker.try_borrow_mut().map(|mut worker| self.admit(&mut worker));
-        let action;
-        (action, self.is_tracked) = admitted.unwrap_or((Action::Continue, false));
-        action
+    fn on_http_request_headers(&mut self, _count: usize, end_of_stream: bool) -> Action {
+        let worker = Rc::clone(&self.worker);
+        worker
+            .try_borrow_mut()
+            .map_or(Action::Continue, |mut worker| self.admit(&mut worker, end_of_stream))
     }
 
     /// Weir's own replies come through here, and so does Envoy's to a held request that timed out.
     fn on_http_response_headers(&mut self, _count: usize, end_of_stream: bool) -> Action {
-        let released = self.tracking().and_then(|worker| {
-            let exchange =
-                worker.exchanges.get(&self.id).filter(|it| it.phase == Phase::Released)?;
-            Some(exchange.allowance.as_ref().map(allowance_headers))
-        });
-        match released {
-            Some(headers) => {
-                for (name, value) in headers.unwrap_or_default() {
-                    self.set_http_response_header(name, Some(&value));
+        self.has_response = true;
+        if let Some(mut worker) = self.worker() {
+            for id in self.exchanges.iter().rev() {
+                match worker.exchanges.get(id).and_then(Exchange::verdict) {
+                    Some(verdict) => exchange::write_response_headers(verdict),
+                    None => worker.end(*id),
                 }
-                self.watch_headers(MapType::HttpResponseHeaders, end_of_stream);
             }
-            None => self.end(),
         }
+        self.watch_headers(MapType::HttpResponseHeaders, end_of_stream);
         Action::Continue
     }
 
@@ -167,9 +191,16 @@ impl HttpContext for Filter {
 }
 
 impl Context for Filter {
-    /// Envoy calls this however the request ends.
+    /// Envoy calls this however the request ends, and before a redirect runs the chain again.
     fn on_done(&mut self) -> bool {
-        self.end();
+        if let Some(mut worker) = self.worker() {
+            let details = || filter_state::property(&["response", "code_details"]);
+            let is_redirected =
+                !self.has_response && details().is_some_and(|it| it == b"internal_redirect");
+            self.exchanges.iter().for_each(|id| {
+                if is_redirected { worker.park_redirected(*id) } else { worker.end(*id) }
+            });
+        }
         true
     }
 }

@@ -1,11 +1,14 @@
-//! The only code that knows about Envoy. One module plays two roles: the HTTP filter, and the
-//! network filter that bridges its gRPC stream to `redis_proxy`.
+//! The only code that knows about Envoy. One module plays three roles: the HTTP filter, the
+//! network filter that bridges its gRPC stream to `redis_proxy`, and the body reader.
 
+mod body_filter;
 mod bridge;
 mod clock;
 mod errors;
 mod exchange;
 mod filter;
+mod filter_state;
+mod local_reply;
 mod metrics;
 mod residency;
 mod root;
@@ -14,6 +17,9 @@ mod source;
 mod stream;
 mod waker;
 mod worker;
+
+/// The most of a body that is copied into the VM at once.
+const BODY_PIECE_BYTES: usize = 64 * 1_024;
 
 // The SDK's macro exports the module's entry point.
 #[allow(unsafe_code)]

@@ -7,26 +7,35 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::ContextType;
 
+use super::body_filter::{BodyFilter, BodyRoot};
 use super::bridge::BridgeFilter;
 use super::errors::Reported;
 use super::filter::Filter;
+use super::filter_state;
 use super::worker::Worker;
 use crate::policy::Policy;
 use crate::redis::bridge;
+use crate::request::body::role;
 
 pub(super) struct Root {
     id: u32,
-    /// `None` for the bridge.
-    worker: Option<Rc<RefCell<Worker>>>,
+    role: Role,
+}
+
+enum Role {
+    Bridge,
+    Filter(Rc<RefCell<Worker>>),
+    BodyReader(Rc<BodyRoot>),
 }
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self { id, worker: None }
+        Self { id, role: Role::Bridge }
     }
 
     fn with_worker<T>(&self, action: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-        Some(action(&mut *self.worker.as_ref()?.try_borrow_mut().ok()?))
+        let Role::Filter(worker) = &self.role else { return None };
+        Some(action(&mut *worker.try_borrow_mut().ok()?))
     }
 }
 
@@ -46,28 +55,40 @@ impl RootContext for Root {
         if configuration == bridge::CONFIGURATION.as_bytes() {
             return true;
         }
-        match Policy::from_json(&configuration) {
-            Ok(policy) => {
-                self.worker =
-                    Some(Rc::new(RefCell::new(Worker::new(policy, configuration, self.id))))
+        let as_reader = role::parse(&configuration);
+        self.role = match (
+            Policy::from_json(as_reader.map_or(&configuration, |(text, _)| text)),
+            as_reader,
+        ) {
+            (Ok(policy), Some((_, is_early))) => {
+                Role::BodyReader(Rc::new(BodyRoot::new(policy, is_early)))
             }
-            Err(faults) => {
-                faults.iter().for_each(|fault| log::error!("weir: invalid policy: {fault}"))
+            (Ok(policy), None) => {
+                filter_state::declare();
+                Role::Filter(Rc::new(RefCell::new(Worker::new(policy, configuration, self.id))))
             }
-        }
-        self.worker.is_some()
+            (Err(faults), _) => {
+                faults.iter().for_each(|fault| log::error!("weir: invalid policy: {fault}"));
+                return false;
+            }
+        };
+        true
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if self.worker.is_some() {
-            ContextType::HttpContext
-        } else {
+        Some(if matches!(self.role, Role::Bridge) {
             ContextType::StreamContext
+        } else {
+            ContextType::HttpContext
         })
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Filter::new(id, Rc::clone(self.worker.as_ref()?))))
+        match &self.role {
+            Role::Bridge => None,
+            Role::Filter(worker) => Some(Box::new(Filter::new(id, Rc::clone(worker)))),
+            Role::BodyReader(root) => Some(Box::new(BodyFilter::new(id, Rc::clone(root)))),
+        }
     }
 
     fn create_stream_context(&self, _id: u32) -> Option<Box<dyn StreamContext>> {
@@ -76,6 +97,9 @@ impl RootContext for Root {
 
     fn on_tick(&mut self) {
         follow_log_level();
+        if let Role::BodyReader(root) = &self.role {
+            root.on_tick(self.id);
+        }
         self.with_worker(Worker::on_tick);
     }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::errors::Reported;
 use super::exchange::Exchange;
@@ -16,8 +16,10 @@ use super::shared::SharedData;
 use super::stream::Stream;
 use super::waker::Waker;
 use super::{clock, errors};
-use crate::engine::{Engine, Metric, RequestId, Signal};
+use crate::engine::{Engine, Metric, RequestId, RuleCount, Signal, Verdict};
 use crate::policy::Policy;
+use crate::request::Claim;
+use crate::response::Observation;
 use crate::time::{Monotonic, Now, Span};
 
 /// Envoy runs each reply or resumption inside the one before, and some 300 overflow V8's stack.
@@ -39,6 +41,11 @@ pub(super) struct Worker {
     pub metrics: Metrics,
     /// The requests that some rule applies to, for as long as they live.
     pub exchanges: FxHashMap<RequestId, Exchange>,
+    /// Those of them whose filter chain a redirect has ended, until the next takes them up.
+    redirected: Vec<RequestId>,
+    /// Tells this policy's rules from the same rules in another Redis.
+    redis_tag: u64,
+    next_body_warning: Monotonic,
     root: u32,
     stream: Stream,
     /// When to move to a new stream, once.
@@ -55,6 +62,9 @@ impl Worker {
             engine: Engine::new(Rc::clone(&policy), SharedData, random(0)),
             metrics: Metrics::new(&policy),
             exchanges: FxHashMap::default(),
+            redirected: Vec::new(),
+            redis_tag: FxBuildHasher.hash_one(policy.redis.address()),
+            next_body_warning: Monotonic::LONG_AGO,
             root,
             stream: Stream::new(&policy.redis.envoy_cluster),
             reconnect_at: Some(now.monotonic + BRIDGE_UPDATED_WITHIN),
@@ -84,12 +94,66 @@ impl Worker {
         policy
     }
 
+    /// The same for every filter that would charge the same counters.
+    pub fn tag(&self, claim: &Claim) -> u64 {
+        claim.counter.identity().hash as u64 ^ self.redis_tag
+    }
+
+    pub fn settle(&mut self, id: RequestId, observations: Vec<Observation>) {
+        let Some(now) = observations.first().map(|_| clock::now()) else { return };
+        for Observation { rule, settlement, is_unreadable } in observations {
+            if is_unreadable {
+                self.metrics
+                    .publish(Signal::Count(Metric::Rule(rule, RuleCount::CostUnreadable), 1));
+            }
+            self.engine.settle(id, rule, settlement, now);
+        }
+        self.follow_up(now);
+    }
+
+    pub fn end(&mut self, id: RequestId) {
+        let Some(mut exchange) = self.exchanges.remove(&id) else { return };
+        if exchange.verdict().is_some() {
+            self.settle(id, exchange.watch.finish(false));
+        }
+        if !self.engine.try_forget(id) {
+            let now = clock::now();
+            self.engine.end(id, now);
+            self.follow_up(now);
+        }
+    }
+
+    pub fn park_redirected(&mut self, id: RequestId) {
+        self.exchanges.entry(id).and_modify(|exchange| exchange.is_redirected = true);
+        self.redirected.push(id);
+    }
+
+    pub fn has_redirected(&self) -> bool {
+        !self.redirected.is_empty()
+    }
+
+    pub fn adopt_redirected(&mut self, id: RequestId) -> Option<&Verdict> {
+        self.redirected.swap_remove(self.redirected.iter().position(|other| *other == id)?);
+        self.exchanges.get(&id)?.verdict()
+    }
+
+    pub fn warn_of_unread_body(&mut self, now: Now) {
+        if self.next_body_warning <= now.monotonic {
+            self.next_body_warning = now.monotonic + Span::seconds(60);
+            self.metrics.publish(Signal::Warning(
+                "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`".to_owned(),
+            ));
+        }
+    }
+
     pub fn owns(&self, token: u32) -> bool {
         self.stream.is(token)
     }
 
     pub fn on_tick(&mut self) {
         let now = clock::now();
+        // The new chain has not reached this filter, as when its route turns it off.
+        std::mem::take(&mut self.redirected).into_iter().for_each(|id| self.end(id));
         if let Some(policy) = self.residency.shed(now.monotonic) {
             self.engine.swap_policy(policy);
             self.exchanges.shrink_to_fit();
@@ -163,11 +227,12 @@ impl Worker {
         for (id, verdict) in
             std::iter::from_fn(|| self.engine.poll_verdict()).take(VERDICTS_PER_CALLBACK)
         {
-            if let Some(exchange) = self.exchanges.get_mut(&id)
+            if let Some(exchange) =
+                self.exchanges.get_mut(&id).filter(|exchange| !exchange.is_redirected)
                 && hostcalls::set_effective_context(id).or_report("find a held request").is_some()
             {
                 has_left_root = true;
-                if exchange.apply(&verdict) {
+                if exchange.apply(verdict) {
                     hostcalls::resume_http_request().or_report("resume a request");
                 }
             }

@@ -2,34 +2,30 @@
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
+use jiff::{SignedDuration, Timestamp, ToSpan};
 
-use crate::time::{DAY, HOUR, MINUTE, Micros, SECOND, WEEK};
+use crate::time::{DAY, HOUR, Micros, SECOND, WEEK, YEAR};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CalendarUnit {
-    Second,
-    Minute,
-    Hour,
+    /// A span that divides a day, counted from midnight.
+    PartOfDay(Micros),
     Day,
     /// From Monday.
     Week,
     Month,
+    Year,
 }
 
 impl CalendarUnit {
-    pub const ALL: [Self; 6] =
-        [Self::Second, Self::Minute, Self::Hour, Self::Day, Self::Week, Self::Month];
-
     /// The usual length. Days and months vary.
     pub fn period(self) -> Micros {
         match self {
-            Self::Second => SECOND,
-            Self::Minute => MINUTE,
-            Self::Hour => HOUR,
+            Self::PartOfDay(period) => period,
             Self::Day => DAY,
             Self::Week => WEEK,
             Self::Month => 31 * DAY,
+            Self::Year => YEAR,
         }
     }
 }
@@ -55,8 +51,11 @@ impl Calendar {
         let instant = Timestamp::from_microsecond(wall).ok()?;
         let today = self.zone.to_datetime(instant).date();
         let (first_day, length) = match self.unit {
-            CalendarUnit::Second | CalendarUnit::Minute | CalendarUnit::Hour => {
-                let period = self.unit.period();
+            CalendarUnit::PartOfDay(period) if HOUR % period != 0 => {
+                return self.by_the_clock(instant, period);
+            }
+            // An hour that happens twice is two windows.
+            CalendarUnit::PartOfDay(period) => {
                 let offset = i64::from(self.zone.to_offset(instant).seconds()) * SECOND;
                 let start = wall - (wall + offset).rem_euclid(period);
                 return Some(Boundaries {
@@ -71,6 +70,7 @@ impl Calendar {
                 (today.checked_sub(since_monday).ok()?, 7.days())
             }
             CalendarUnit::Month => (today.first_of_month(), 1.month()),
+            CalendarUnit::Year => (today.first_of_year(), 1.year()),
         };
         let next = first_day.checked_add(length).ok()?;
         Some(Boundaries {
@@ -78,6 +78,22 @@ impl Calendar {
             end: self.first_instant(next)?,
             next_end: self.first_instant(next.checked_add(length).ok()?)?,
         })
+    }
+
+    /// Windows that begin when the zone's clocks first show a multiple of `period`, and so are longer
+    /// or shorter where those are changed.
+    fn by_the_clock(&self, instant: Timestamp, period: Micros) -> Option<Boundaries> {
+        let (shown, wall) = (self.zone.to_datetime(instant), instant.as_microsecond());
+        let midnight = shown.start_of_day();
+        let current = shown.duration_since(midnight).as_micros() as Micros / period;
+        let edge = |number: i64| {
+            let time = midnight.checked_add(SignedDuration::from_micros(number * period)).ok()?;
+            Some(self.zone.to_timestamp(time).ok()?.as_microsecond())
+        };
+        let after = |time: Micros| (current..).map_while(edge).find(|edge| *edge > time);
+        let start = (0..).map_while(|back| edge(current - back)).find(|edge| *edge <= wall)?;
+        let end = after(wall)?;
+        Some(Boundaries { start, end, next_end: after(end)? })
     }
 
     /// Not always midnight: some zones skip that hour in spring.
@@ -100,7 +116,7 @@ impl Boundaries {
 
 #[cfg(test)]
 mod tests {
-    use super::CalendarUnit::{Day, Hour, Month, Week};
+    use super::CalendarUnit::{Day, Month, PartOfDay, Week, Year};
     use super::*;
 
     #[test]
@@ -112,9 +128,49 @@ mod tests {
             ("Europe/Berlin", Day, "2026-10-25T12:00Z", "2026-10-24T22:00Z", "2026-10-25T23:00Z"),
             ("America/Havana", Day, "2026-03-08T12:00Z", "2026-03-08T05:00Z", "2026-03-09T04:00Z"),
             // The hour that happens twice is two windows.
-            ("Europe/Berlin", Hour, "2026-10-25T00:30Z", "2026-10-25T00:00Z", "2026-10-25T01:00Z"),
-            ("Europe/Berlin", Hour, "2026-10-25T01:30Z", "2026-10-25T01:00Z", "2026-10-25T02:00Z"),
-            ("Asia/Kathmandu", Hour, "2026-01-01T00:00Z", "2025-12-31T23:15Z", "2026-01-01T00:15Z"),
+            (
+                "Europe/Berlin",
+                PartOfDay(HOUR),
+                "2026-10-25T00:30Z",
+                "2026-10-25T00:00Z",
+                "2026-10-25T01:00Z",
+            ),
+            (
+                "Europe/Berlin",
+                PartOfDay(HOUR),
+                "2026-10-25T01:30Z",
+                "2026-10-25T01:00Z",
+                "2026-10-25T02:00Z",
+            ),
+            (
+                "Asia/Kathmandu",
+                PartOfDay(HOUR),
+                "2026-01-01T00:00Z",
+                "2025-12-31T23:15Z",
+                "2026-01-01T00:15Z",
+            ),
+            (
+                "Europe/Berlin",
+                PartOfDay(6 * HOUR),
+                "2026-10-25T01:30Z",
+                "2026-10-24T22:00Z",
+                "2026-10-25T05:00Z",
+            ),
+            (
+                "Europe/Berlin",
+                PartOfDay(2 * HOUR),
+                "2026-03-29T01:30Z",
+                "2026-03-29T01:00Z",
+                "2026-03-29T02:00Z",
+            ),
+            (
+                "Asia/Kathmandu",
+                PartOfDay(HOUR / 6),
+                "2026-01-01T00:00Z",
+                "2025-12-31T23:55Z",
+                "2026-01-01T00:05Z",
+            ),
+            ("Asia/Tokyo", Year, "2026-12-31T15:00Z", "2026-12-31T15:00Z", "2027-12-31T15:00Z"),
             ("UTC", Week, "2026-01-04T23:59Z", "2025-12-29T00:00Z", "2026-01-05T00:00Z"),
             ("UTC", Month, "2028-02-29T23:59Z", "2028-02-01T00:00Z", "2028-03-01T00:00Z"),
             ("Asia/Tokyo", Month, "2026-01-31T15:00Z", "2026-01-31T15:00Z", "2026-02-28T15:00Z"),

@@ -4,7 +4,7 @@ use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::Span;
+use crate::time::{Span, Wall};
 
 /// It is stored in shared data, so add only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,12 @@ pub enum Op {
     Renew { units: Units, owner: Owner },
     /// Writes nothing.
     Look,
+    /// Empties the counter.
+    Reset,
+    /// Counts units that a response has confirmed, and starts a ban if none is left then.
+    Confirm { units: Units },
+    /// Starts a ban that was decided without Redis.
+    Ban { until: Wall },
 }
 
 /// What limits and costs are measured in.

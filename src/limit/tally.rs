@@ -16,20 +16,30 @@ pub enum Wait {
 pub struct Reading {
     pub capacity: i64,
     pub remaining: i64,
+    /// Until it is full.
     pub reset: Micros,
+    /// Until there is a unit more than now.
+    pub next_unit: Micros,
     /// For the next request of the same cost.
     pub wait: Wait,
 }
 
 impl Reading {
     /// Of a rule whose limit is 0.
-    pub const CLOSED: Self = Self { capacity: 0, remaining: 0, reset: 0, wait: Wait::Never };
+    pub const CLOSED: Self =
+        Self { capacity: 0, remaining: 0, reset: 0, next_unit: 0, wait: Wait::Never };
+
+    pub fn banned(capacity: i64, Span(left): Span) -> Self {
+        Self { capacity, remaining: 0, reset: left, next_unit: left, wait: Wait::For(left) }
+    }
 }
 
 /// One counter at one moment.
 pub struct Tally {
     meter: Box<dyn Meter>,
+    algorithm: Algorithm,
     quota: Quota,
+    now: Micros,
     changed: bool,
 }
 
@@ -40,7 +50,7 @@ impl Tally {
             return None;
         }
         let meter = (algorithm.definition().load)(state, quota, now)?;
-        Some(Self { changed: meter.retuned(), meter, quota: *quota })
+        Some(Self { changed: meter.retuned(), meter, algorithm, quota: *quota, now })
     }
 
     /// A cost of 0 takes nothing, but needs one unit left.
@@ -78,6 +88,13 @@ impl Tally {
                 self.changed = true;
             }
             Op::Look => self.changed = false,
+            Op::Confirm { units } => self.overdraw(units, Owner::default()),
+            Op::Reset | Op::Ban { .. } => {
+                (self.algorithm.definition().load)(&[], &self.quota, self.now)
+                    .into_iter()
+                    .for_each(|meter| self.meter = meter);
+                self.changed = true;
+            }
         }
         true
     }
@@ -96,9 +113,11 @@ impl Tally {
     }
 
     pub fn reading(&self, cost: Units) -> Reading {
+        let remaining = (self.quota.capacity - self.used()).max(0);
         Reading {
             capacity: self.quota.capacity,
-            remaining: (self.quota.capacity - self.used()).max(0),
+            remaining,
+            next_unit: if let Wait::For(span) = self.wait(Units(remaining + 1)) { span } else { 0 },
             reset: self.until_full(),
             wait: self.wait(cost),
         }

@@ -15,6 +15,11 @@ pub enum Attribute {
     Route,
     Bearer,
     Principal,
+    Cluster,
+    /// A variable of the template that the rule's `match` hit.
+    PathVariable(String),
+    /// The steps to a field of the request's body.
+    Body(Vec<String>),
     /// In lower case.
     Header(String),
     Query(String),
@@ -25,7 +30,7 @@ pub enum Attribute {
     Metadata(Vec<String>),
 }
 
-const PLAIN: [(&str, Attribute); 8] = [
+const PLAIN: [(&str, Attribute); 9] = [
     ("ip", Attribute::Ip),
     ("method", Attribute::Method),
     ("host", Attribute::Host),
@@ -34,11 +39,28 @@ const PLAIN: [(&str, Attribute); 8] = [
     ("route", Attribute::Route),
     ("bearer", Attribute::Bearer),
     ("principal", Attribute::Principal),
+    ("cluster", Attribute::Cluster),
 ];
 
 impl Attribute {
     /// Those that are followed by a dot and a name.
-    pub const FAMILIES: [&str; 5] = ["header", "query", "cookie", "jwt", "metadata"];
+    pub const FAMILIES: [&str; 7] =
+        ["header", "query", "cookie", "jwt", "metadata", "path", "body"];
+
+    /// Whether it is known only once a rule has matched.
+    pub fn comes_from_match(&self) -> bool {
+        matches!(self, Self::Endpoint | Self::PathVariable(_))
+    }
+
+    /// Whether it is the same for every rule, and known with the request's headers.
+    pub fn is_known_at_once(&self) -> bool {
+        !self.comes_from_match() && !matches!(self, Self::Body(_))
+    }
+
+    /// Whether several values are the elements of a list, and not rival readings.
+    pub fn has_elements(&self) -> bool {
+        matches!(self, Self::Jwt(_) | Self::Metadata(_) | Self::Ip)
+    }
 
     pub fn plain_names() -> impl Iterator<Item = &'static str> {
         PLAIN.into_iter().map(|(name, _)| name)
@@ -64,7 +86,9 @@ impl FromStr for Attribute {
             "header" => Err(format!("{} is not a valid header name", quoted(name))),
             "query" => Ok(Self::Query(name.to_owned())),
             "cookie" => Ok(Self::Cookie(name.to_owned())),
-            "jwt" => Ok(Self::Jwt(name.strip_prefix('/').map_or(vec![name.to_owned()], steps))),
+            "path" => Ok(Self::PathVariable(name.to_owned())),
+            "jwt" => Ok(Self::Jwt(name_or_pointer(name))),
+            "body" => Ok(Self::Body(name_or_pointer(name))),
             _ => match steps(name) {
                 steps if steps.len() > 1 && !steps.contains(&String::new()) => {
                     Ok(Self::Metadata(steps))
@@ -98,6 +122,10 @@ pub(super) fn is_header_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(is_token)
 }
 
+fn name_or_pointer(text: &str) -> Vec<String> {
+    text.strip_prefix('/').map_or(vec![text.to_owned()], steps)
+}
+
 /// The steps of a JSON pointer, given without its first slash.
 pub(super) fn steps(pointer: &str) -> Vec<String> {
     pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
@@ -110,14 +138,17 @@ impl fmt::Display for Attribute {
             let escaped = steps.iter().map(|step| step.replace('~', "~0").replace('/', "~1"));
             escaped.collect::<Vec<_>>().join("/")
         };
+        let name_or_pointer = |steps: &[String]| match steps {
+            [name] if !name.starts_with('/') => name.clone(),
+            _ => format!("/{}", pointer(steps)),
+        };
         match self {
             Self::Header(name) => write!(formatter, "header.{name}"),
             Self::Query(name) => write!(formatter, "query.{name}"),
             Self::Cookie(name) => write!(formatter, "cookie.{name}"),
-            Self::Jwt(steps) => match steps.as_slice() {
-                [claim] if !claim.starts_with('/') => write!(formatter, "jwt.{claim}"),
-                _ => write!(formatter, "jwt./{}", pointer(steps)),
-            },
+            Self::PathVariable(name) => write!(formatter, "path.{name}"),
+            Self::Jwt(steps) => write!(formatter, "jwt.{}", name_or_pointer(steps)),
+            Self::Body(steps) => write!(formatter, "body.{}", name_or_pointer(steps)),
             Self::Metadata(steps) => write!(formatter, "metadata.{}", pointer(steps)),
             _ => {
                 let plain = PLAIN.into_iter().find(|(_, attribute)| attribute == self);

@@ -1,6 +1,6 @@
 //! Every field of a policy, declared once for the reader and for the JSON Schema.
 
-use super::{HeaderStyle, LocalShare, OnMissingKey, OnRedisError, Store};
+use super::{HeaderStyle, LocalShare, OnMissingKey, OnRedisError, OnUnreadable, Store};
 use crate::limit::Algorithm::{self, *};
 
 pub struct Field {
@@ -27,6 +27,8 @@ pub enum Shape {
     Texts,
     /// Maps of attribute to [`TEST`].
     Condition,
+    /// Values, or maps of [`TEST`].
+    Tests,
 }
 
 use Shape::*;
@@ -58,7 +60,7 @@ const RATES: &[Algorithm] =
 const BUCKETS: &[Algorithm] = &[TokenBucket, SpringCloudGateway];
 
 const AMOUNT: Shape = Either(&Number, &Map(AMOUNT_FROM));
-const HEADER_STYLE: Shape = Choice(|| names(&HeaderStyle::CHOICES));
+const HEADER_STYLE: Shape = List(&Choice(|| names(&HeaderStyle::CHOICES)));
 
 pub const POLICY: &[Field] = &[
     required("domain", Text, "Proxies with the same domain share counters."),
@@ -70,6 +72,8 @@ pub const POLICY: &[Field] = &[
     field("redis", Map(REDIS), "How Redis is reached."),
     field("local", Map(LOCAL), "The burst cache, which `store: local` uses too."),
     field("clientIp", Map(CLIENT_IP), "How `ip` is found."),
+    field("body", Map(BODY), "How a request's body is read."),
+    field("requestHeaders", Flag, "Give the upstream the X-RateLimit-* headers too."),
     field("jwt", Map(JWT), "Where verified claims are found."),
     field(
         "responseHeaders",
@@ -84,6 +88,7 @@ pub(super) const REDIS: &[Field] = &[
     field("envoyCluster", Text, "The Envoy cluster that leads to Redis. Default: weir."),
     field("timeout", Duration, "The longest a request waits for Redis. Default: 100ms."),
     field("sharded", Flag, "True for Redis Cluster."),
+    field("database", Number, "The number of the database. Default: 0."),
 ];
 
 pub(super) const LOCAL: &[Field] = &[
@@ -97,10 +102,20 @@ pub(super) const LOCAL: &[Field] = &[
 
 pub(super) const CLIENT_IP: &[Field] = &[
     field("trustedProxies", List(&Text), "The CIDRs of load balancers and CDNs in front."),
+    field("header", Text, "A header that holds the client, believed only from a trusted proxy."),
     field(
         "ipv6Prefix",
         Number,
         "As a key, IPv6 addresses with the same prefix are one client. Default: 64.",
+    ),
+];
+
+pub(super) const BODY: &[Field] = &[
+    field("maxBytes", Text, "The largest body that is read. Default: 4MiB."),
+    field(
+        "onUnreadable",
+        Choice(|| names(&OnUnreadable::CHOICES)),
+        "For a body that cannot be read. Default: refuse.",
     ),
 ];
 
@@ -126,8 +141,10 @@ pub(super) const RULE: &[Field] = &[
         Choice(|| Algorithm::ALL.map(Algorithm::name).into()),
         "Default: tokenBucket.",
     ),
-    required("limit", AMOUNT, "Units per period, or requests in flight. 0 refuses everything."),
-    only(RATES, "per", Duration, "The period. With a timeZone: 1s, 1m, 1h, 1d, 1w or 1mo."),
+    field("group", Text, "Of the enforced rules in one group, only the first that applies counts."),
+    field("limit", AMOUNT, "Units per period, or requests in flight. 0 refuses everything."),
+    LIMITS,
+    only(RATES, "per", Duration, "The period. With a timeZone, also 1mo or 1y."),
     only(BUCKETS, "burst", Number, "The most that can be spent at once. Default: limit."),
     only(&[TokenBucket], "prefetch", Flag, "Take a busy key's tokens from Redis in blocks."),
     only(&[FixedWindow], "timeZone", Text, "Follow the calendar in this IANA time zone."),
@@ -154,6 +171,9 @@ pub(super) const RULE: &[Field] = &[
         "Refund a request whose response has another status: 401, 4xx, 500-504.",
     ),
     only(RATES, "responseCost", Map(RESPONSE_COST), "The final cost, read from the response."),
+    only(RATES, "resetOnStatuses", List(&Text), "Such a response empties the counter."),
+    field("banFor", Duration, "How long a key is banned once it has broken the limit."),
+    field("requestHeaders", Flag, "Replaces the top-level requestHeaders."),
     field(
         "overrides",
         List(&Map(OVERRIDE)),
@@ -174,8 +194,26 @@ pub(super) const RULE: &[Field] = &[
     field("responseHeaders", HEADER_STYLE, "Replaces the top-level responseHeaders."),
 ];
 
-pub(super) const KEY_PART: &[Field] =
-    &[required("firstOf", List(&Attribute), "The first of these that is present.")];
+const LIMITS: Field = only(
+    &[TokenBucket, FixedWindow, SlidingWindow, LeakyBucket],
+    "limits",
+    List(&Map(LIMIT)),
+    "Up to 8 limits with different periods, which must all hold.",
+);
+
+pub(super) const LIMIT: &[Field] = &[
+    required("limit", AMOUNT, "Units per period."),
+    required("per", Duration, "The period."),
+    only(BUCKETS, "burst", Number, "The most that can be spent at once. Default: limit."),
+];
+
+pub(super) const KEY_PART: &[Field] = &[
+    field("from", Attribute, "The attribute."),
+    field("firstOf", List(&Attribute), "The first of these that is present."),
+    field("ignoreCase", Flag, "Letter case and surrounding white space make no difference."),
+    field("ipv4Prefix", Number, "IPv4 addresses with the same prefix are one client. Default: 32."),
+    field("ipv6Prefix", Number, "Replaces clientIp.ipv6Prefix."),
+];
 
 pub(super) const OVERRIDE: &[Field] = &[
     required("match", Condition, "The requests that this override is for."),
@@ -186,17 +224,22 @@ pub(super) const OVERRIDE: &[Field] = &[
         Number,
         "The most that can be spent at once. Default: this override's limit.",
     ),
+    LIMITS,
+    only(RATES, "cost", AMOUNT, "Replaces the rule's cost."),
+    only(RATES, "responseCost", Map(RESPONSE_COST), "Replaces the rule's responseCost."),
     field("unlimited", Flag, "True to count nothing."),
 ];
 
 pub(super) const AMOUNT_FROM: &[Field] = &[
     required("from", Attribute, "The attribute that gives the amount."),
-    required("default", Number, "For a value that is absent or no positive integer."),
+    required("default", Number, "For a value that is absent, no whole number, or below `min`."),
+    field("min", Number, "The least value that is believed. Default: 1."),
     field("max", Number, "For a larger value."),
 ];
 
 pub(super) const RESPONSE_COST: &[Field] = &[
     field("header", Text, "The response header that holds the final cost."),
+    field("times", Text, "What the header's figure is multiplied by."),
     field(
         "body",
         List(&Either(&Text, &Map(TERM))),
@@ -205,16 +248,25 @@ pub(super) const RESPONSE_COST: &[Field] = &[
     required("default", Number, "The cost when usage is missing or cut off."),
 ];
 
-pub(super) const TERM: &[Field] =
-    &[required("firstOf", List(&Text), "The first of these pointers that is found.")];
+pub(super) const TERM: &[Field] = &[
+    field("pointer", Text, "A JSON pointer."),
+    field("firstOf", List(&Text), "The first of these pointers that is found."),
+    field("times", Text, "What the figure is multiplied by."),
+];
 
 pub const TEST: &[Field] = &[
     field("exact", Text, "The whole value. For `ip`, an address or a CIDR."),
     field("prefix", Text, "The start of the value."),
     field("suffix", Text, "The end of the value."),
+    field("contains", Text, "Any part of the value."),
+    field("not", Tests, "Holds where this test does not, and so for an absent attribute."),
     field("regex", Text, "A regular expression for the whole value."),
     field("present", Flag, "Whether the attribute must be there."),
-    field("template", Text, "For `path`: segments and variables, as in /users/{id}."),
+    field(
+        "template",
+        Text,
+        "For `path`: segments and variables, as in /users/{id} or /t/{tenant}/**.",
+    ),
     field("ignoreCase", Flag, "Compare without regard to letter case."),
 ];
 

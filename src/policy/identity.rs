@@ -6,18 +6,29 @@ use data_encoding::HEXLOWER;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::Rule;
+use super::{KeyPart, Settings};
+use crate::time::Micros;
 
 /// What could be taken for a separator, a hash tag or a pattern.
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Two versions of a rule share their counters exactly if this is the same. It is part of the
 /// stored format.
-#[derive(Default)]
+#[derive(Debug)]
 pub struct Identity {
     pub hash: u128,
     /// What the rule's keys in Redis begin with.
     pub key_prefix: String,
+}
+
+/// The fields of a rule that bear on its identity, apart from the period.
+pub(super) struct Shape<'a> {
+    pub domain: &'a str,
+    pub name: &'a str,
+    pub settings: &'a Settings,
+    pub key: &'a [KeyPart],
+    pub zone: Option<&'a str>,
+    pub shadow: bool,
 }
 
 impl Identity {
@@ -26,31 +37,32 @@ impl Identity {
         format!("weir:1:{}:", utf8_percent_encode(domain, ESCAPED_IN_KEYS))
     }
 
-    pub(super) fn of(domain: &str, rule: &Rule) -> Self {
-        let zone = rule.calendar.as_ref().and_then(|calendar| calendar.zone.iana_name());
-        let key = rule.key.iter().map(|part| part.first_of.iter().map(ToString::to_string));
-        let key: Vec<Vec<String>> = key.map(Iterator::collect).collect();
+    /// A rule's bans have the period 0, since they hold for all its windows.
+    pub(super) fn of(rule: &Shape, period: Micros) -> Self {
+        let Shape { domain, name, settings, zone, shadow, .. } = *rule;
+        let key: Vec<Vec<String>> = rule.key.iter().map(spell).collect();
         // A changed lease must not forget the permits that are held.
-        let period = if rule.algorithm().leases() { 0 } else { rule.period };
-        let (algorithm, spring) = (rule.algorithm().name(), rule.spring_id_prefix());
-        let shape = serde_json::json!([
-            domain,
-            rule.name,
-            algorithm,
-            key,
-            period,
-            zone,
-            rule.shadow,
-            spring
-        ]);
+        let period = if settings.algorithm().leases() { 0 } else { period };
+        let (algorithm, spring) = (settings.algorithm().name(), settings.spring_id_prefix());
+        let shape = serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]);
         let digest = Sha256::digest(shape.to_string());
         let hash: [u8; 16] = digest.first_chunk().copied().unwrap_or_default();
 
-        let name = utf8_percent_encode(&rule.name, ESCAPED_IN_KEYS);
+        let name = utf8_percent_encode(name, ESCAPED_IN_KEYS);
         let short_hash = HEXLOWER.encode(hash.split_at(4).0);
         let key_prefix = format!("{}{name}:{short_hash}:", Self::domain_prefix(domain));
         Self { hash: u128::from_be_bytes(hash), key_prefix }
     }
+}
+
+/// An option that is not set leaves no trace.
+fn spell(part: &KeyPart) -> Vec<String> {
+    let options = [
+        part.ignore_case.then(|| "ignoreCase".to_owned()),
+        part.ipv4_prefix.map(|length| format!("ipv4Prefix={length}")),
+        part.ipv6_prefix.map(|length| format!("ipv6Prefix={length}")),
+    ];
+    part.first_of.iter().map(ToString::to_string).chain(options.into_iter().flatten()).collect()
 }
 
 /// A name as part of a metric's name: ASCII letters, digits and underscores. With no dots in it,

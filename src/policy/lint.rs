@@ -1,7 +1,7 @@
 //! Warnings about policies that are valid, but surely not what was meant.
 
 use super::node::{Fields, Node};
-use super::{Amount, Attribute, OnRedisError, Policy, Rule, Store};
+use super::{Amount, Attribute, Limit, OnRedisError, Policy, Rule, Store};
 use crate::limit::{Algorithm, MAX_AMOUNT};
 use crate::time::{HOUR, Wall};
 
@@ -14,9 +14,18 @@ pub(super) fn policy(root: &Node, policy: &Policy) {
     {
         redis.warn("has no effect with `store: local`");
     }
-    if policy.client_ip.trusted_proxies.iter().any(|network| network.prefix_len() == 0) {
+    if policy.client_ip.trusted_proxies.has_everything() {
         let proxies = root.child("clientIp").child("trustedProxies");
         proxies.warn("trusts every address, so any client can choose its own `ip`");
+    }
+    for matcher in policy.matchers.iter().filter(|matcher| matcher.has_costly_regexes()) {
+        root.child("rules").warn(format!(
+            "the regexes on `{}` have too many states between them, so a long value can hold up a worker; begin them with plain text in place of `.*`, or use `contains`",
+            matcher.attribute
+        ));
+    }
+    if let Some(body) = Fields(root.clone()).get("body").filter(|_| !policy.reads_body) {
+        body.warn("has no effect, since no rule reads `body.NAME`");
     }
     for (node, rule) in root.child("rules").list().into_iter().zip(&policy.rules) {
         let fields = Fields(node);
@@ -28,28 +37,34 @@ pub(super) fn policy(root: &Node, policy: &Policy) {
 
 fn amounts(fields: &Fields, rule: &Rule) {
     let at = |field| fields.0.child(field);
-    let capacity = rule.usual_quota(Wall(0)).capacity;
-    let is_bucket = rule.algorithm() == Algorithm::TokenBucket;
-    if is_bucket && rule.period >= HOUR && rule.plan.burst.is_none() && capacity > 0 {
-        at("per").warn(
+    let capacity = rule.usual_quotas(Wall(0)).map(|(_, quota)| quota.capacity).min().unwrap_or(0);
+    let is_quota =
+        |it: &Limit| it.window.period >= HOUR && it.burst.is_none() && it.limit.usual() > 0;
+    if rule.algorithm() == Algorithm::TokenBucket && rule.plan.limits.iter().any(is_quota) {
+        at(if fields.has("limits") { "limits" } else { "per" }).warn(
             "a token bucket starts full and refills, so it admits up to twice the limit in its \
              first period; set `burst`, or use fixedWindow or slidingWindow for a quota",
         );
     }
-    if rule.algorithm() == Algorithm::LeakyBucket && rule.refunds() {
+    if rule.algorithm() == Algorithm::LeakyBucket
+        && (rule.count_statuses.is_some() || rule.has_response_cost)
+    {
         at(if fields.has("countStatuses") { "countStatuses" } else { "responseCost" }).warn(
             "a leakyBucket cannot give back a turn that has passed, so nothing is refunded; use tokenBucket",
         );
     }
-    if capacity > 0 && rule.cost.usual() > capacity {
+    if capacity > 0 && rule.plan.cost.usual() > capacity {
         at("cost")
             .warn(format!("is more than the {capacity} that fit at once, so it never passes"));
     }
-    if matches!(rule.cost, Amount::Fixed(0)) && rule.response_cost.is_none() {
+    if rule.plans().all(|plan| matches!(plan.cost, Amount::Fixed(0))) && !rule.has_response_cost {
         at("cost").warn("is 0 and there is no `responseCost`, so nothing is ever counted");
     }
-    if let Amount::From { attribute, max: MAX_AMOUNT, .. } = &rule.plan.limit {
-        at("limit").warn(format!("has no `max`, so whoever sets `{attribute}` can lift the limit"));
+    for limit in &rule.plan.limits {
+        if let Amount::From { attribute, max: MAX_AMOUNT, .. } = &limit.limit {
+            at("limit")
+                .warn(format!("has no `max`, so whoever sets `{attribute}` can lift the limit"));
+        }
     }
     let mut overrides = at("overrides").list().into_iter().zip(&rule.overrides);
     if let Some((node, _)) = overrides.find(|(_, it)| it.matches.holds_always()) {
@@ -60,6 +75,13 @@ fn amounts(fields: &Fields, rule: &Rule) {
 fn keys(fields: &Fields, rule: &Rule) {
     if let Some(node) = fields.get("onMissingKey").filter(|_| rule.key.is_empty()) {
         node.warn("has no effect, since the rule has no `key`");
+    }
+    let is_by_address = matches!(rule.key.as_slice(), [part] if part.first_of == [Attribute::Ip]);
+    if let Some(node) = fields.get("resetOnStatuses").filter(|_| is_by_address) {
+        node.warn("lets anyone with an account of their own clear their address's count between guesses; key on the account, or use `countStatuses` alone");
+    }
+    if let Some(node) = fields.get("banFor").filter(|_| rule.key.is_empty()) {
+        node.warn("bans all clients at once, since the rule has no `key`");
     }
     let always_present = [Attribute::Ip, Attribute::Method, Attribute::Host, Attribute::Path];
     for (node, part) in fields.0.child("key").list().iter().zip(&rule.key) {
@@ -92,14 +114,16 @@ fn outages(fields: &Fields, rule: &Rule, store: Store) {
     }
 }
 
-/// For the text of an `exact`, `prefix`, `suffix` or `template` test.
+/// For the text of an `exact`, `prefix`, `suffix`, `contains` or `template` test.
 pub(super) fn literal(node: &Node, kind: &str, attribute: &Attribute, text: &str) {
     let is_inexact = |number: f64| number.fract() != 0.0 || number.abs() > 2f64.powi(53);
     let warning = match attribute {
         _ if node.value.as_f64().is_some_and(is_inexact) => {
             "is a number, which may lose digits (1.10 becomes 1.1); put it in quotes"
         }
-        Attribute::Path if kind != "suffix" && !text.starts_with(['/', '*']) => {
+        Attribute::Path
+            if !matches!(kind, "suffix" | "contains") && !text.starts_with(['/', '*']) =>
+        {
             "never matches, since a path begins with /"
         }
         Attribute::Path if text.contains('?') => {
@@ -109,7 +133,10 @@ pub(super) fn literal(node: &Node, kind: &str, attribute: &Attribute, text: &str
             "takes { literally; use `template` for a variable"
         }
         Attribute::Path | Attribute::Host if text.contains('*') => {
-            "takes * literally; use `prefix`, `suffix` or `regex`"
+            "takes * literally; use `prefix`, `suffix`, or a `template` that ends in /**"
+        }
+        Attribute::Header(_) if kind == "exact" && text.parse::<ipnet::IpNet>().is_ok() => {
+            "is compared as text, so no address in that network matches; test `ip`, with `clientIp.header` or `clientIp.trustedProxies`"
         }
         Attribute::Method if text.contains([',', ' ', '|']) => "is taken as one method; use a list",
         _ => return,

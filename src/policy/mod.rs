@@ -7,30 +7,38 @@ pub mod fields;
 mod identity;
 mod index;
 mod lint;
+mod networks;
 mod node;
+mod patterns;
+mod plan;
 mod read;
 mod refusal;
 mod rule;
 mod scalar;
 
 pub use attribute::Attribute;
-pub use condition::{Clause, Condition, Place, Test, address_bytes};
+pub use condition::{Clause, Condition, Literal, Tests};
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
 pub use index::Index;
+pub use networks::Networks;
 pub use node::{Finding, nearest};
-pub use refusal::{Cors, HeaderStyle, Refusal};
+pub use patterns::{Matcher, MatcherId, PatternId, address_bytes};
+pub use plan::{Amount, Limit, Plan, ResponseCost, Term, UsageIn, Window};
+pub use refusal::{Cors, HeaderStyle, HeaderStyles, Refusal};
 pub use rule::{
-    Amount, KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Plan, ResponseCost, Rule,
-    RuleId, Settings, UsageIn,
+    Ban, KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Rule, RuleId, Settings,
+    Statuses,
 };
+pub use scalar::duration_text;
 
 use std::rc::Rc;
 
-use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::time::Span;
+
+const MAX_BODY_FIELDS: usize = 64;
 
 pub struct Policy {
     pub domain: String,
@@ -38,10 +46,15 @@ pub struct Policy {
     pub redis: RedisSettings,
     pub local: LocalSettings,
     pub client_ip: ClientIp,
+    pub body: BodySettings,
     pub jwt_payload_key: String,
     pub rules: Vec<Rc<Rule>>,
     /// Finds the rules whose `match` may hold.
     pub index: Index,
+    /// One for each attribute that a condition tests.
+    pub matchers: Vec<Matcher>,
+    pub reads_body: bool,
+    pub writes_request_headers: bool,
     pub warnings: Vec<Finding>,
 }
 
@@ -56,6 +69,7 @@ pub struct RedisSettings {
     pub envoy_cluster: String,
     pub timeout: Span,
     pub sharded: bool,
+    pub database: i64,
 }
 
 #[derive(Clone)]
@@ -66,8 +80,35 @@ pub struct LocalSettings {
 
 #[derive(Clone)]
 pub struct ClientIp {
-    pub trusted_proxies: Vec<IpNet>,
+    pub trusted_proxies: Networks,
+    pub header: Option<String>,
     pub ipv6_prefix: u8,
+}
+
+#[derive(Clone, Copy)]
+pub struct BodySettings {
+    pub max_bytes: usize,
+    pub on_unreadable: OnUnreadable,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnUnreadable {
+    Refuse,
+    Missing,
+}
+
+impl RedisSettings {
+    /// Differs between policies that count in different places.
+    pub fn address(&self) -> String {
+        match self.database {
+            0 => self.envoy_cluster.clone(),
+            database => format!("{}\n{database}", self.envoy_cluster),
+        }
+    }
+}
+
+impl OnUnreadable {
+    const CHOICES: [(&str, Self); 2] = [("refuse", Self::Refuse), ("missing", Self::Missing)];
 }
 
 impl Store {
@@ -77,7 +118,7 @@ impl Store {
 impl Policy {
     /// Of every counter that it can make.
     pub fn identities(&self) -> impl Iterator<Item = &Identity> {
-        self.rules.iter().map(|rule| &rule.identity)
+        self.rules.iter().flat_map(|rule| &rule.windows).map(|window| &window.identity)
     }
 
     /// All that is needed to see open requests through, since those hold their own rules.
@@ -90,6 +131,7 @@ impl Policy {
             jwt_payload_key: self.jwt_payload_key.clone(),
             rules: Vec::new(),
             index: Index::default(),
+            matchers: Vec::new(),
             warnings: Vec::new(),
             ..*self
         }

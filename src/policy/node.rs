@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::fields::Field;
+use super::patterns::Registry;
 use crate::limit::Algorithm;
 
 const MAX_FINDINGS: usize = 200;
@@ -38,6 +39,7 @@ pub(super) struct Findings {
     pub warnings: RefCell<Vec<Finding>>,
     pub regexes: Cell<usize>,
     pub overrides: Cell<usize>,
+    pub patterns: RefCell<Registry>,
 }
 
 #[derive(Clone)]

@@ -14,8 +14,13 @@ const MAX_HEADERS: usize = 32;
 pub enum HeaderStyle {
     XRateLimit,
     SpringCloudGateway,
+    Ietf,
     None,
 }
+
+/// A set of styles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeaderStyles(u8);
 
 /// Rules inherit this field by field, so its large parts are shared.
 #[derive(Clone)]
@@ -35,14 +40,27 @@ pub struct Cors {
 }
 
 impl HeaderStyle {
-    pub(super) const CHOICES: [(&str, Self); 3] = [
+    pub(super) const CHOICES: [(&str, Self); 4] = [
         ("xRateLimit", Self::XRateLimit),
         ("springCloudGateway", Self::SpringCloudGateway),
+        ("ietf", Self::Ietf),
         ("none", Self::None),
     ];
+}
 
-    pub(super) fn read(node: &Node) -> Option<Self> {
-        node.choice(&Self::CHOICES)
+impl HeaderStyles {
+    pub const DEFAULT: Self = Self(1 << HeaderStyle::XRateLimit as u8);
+
+    pub fn has(self, style: HeaderStyle) -> bool {
+        self.0 >> style as u8 & 1 == 1
+    }
+
+    pub(super) fn read(list: &Node) -> Option<Self> {
+        let styles = list.each(|style| style.choice(&HeaderStyle::CHOICES))?;
+        if styles.len() > 1 && styles.contains(&HeaderStyle::None) {
+            return list.fault("cannot have `none` beside a style; keep one or the other");
+        }
+        Some(Self(styles.into_iter().fold(0, |set, style| set | 1 << style as u8)))
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
-use super::{Attribute, Clause, Condition, HeaderStyle, Identity, Index, Refusal};
-use crate::limit::{Algorithm, Calendar, Quota};
-use crate::time::{Micros, Wall};
+use super::{
+    Amount, Attribute, Clause, Condition, HeaderStyles, Identity, Index, Plan, Refusal, Window,
+};
+use crate::limit::{Algorithm, Quota};
+use crate::time::{Micros, Span, Wall};
 
 /// A rule's place in its policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,31 +17,43 @@ pub struct RuleId(pub usize);
 pub struct Rule {
     pub id: RuleId,
     pub name: String,
-    pub identity: Identity,
+    pub group: Option<String>,
     pub matches: Condition,
     pub except: Condition,
     pub key: Vec<KeyPart>,
     pub on_missing_key: OnMissingKey,
 
     pub settings: Settings,
+    /// Every period that the rule or an override counts over.
+    pub windows: Vec<Rc<Window>>,
     pub plan: Plan,
     pub overrides: Vec<Override>,
     pub override_index: Index,
-    /// `per`, or `lease`.
-    pub period: Micros,
-    pub calendar: Option<Calendar>,
 
-    pub cost: Amount,
     /// `None` counts all.
-    pub count_statuses: Option<Vec<RangeInclusive<u16>>>,
-    pub response_cost: Option<ResponseCost>,
+    pub count_statuses: Option<Statuses>,
+    pub reset_on_statuses: Option<Statuses>,
+    pub ban: Option<Ban>,
 
     pub shadow: bool,
     pub on_redis_error: OnRedisError,
     pub local_share: LocalShare,
     pub refusal: Refusal,
-    pub response_headers: HeaderStyle,
+    pub response_headers: HeaderStyles,
+    pub request_headers: bool,
+
+    /// These follow from the rest, which a request should not have to search.
+    pub has_response_cost: bool,
+    pub body_fields: Vec<Vec<String>>,
+    pub leaves_out_preflights: bool,
 }
+
+pub struct Ban {
+    pub span: Span,
+    pub identity: Identity,
+}
+
+pub struct Statuses(pub Vec<RangeInclusive<u16>>);
 
 /// The algorithm, with the fields that only it has.
 pub enum Settings {
@@ -59,8 +74,12 @@ pub enum Settings {
 }
 
 /// A plain attribute is a `firstOf` with one choice.
+#[derive(PartialEq)]
 pub struct KeyPart {
     pub first_of: Vec<Attribute>,
+    pub ignore_case: bool,
+    pub ipv4_prefix: Option<u8>,
+    pub ipv6_prefix: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,37 +118,15 @@ impl LocalShare {
         [("even", Self::Even), ("full", Self::Full), ("observed", Self::Observed)];
 }
 
-pub enum Amount {
-    Fixed(i64),
-    From { attribute: Attribute, default: i64, max: i64 },
-}
-
-pub struct Plan {
-    pub limit: Amount,
-    /// `None` follows the limit.
-    pub burst: Option<i64>,
-}
-
 pub struct Override {
     pub matches: Condition,
     /// `None` is unlimited.
     pub plan: Option<Plan>,
 }
 
-pub struct ResponseCost {
-    pub usage_in: UsageIn,
-    pub default: i64,
-}
-
-pub enum UsageIn {
-    Header(String),
-    /// The terms of a sum. Each is the first of its JSON pointers that the body has.
-    Body(Vec<Vec<Vec<String>>>),
-}
-
-impl Rule {
+impl Settings {
     pub fn algorithm(&self) -> Algorithm {
-        match self.settings {
+        match self {
             Settings::TokenBucket { .. } => Algorithm::TokenBucket,
             Settings::FixedWindow => Algorithm::FixedWindow,
             Settings::SlidingWindow => Algorithm::SlidingWindow,
@@ -139,20 +136,51 @@ impl Rule {
         }
     }
 
+    pub(super) fn spring_id_prefix(&self) -> Option<&str> {
+        if let Self::SpringCloudGateway { id_prefix } = self { Some(id_prefix) } else { None }
+    }
+}
+
+impl Statuses {
+    pub fn contains(&self, status: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&status))
+    }
+}
+
+impl Rule {
+    pub fn algorithm(&self) -> Algorithm {
+        self.settings.algorithm()
+    }
+
     /// `wall` places a window on the calendar.
-    pub fn quota(&self, limit: i64, burst: Option<i64>, wall: Wall) -> Quota {
+    pub fn quota(&self, window: &Window, limit: i64, burst: Option<i64>, wall: Wall) -> Quota {
         let (usual_capacity, max_delay) = match self.settings {
             Settings::LeakyBucket { queue, max_delay } => (queue.unwrap_or(limit) + 1, max_delay),
             _ => (limit, 0),
         };
         let capacity = if limit == 0 { 0 } else { burst.unwrap_or(usual_capacity) };
-        let calendar = self.calendar.as_ref().and_then(|calendar| calendar.around(wall.0));
-        Quota { limit, capacity, period: self.period, max_delay, calendar }
+        let calendar = window.calendar.as_ref().and_then(|calendar| calendar.around(wall.0));
+        Quota { limit, capacity, period: window.period, max_delay, calendar }
     }
 
     /// For a request that no override matches, and that gives no limit of its own.
-    pub fn usual_quota(&self, wall: Wall) -> Quota {
-        self.quota(self.plan.limit.usual(), self.plan.burst, wall)
+    pub fn usual_quotas(&self, wall: Wall) -> impl Iterator<Item = (&Rc<Window>, Quota)> {
+        self.plan
+            .limits
+            .iter()
+            .map(move |it| (&it.window, self.quota(&it.window, it.limit.usual(), it.burst, wall)))
+    }
+
+    /// Its own, and its overrides'.
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.overrides.iter().filter_map(|it| it.plan.as_ref()).chain([&self.plan])
+    }
+
+    /// Whether the two are sure to make the same key of any request.
+    pub fn has_same_keys_as(&self, other: &Self) -> bool {
+        (&self.key, self.on_missing_key, self.shared_with_spring())
+            == (&other.key, other.on_missing_key, other.shared_with_spring())
+            && !self.key.iter().flat_map(|part| &part.first_of).any(Attribute::comes_from_match)
     }
 
     pub fn prefetches(&self) -> bool {
@@ -163,27 +191,28 @@ impl Rule {
         self.local_share == LocalShare::Observed && self.on_redis_error == OnRedisError::Local
     }
 
-    pub(super) fn spring_id_prefix(&self) -> Option<&str> {
-        if let Settings::SpringCloudGateway { id_prefix } = &self.settings {
-            Some(id_prefix)
-        } else {
-            None
-        }
-    }
-
     /// The prefix of Spring's ID, if the rule counts in Spring's own keys.
     pub fn shared_with_spring(&self) -> Option<&str> {
-        self.spring_id_prefix().filter(|_| !self.shadow)
+        self.settings.spring_id_prefix().filter(|_| !self.shadow)
     }
 
     /// Whether a request can give units back, so that a refusal may not last.
     pub fn refunds(&self) -> bool {
-        self.algorithm().leases() || self.count_statuses.is_some() || self.response_cost.is_some()
+        self.algorithm().leases() || self.reads_status() || self.has_response_cost
     }
 
-    pub fn counts(&self, status: u16) -> bool {
-        let ranges = self.count_statuses.as_ref();
-        ranges.is_none_or(|ranges| ranges.iter().any(|range| range.contains(&status)))
+    pub fn reads_status(&self) -> bool {
+        self.count_statuses.is_some() || self.reset_on_statuses.is_some()
+    }
+
+    /// Whether a ban starts with a refusal, and not with a response that confirms the last unit.
+    pub fn bans_on_refusal(&self) -> bool {
+        self.ban.is_some() && self.count_statuses.is_none()
+    }
+
+    /// Whether it counts, apart from its allowance, the units that responses have confirmed.
+    pub fn counts_confirmations(&self) -> bool {
+        self.ban.is_some() && self.count_statuses.is_some()
     }
 
     /// Those of `match`, `except` and the overrides.
@@ -194,8 +223,9 @@ impl Rule {
 
     /// Every attribute that the rule reads.
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
-        let plans = self.overrides.iter().filter_map(|it| it.plan.as_ref()).chain([&self.plan]);
-        let amounts = plans.map(|plan| &plan.limit).chain([&self.cost]);
+        let amounts = self
+            .plans()
+            .flat_map(|plan| plan.limits.iter().map(|it| &it.limit).chain([&plan.cost]));
         let sources = amounts.filter_map(|amount| match amount {
             Amount::Fixed(_) => None,
             Amount::From { attribute, .. } => Some(attribute),
@@ -207,7 +237,7 @@ impl Rule {
 
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        self.identity.hash == other.identity.hash
+        self.windows == other.windows
     }
 }
 
@@ -217,14 +247,5 @@ impl Eq for Rule {}
 impl fmt::Debug for Rule {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.name.fmt(formatter)
-    }
-}
-
-impl Amount {
-    /// The value when the request gives none.
-    pub fn usual(&self) -> i64 {
-        match *self {
-            Self::Fixed(amount) | Self::From { default: amount, .. } => amount,
-        }
     }
 }

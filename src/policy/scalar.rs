@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::Value;
 
+use super::attribute::is_header_name;
 use super::node::{Node, advice, quoted};
 use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, WEEK};
 
@@ -42,6 +43,12 @@ impl Node<'_> {
             return self.fault(format!("must be from 1 to {MAX_NAME_BYTES} bytes long"));
         }
         Some(name)
+    }
+
+    /// In lower case.
+    pub fn header_name(&self) -> Option<String> {
+        let name = Some(self.text()?.to_ascii_lowercase()).filter(|name| is_header_name(name));
+        name.or_else(|| self.fault("is not a valid header name"))
     }
 
     pub fn integer(&self, range: RangeInclusive<i64>) -> Option<i64> {
@@ -89,6 +96,30 @@ impl Node<'_> {
         Some(span)
     }
 
+    /// In bytes, as in `65536`, `64KiB` or `1.5MB`.
+    pub fn byte_size(&self, range: RangeInclusive<usize>) -> Option<usize> {
+        let text = self.text()?;
+        let (number, unit) = text.trim().split_at_checked(
+            text.trim().find(['B', 'k', 'K', 'M']).unwrap_or(text.trim().len()),
+        )?;
+        let factor = match unit {
+            "" | "B" => 1.0,
+            "kB" | "KB" => 1e3,
+            "MB" => 1e6,
+            "Ki" | "KiB" => 1_024.0,
+            "Mi" | "MiB" => 1_048_576.0,
+            _ => 0.0,
+        };
+        let size = number.trim().parse::<f64>().ok().map(|number| (number * factor) as usize);
+        size.filter(|size| range.contains(size)).or_else(|| {
+            self.fault(format!(
+                "must be a size of up to {}MiB, such as 64KiB or 4MiB, not {}",
+                range.end() >> 20,
+                quoted(&text)
+            ))
+        })
+    }
+
     /// An address or a CIDR. It may be a client's, so the message does not repeat it.
     pub fn network(&self) -> Option<IpNet> {
         let text = self.text()?;
@@ -119,7 +150,8 @@ fn parse_duration(mut rest: &str) -> Option<Micros> {
     }
 }
 
-fn duration_text(span: Micros) -> String {
+/// In its largest whole unit.
+pub fn duration_text(span: Micros) -> String {
     let unit = UNITS.iter().find(|(_, length)| span >= *length && span % length == 0);
     unit.map_or_else(|| "0s".to_owned(), |(name, length)| format!("{}{name}", span / length))
 }

@@ -6,7 +6,7 @@
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script};
 use crate::limit::{Algorithm, MAX_USED, Op, Quota};
-use crate::time::RedisTime;
+use crate::time::{RedisTime, Span};
 
 /// One operation on one counter.
 pub struct Item<'a> {
@@ -18,6 +18,18 @@ pub struct Item<'a> {
     pub shadow: bool,
     /// The takes of a group succeed together or not at all.
     pub ends_group: bool,
+    pub ban: Option<BanTerms<'a>>,
+    /// Another counter, which a ban or a reset empties too.
+    pub companion: Option<&'a [u8]>,
+}
+
+/// While the ban's key exists, the item takes nothing.
+#[derive(Clone, Copy)]
+pub struct BanTerms<'a> {
+    pub name: &'a [u8],
+    pub span: Span,
+    /// Whether a take that does not fit starts it.
+    pub follows_refusal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +39,8 @@ pub enum Status {
     /// It fits, but another of its group does not.
     Unused,
     BadKey,
+    /// The state is when the ban ends.
+    Banned,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -58,15 +72,29 @@ pub struct Call {
 impl<'a> Item<'a> {
     /// One that is a group by itself.
     pub fn alone(algorithm: Algorithm, name: &'a [u8], quota: &'a Quota, op: Op) -> Self {
-        Self { algorithm, name, quota, op, shadow: false, ends_group: true }
+        Self {
+            algorithm,
+            name,
+            quota,
+            op,
+            shadow: false,
+            ends_group: true,
+            ban: None,
+            companion: None,
+        }
     }
 }
 
 impl Call {
     pub fn push(&mut self, item: &Item) {
         let Item { algorithm, quota, .. } = *item;
-        for suffix in algorithm.key_suffixes() {
-            resp::write_bulk(&mut self.keys, &[item.name, suffix.as_bytes()]);
+        let keys_before = self.key_count;
+        let counters = [item.name].into_iter().chain(item.companion);
+        let keys = counters.flat_map(|name| {
+            algorithm.key_suffixes().iter().map(move |suffix| [name, suffix.as_bytes()])
+        });
+        for key in keys.chain(item.ban.map(|ban| [ban.name, b""])) {
+            resp::write_bulk(&mut self.keys, &key);
             self.key_count += 1;
         }
         let (op, units, mark, ceiling) = match item.op {
@@ -75,19 +103,21 @@ impl Call {
             Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
             Op::Renew { units, owner } => (4, units.0, owner.0, 0),
             Op::Look => (5, 0, 0, 0),
+            Op::Reset => (6, 0, 0, 0),
+            Op::Confirm { units } => (7, units.0, 0, 0),
+            Op::Ban { until } => (8, 0, until.0, 0),
         };
-        let key_count = algorithm.key_suffixes().len() as u8;
-        self.items.extend([
-            op,
-            algorithm as u8,
-            key_count,
-            item.shadow.into(),
-            item.ends_group.into(),
-        ]);
+        let key_count = (self.key_count - keys_before) as u8;
+        let flags = u8::from(item.shadow)
+            + item.ban.map_or(0, |ban| if ban.follows_refusal { 4 } else { 2 });
+        self.items.extend([op, algorithm as u8, key_count, flags, item.ends_group.into()]);
         let calendar = quota.calendar.unwrap_or_default();
         let quota = [quota.limit, quota.capacity, quota.period, quota.max_delay];
         let numbers = quota.into_iter().chain([units, mark, ceiling]);
-        for number in numbers.chain([calendar.start, calendar.end, calendar.next_end]) {
+        for number in numbers
+            .chain([calendar.start, calendar.end, calendar.next_end])
+            .chain(item.ban.map(|ban| ban.span.0))
+        {
             self.items.extend_from_slice(&(number as f64).to_le_bytes());
         }
     }
@@ -132,8 +162,9 @@ fn read_results(bytes: &[u8], item_count: usize) -> Option<Reply> {
         let (&[status, low, high], tail) = rest.split_first_chunk()?;
         let (state, tail) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
         let (numbers, []) = state.as_chunks() else { return None };
-        let status = *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey]
-            .get(usize::from(status))?;
+        let status =
+            *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey, Status::Banned]
+                .get(usize::from(status))?;
         results.push(ItemResult {
             status,
             state: numbers.iter().map(read_number).collect::<Option<_>>()?,

@@ -8,8 +8,9 @@ local items = ARGV[1]
 local pack, unpack_from, format, unpack = struct.pack, struct.unpack, string.format, unpack
 local call, try, keys = redis.call, redis.pcall, KEYS
 
-local TAKE, REFUND, CHARGE, RENEW, LOOK = 1, 2, 3, 4, 5
-local NO_ROOM, DONE, UNUSED, BAD_KEY = 0, 1, 2, 3
+local TAKE, REFUND, CHARGE, RENEW, LOOK, RESET, CONFIRM, BAN = 1, 2, 3, 4, 5, 6, 7, 8
+local NO_ROOM, DONE, UNUSED, BAD_KEY, BANNED = 0, 1, 2, 3, 4
+local HAS_BAN, BANS_ON_REFUSAL = 2, 4
 local HEAD, CALENDAR_SIZE, MAX_NUMBERS = '<BBBBBddddddd', 24, 256
 local HORIZON = 20 * 366 * 86400e6
 
@@ -33,10 +34,11 @@ function weir.is_whole(number)
   return number >= 0 and number < 2 ^ 53 and number % 1 == 0
 end
 
--- Never zero, and never early.
+-- Never zero, never early, and whole, as Dragonfly's `%d` demands.
 local function milliseconds_until(instant)
   local span = instant - now
-  return format('%d', (span < HORIZON and span or HORIZON) / 1e3 + 2)
+  span = (span < HORIZON and span or HORIZON) / 1e3 + 2
+  return format('%d', span - span % 1)
 end
 weir.milliseconds_until = milliseconds_until
 
@@ -89,8 +91,35 @@ function weir.save(c, numbers, full_at)
   end
 end
 
+-- Empties the item's counters. Its last key is the ban's, if it has one.
+local function clear(c)
+  call('DEL', unpack(keys, c.key, c.last_key - (c.ban_for and 1 or 0)))
+  c.used, c.packed, c.changed = 0, '', false
+end
+
+-- A ban ends with a fresh allowance, but permits stay with their holders.
+local function ban(c, ends)
+  if not c.algorithm.renew then clear(c) end
+  c.status, c.packed, c.changed = BANNED, pack('<d', ends), false
+  call('SET', keys[c.last_key], c.packed, 'PX', milliseconds_until(ends))
+end
+
+-- Gives nothing unless the item is banned, or the ban's key is not Weir's.
+local function check_ban(c)
+  local packed = read('GET', keys[c.last_key])
+  if packed == false then return nil end
+  local ends = packed and #packed == 8 and unpack_from('<d', packed)
+  if not ends or not weir.is_whole(ends) then return BAD_KEY end
+  if ends <= now then return nil end
+  c.packed = packed
+  return BANNED
+end
+
 local function check(c)
   local algorithm = c.algorithm
+  local verdict = c.ban_for and check_ban(c)
+  if verdict then return verdict end
+  if c.op == RESET or c.op == BAN then return DONE end
   if not algorithm.load(c) then
     c.packed = ''
     return BAD_KEY
@@ -113,6 +142,13 @@ local function commit(c)
     return true
   elseif c.op == LOOK then
     c.changed = false
+  elseif c.op == RESET then
+    clear(c)
+  elseif c.op == BAN then
+    if c.mark > now then ban(c, math.min(c.mark, now + c.ban_for)) end
+  elseif c.op == CONFIRM and c.used + units >= c.capacity then
+    ban(c, now + c.ban_for)
+    return false
   end
   if units > 0 then algorithm.take(c, units, life, c.mark) end
   return units > 0
@@ -123,6 +159,7 @@ local function blank_item()
   return {
     op = 0, algorithm = false, key = 0, limit = 0, capacity = 0, period = 0, max_delay = 0, calendar = 0,
     units = 0, mark = 0, ceiling = 0, state = false, used = 0, packed = '', changed = false, status = 0,
+    last_key = 0, ban_for = false, flags = 0,
   }
 end
 
@@ -131,19 +168,22 @@ local group, size, refused = {}, 0, false
 while position <= #items do
   size = size + 1
   local c = group[size] or blank_item()
-  local code, key_count, shadow, last
-  c.op, code, key_count, shadow, last, c.limit, c.capacity, c.period, c.max_delay, c.units, c.mark, c.ceiling,
+  local code, key_count, last
+  c.op, code, key_count, c.flags, last, c.limit, c.capacity, c.period, c.max_delay, c.units, c.mark, c.ceiling,
     c.calendar = unpack_from(HEAD, items, position)
-  c.algorithm, c.key = algorithms[code] or weir.algorithm(code), next_key
-  c.used, c.packed, c.changed = 0, '', false
-  group[size], c.status = c, check(c)
+  c.algorithm, c.key, c.last_key = algorithms[code] or weir.algorithm(code), next_key, next_key + key_count - 1
+  c.used, c.packed, c.changed, c.ban_for = 0, '', false, false
   position, next_key = c.calendar + CALENDAR_SIZE, next_key + key_count
-  refused = refused or (c.status == NO_ROOM and shadow == 0)
+  if c.flags >= HAS_BAN then c.ban_for, position = unpack_from('<d', items, position) end
+  group[size], c.status = c, check(c)
+  -- An odd flag is a shadow rule's.
+  refused = refused or ((c.status == NO_ROOM or c.status == BANNED) and c.flags % 2 == 0)
 
   if last == 1 then
     for i = 1, size do
       c = group[i]
       if c.status == DONE and refused then c.status = UNUSED end
+      if c.status == NO_ROOM and c.flags >= BANS_ON_REFUSAL then ban(c, now + c.ban_for) end
       if (c.status == DONE and commit(c)) or c.changed then c.algorithm.save(c) end
       reply[replies + i] = pack('<BHc0', c.status, #c.packed, c.packed)
     end

@@ -37,9 +37,11 @@ impl Failure {
     pub fn from_error(text: &[u8]) -> Self {
         let text = String::from_utf8_lossy(text);
         let mut words = text.split(' ');
-        // Redis 6.2 puts an error from inside a script further on, after a hyphen.
+        // Redis 6.2 puts an error from inside a script further on, after a hyphen. Services that
+        // shard behind one address put `ERR` before `CROSSSLOT`.
         let code = match words.next() {
-            Some("ERR") => words.find_map(|word| word.strip_prefix('-')),
+            Some("ERR") => words
+                .find_map(|word| word.strip_prefix('-').or((word == "CROSSSLOT").then_some(word))),
             first => first,
         };
         match code.unwrap_or_default() {
@@ -101,7 +103,7 @@ impl Cause {
         match self {
             Self::Timeout => "no reply within redis.timeout",
             Self::Connection => {
-                "Envoy could not connect to Redis or lost the connection; check the address and any TLS certificate"
+                "Envoy could not connect to Redis or lost the connection; check the address and any TLS certificates, and with redis.sharded whether it needs --redis-single-endpoint"
             }
             Self::Bridge => {
                 "the stream to the bridge failed; check that the cluster in redis.envoyCluster and its internal listener exist"
@@ -118,13 +120,13 @@ impl Cause {
             Self::OutOfMemory => "Redis is out of memory (OOM)",
             Self::Busy => "Redis is busy in a script or loading its data (BUSY, LOADING)",
             Self::Cluster => {
-                "Redis Cluster is down or moving a slot, or redis.sharded is not set (CLUSTERDOWN, TRYAGAIN, MOVED)"
+                "Redis Cluster is down or moving a hash slot, or redis.sharded is not set; shards behind one address also need --redis-single-endpoint (CLUSTERDOWN, TRYAGAIN, MOVED, CROSSSLOT)"
             }
             Self::BadKey => {
                 "a key has the wrong type (WRONGTYPE) or a corrupt value; `weir reset` clears it"
             }
             Self::Other => {
-                "an unexpected reply; check that the server is Redis, and see its INFO errorstats"
+                "an unexpected reply; check that the server is Redis and has redis.database, and see its INFO errorstats"
             }
         }
     }

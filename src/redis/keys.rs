@@ -20,6 +20,31 @@ pub fn traffic_name(counter: &Counter) -> Vec<u8> {
     [counter_name(counter).as_slice(), b":traffic"].concat()
 }
 
+/// Where the units that responses have confirmed are counted, for `banFor` with `countStatuses`.
+pub fn confirmed_name(counter: &Counter) -> Vec<u8> {
+    [counter_name(counter).as_slice(), b":confirmed"].concat()
+}
+
+/// One for all of a rule's limits, in their hash slot.
+pub fn ban_name(counter: &Counter) -> Option<Vec<u8>> {
+    let ban = counter.rule.ban.as_ref()?;
+    Some(match counter.rule.shared_with_spring() {
+        Some(_) => [counter_name(counter).as_slice(), b":ban"].concat(),
+        None => weir_name(&ban.identity, counter.key.digest, ":ban"),
+    })
+}
+
+/// Every key that holds the counter, its confirmed units or its ban.
+pub fn all(counter: &Counter) -> Vec<Vec<u8>> {
+    let names = [counter_name(counter)]
+        .into_iter()
+        .chain(counter.rule.counts_confirmations().then(|| confirmed_name(counter)));
+    let suffixes = counter.rule.algorithm().key_suffixes();
+    let keys = names
+        .flat_map(|name| suffixes.iter().map(move |suffix| [&name, suffix.as_bytes()].concat()));
+    keys.chain(ban_name(counter)).collect()
+}
+
 fn weir_name(identity: &Identity, digest: u128, suffix: &str) -> Vec<u8> {
     let mut tag = [0; 22];
     BASE64URL_NOPAD.encode_mut(&digest.to_be_bytes(), &mut tag);

@@ -8,11 +8,19 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn assemble() -> Self {
+    /// Envoy's proxy does not pass `SELECT`, but a script may call it for itself.
+    pub fn assemble(database: i64) -> Self {
+        let select = if database == 0 {
+            String::new()
+        } else {
+            format!("redis.call('SELECT', '{database}')\n")
+        };
         let function = |body: &str| format!("function(...)\n{body}end");
         let algorithms = Algorithm::ALL.map(|algorithm| function(algorithm.lua())).join(",\n");
-        let source =
-            format!("return ({})({{\n{algorithms}}})", function(include_str!("driver.lua")));
+        let source = format!(
+            "{select}return ({})({{\n{algorithms}}})",
+            function(include_str!("driver.lua"))
+        );
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();
         Self { source, sha1 }
     }

@@ -1,43 +1,42 @@
 //! Which rules apply to a request, and what it must pay each.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::rc::Rc;
 
-use super::{Counter, Key, Request, address, has_elements};
-use crate::limit::Units;
-use crate::policy::{Amount, Attribute, KeyPart, OnMissingKey, Plan, Rule};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::body::Unreadable;
+use super::{Counter, CounterId, Key, Request, Scope, keys};
+use crate::limit::{MAX_AMOUNT, Units};
+use crate::policy::{Amount, Attribute, OnUnreadable, Plan, ResponseCost, Rule};
 use crate::time::Wall;
 
-/// Spring's keys hold the value itself, so it needs a bound.
-const MAX_PLAIN_KEY_BYTES: usize = 4_096;
+/// The most counters that the elements of one batch may touch between them.
+const MAX_BATCH_COUNTERS: usize = 1_024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub counter: Counter,
     pub cost: Units,
-}
-
-impl Claim {
-    /// A limit of 0 refuses without any counter.
-    pub fn is_closed(&self) -> bool {
-        self.counter.quota.limit == 0
-    }
+    pub response_cost: Option<Rc<ResponseCost>>,
 }
 
 /// What one rule makes of a request.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Judgement {
+    /// With a claim for each of its limits.
     Applies {
-        claim: Claim,
+        claims: Vec<Claim>,
         by_override: Option<usize>,
     },
     NoMatch,
     Excepted,
+    /// An earlier rule of its group applies.
+    Displaced,
     Unlimited {
         by_override: usize,
     },
-    /// The key is missing, and the rule skips such requests or this is a CORS preflight.
+    /// The key is missing and the rule skips such requests, or this is a CORS preflight.
     Skipped,
     Objects(Objection),
 }
@@ -50,25 +49,7 @@ pub enum Objection {
     Ambiguous(Attribute),
     /// A value that cannot go into Spring's keys.
     Unstorable,
-}
-
-impl Objection {
-    pub fn status(&self) -> u32 {
-        if matches!(self, Self::Missing(_)) { 403 } else { 400 }
-    }
-}
-
-/// Completes "the request ...".
-impl fmt::Display for Objection {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Missing(attribute) => write!(formatter, "lacks {attribute}"),
-            Self::Ambiguous(attribute) => write!(formatter, "has several values for {attribute}"),
-            Self::Unstorable => {
-                formatter.write_str("has a key that is empty, too long or begins with }")
-            }
-        }
-    }
+    Body(Unreadable),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -77,129 +58,257 @@ pub struct Rejection {
     pub objection: Objection,
 }
 
-type Value<'a> = Option<Cow<'a, [u8]>>;
-/// Which of a key part's choices is present, and its value.
-type Chosen<'a> = (u8, Cow<'a, [u8]>);
+impl Claim {
+    /// A limit of 0 refuses without any counter.
+    pub fn is_closed(&self) -> bool {
+        self.counter.quota.limit == 0
+    }
 
-impl Request<'_> {
+    /// Adds another element of the same batch, which may have had a lower limit.
+    fn absorb(&mut self, other: Self) {
+        if !self.counter.rule.algorithm().leases() {
+            self.cost = (self.cost + other.cost).min(Units(MAX_AMOUNT + 1));
+        }
+        if other.counter.quota.limit < self.counter.quota.limit {
+            self.counter = other.counter;
+        }
+        self.response_cost = self.response_cost.take().or(other.response_cost);
+    }
+}
+
+impl Objection {
+    pub fn status(&self) -> u32 {
+        match self {
+            Self::Missing(_) => 403,
+            Self::Body(Unreadable::TooLarge) => 413,
+            Self::Body(Unreadable::Encoded) => 415,
+            Self::Body(Unreadable::NotRead) => 503,
+            _ => 400,
+        }
+    }
+}
+
+/// Completes "the request ...".
+impl fmt::Display for Objection {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Missing(attribute) => return write!(formatter, "lacks {attribute}"),
+            Self::Ambiguous(attribute) => {
+                return write!(formatter, "has several values for {attribute}");
+            }
+            Self::Unstorable => "has a key that is empty, too long or begins with }",
+            Self::Body(Unreadable::TooLarge) => "has a body, a field or a batch that is too large",
+            Self::Body(Unreadable::Encoded) => "has a body that is compressed, or not in UTF-8",
+            Self::Body(Unreadable::Malformed) => {
+                "has a body that is malformed, or nested too deeply"
+            }
+            Self::Body(Unreadable::Ambiguous) => "has several values for one field of its body",
+            Self::Body(Unreadable::NotRead) => "has a body that the proxy is not set up to read",
+        })
+    }
+}
+
+/// The key that was last worked out. Rules in a row often have the same, and a value can be long.
+type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, Objection>)>;
+
+impl<'a> Request<'a> {
     /// The claims of the rules that apply, and the objections of those that cannot count it.
     pub fn claims(&self, wall: Wall) -> (Vec<Claim>, Vec<Rejection>) {
-        let (mut claims, mut rejections) = (Vec::new(), Vec::new());
-        let candidates = self.policy.index.candidates(|attribute| self.values(attribute, None));
-        for rule in candidates.into_iter().filter_map(|place| self.policy.rules.get(place)) {
-            match self.judge(rule, wall) {
-                Judgement::Applies { claim, .. } => claims.push(claim),
-                Judgement::Objects(objection) => {
-                    rejections.push(Rejection { rule: Rc::clone(rule), objection })
-                }
-                _ => {}
+        let (mut claims, mut rejections): (Vec<Claim>, Vec<Rejection>) = Default::default();
+        let mut of_records: FxHashMap<CounterId, usize> = FxHashMap::default();
+        let mut reject = |rule: &Rc<Rule>, objection| {
+            if !rejections.iter().any(|it| it.rule.id == rule.id) {
+                rejections.push(Rejection { rule: Rc::clone(rule), objection });
             }
-        }
+        };
+        self.judge_all(wall, |rule, judgement| match judgement {
+            Judgement::Applies { claims: own, .. }
+                if claims.is_empty() && rule.body_fields.is_empty() =>
+            {
+                claims = own
+            }
+            Judgement::Applies { claims: own, .. } if rule.body_fields.is_empty() => {
+                claims.extend(own)
+            }
+            Judgement::Applies { claims: own, .. } => {
+                for claim in own {
+                    let is_full = of_records.len() == MAX_BATCH_COUNTERS;
+                    match of_records
+                        .get(&claim.counter.id())
+                        .and_then(|place| claims.get_mut(*place))
+                    {
+                        Some(earlier) => earlier.absorb(claim),
+                        None if is_full => reject(rule, Objection::Body(Unreadable::TooLarge)),
+                        None => {
+                            of_records.insert(claim.counter.id(), claims.len());
+                            claims.push(claim);
+                        }
+                    }
+                }
+            }
+            Judgement::Objects(objection) => reject(rule, objection),
+            _ => {}
+        });
         (claims, rejections)
     }
 
-    pub fn judge(&self, rule: &Rc<Rule>, wall: Wall) -> Judgement {
-        let Some(matched) = self.matched(&rule.matches) else { return Judgement::NoMatch };
-        let endpoint = self.endpoint(matched);
-        if self.qualifies(&rule.except, endpoint) {
-            return Judgement::Excepted;
-        }
-        self.price(rule, endpoint, wall).unwrap_or_else(Judgement::Objects)
-    }
-
-    /// Judges a request that is known to be within the rule's `match`.
-    pub fn price(
-        &self,
-        rule: &Rc<Rule>,
-        endpoint: Option<&str>,
-        wall: Wall,
-    ) -> Result<Judgement, Objection> {
-        let candidates =
-            rule.override_index.candidates(|attribute| self.values(attribute, endpoint));
-        let mut candidates =
-            candidates.into_iter().filter_map(|it| Some((it, rule.overrides.get(it)?)));
-        let (by_override, Plan { limit, burst }) =
-            match candidates.find(|(_, it)| self.qualifies(&it.matches, endpoint)) {
-                None => (None, &rule.plan),
-                Some((by_override, chosen)) => match &chosen.plan {
-                    Some(plan) => (Some(by_override), plan),
-                    None => return Ok(Judgement::Unlimited { by_override }),
-                },
-            };
-        let Some(key) = self.key(rule, endpoint)? else { return Ok(Judgement::Skipped) };
-        let quota = rule.quota(self.amount(limit)?, *burst, wall);
-        let claim = Claim {
-            counter: Counter { rule: Rc::clone(rule), key, quota },
-            cost: Units(self.amount(&rule.cost)?),
+    /// Judges the rules whose `match` may hold. One that reads the body is judged for each element
+    /// of a batch.
+    pub fn judge_all(&self, wall: Wall, mut take: impl FnMut(&Rc<Rule>, Judgement)) {
+        let rules = self.candidates(&self.policy.index);
+        let rules = || rules.iter().filter_map(|place| self.policy.rules.get(*place));
+        let reads_body = |rule: &Rc<Rule>| {
+            !rule.body_fields.is_empty() && self.could_apply(&rule.matches, &rule.except, |_| false)
         };
-        Ok(Judgement::Applies { claim, by_override })
-    }
+        let body = (self.policy.reads_body && rules().any(reads_body))
+            .then(|| self.source.body())
+            .flatten();
+        let records = body.into_iter().flat_map(|body| body.records()).map(Some);
+        let scopes =
+            records.chain(body.is_none_or(|body| body.records().next().is_none()).then_some(None));
 
-    /// `None` if the rule leaves the request out for want of a key.
-    pub fn key(&self, rule: &Rule, endpoint: Option<&str>) -> Result<Option<Key>, Objection> {
-        let mut parts = Vec::with_capacity(rule.key.len());
-        for part in &rule.key {
-            parts.push(match (self.first_present(part, endpoint)?, part.first_of.first()) {
-                (Some(found), _) => found,
-                _ if rule.on_missing_key == OnMissingKey::Skip || self.is_preflight() => {
-                    return Ok(None);
+        let mut is_judged = FxHashSet::default();
+        for record in scopes {
+            let (mut groups_taken, mut last_key) = (Vec::new(), None);
+            for rule in rules() {
+                let fault = body.filter(|_| {
+                    self.policy.body.on_unreadable == OnUnreadable::Refuse && reads_body(rule)
+                });
+                let judgement = match fault.and_then(|body| body.fault(&rule.body_fields)) {
+                    _ if rule.group.as_ref().is_some_and(|group| groups_taken.contains(&group)) => {
+                        Judgement::Displaced
+                    }
+                    Some(fault) => Judgement::Objects(Objection::Body(fault)),
+                    None => {
+                        self.judge_with(rule, Scope { endpoint: None, record }, wall, &mut last_key)
+                    }
+                };
+                let applies = matches!(
+                    judgement,
+                    Judgement::Applies { .. } | Judgement::Unlimited { .. } | Judgement::Objects(_)
+                );
+                groups_taken.extend(rule.group.as_ref().filter(|_| applies && !rule.shadow));
+                // A rule that does not read the body counts the whole request once.
+                if !applies
+                    || record.is_none()
+                    || !rule.body_fields.is_empty()
+                    || is_judged.insert(rule.id.0)
+                {
+                    take(rule, judgement);
                 }
-                (None, Some(wanted)) if rule.on_missing_key == OnMissingKey::Deny => {
-                    return Err(Objection::Missing(wanted.clone()));
-                }
-                (None, _) => (0, Cow::default()),
-            });
-        }
-        let key = Key::new(rule, &parts);
-        // With an empty hash tag, Redis Cluster would put Spring's two keys in different slots.
-        let empties_tag =
-            rule.shared_with_spring() == Some("") && matches!(*key.plain, [] | [b'}', ..]);
-        if empties_tag || key.plain.len() > MAX_PLAIN_KEY_BYTES {
-            return Err(Objection::Unstorable);
-        }
-        Ok(Some(key))
-    }
-
-    fn first_present<'v>(
-        &'v self,
-        part: &KeyPart,
-        endpoint: Option<&'v str>,
-    ) -> Result<Option<Chosen<'v>>, Objection> {
-        for (attribute, choice) in part.first_of.iter().zip(0..=u8::MAX) {
-            if let Some(value) = self.sole_value(attribute, endpoint)? {
-                return Ok(Some((choice, value)));
             }
         }
-        Ok(None)
     }
 
-    /// The one value to count by. An empty one is absent.
-    fn sole_value<'v>(
-        &'v self,
-        attribute: &Attribute,
-        endpoint: Option<&'v str>,
-    ) -> Result<Value<'v>, Objection> {
-        if *attribute == Attribute::Ip {
-            let client = |address| address::client(address, self.policy.client_ip.ipv6_prefix);
-            return Ok(self.address().map(|address| client(address).into_bytes().into()));
+    /// The fields of the body that some rule could still need. With `is_early`, the filters that
+    /// verify tokens and set metadata have yet to run.
+    pub fn wanted_body_fields(&self, is_early: bool) -> Vec<Vec<String>> {
+        let is_open = |attribute: &Attribute| {
+            is_early && matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_))
+        };
+        let rules = self.policy.rules.iter().filter(|rule| {
+            !rule.body_fields.is_empty() && self.could_apply(&rule.matches, &rule.except, is_open)
+        });
+        let mut fields: Vec<Vec<String>> =
+            rules.flat_map(|rule| rule.body_fields.iter().cloned()).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        fields
+    }
+
+    fn judge_with(
+        &self,
+        rule: &'a Rc<Rule>,
+        scope: Scope,
+        wall: Wall,
+        last_key: &mut LastKey<'a>,
+    ) -> Judgement {
+        let Some(matched) = self.matched(&rule.matches, scope) else { return Judgement::NoMatch };
+        let scope = Scope { endpoint: self.endpoint(matched), ..scope };
+        if self.qualifies(&rule.except, scope) {
+            return Judgement::Excepted;
         }
-        let mut values = self.values(attribute, endpoint);
-        if values.len() > 1 && has_elements(attribute) {
-            // One key for a set, in whatever order it comes. No text contains the byte 0xff.
-            values.sort_unstable();
-            return Ok(Some(values.join(&0xff).into()));
+        if rule.leaves_out_preflights && self.is_preflight() {
+            return Judgement::Skipped;
         }
-        if *attribute != Attribute::Path && values.iter().any(|value| Some(value) != values.first())
+        let (by_override, plan) = match self.plan(rule, scope) {
+            Ok(chosen) => chosen,
+            Err(by_override) => return Judgement::Unlimited { by_override },
+        };
+        let key = match last_key.take().filter(|(other, _)| rule.has_same_keys_as(other)) {
+            Some((_, key)) => key,
+            None => keys::key(self, rule, scope),
+        };
+        *last_key = Some((rule, key.clone()));
+        match key
+            .and_then(|key| key.map(|key| self.price(rule, plan, &key, scope, wall)).transpose())
         {
-            return Err(Objection::Ambiguous(attribute.clone()));
+            Ok(Some(claims)) => Judgement::Applies { claims, by_override },
+            Ok(None) => Judgement::Skipped,
+            Err(objection) => Judgement::Objects(objection),
         }
-        Ok(values.into_iter().next().filter(|value| !value.is_empty()))
     }
 
-    fn amount(&self, amount: &Amount) -> Result<i64, Objection> {
-        let Amount::From { attribute, default, max } = amount else { return Ok(amount.usual()) };
-        let given = self.sole_value(attribute, None)?.and_then(|value| whole_number(&value));
-        Ok(given.filter(|given| *given > 0).map_or(*default, |given| given.min(*max)))
+    /// The claims of a request that is taken to be within the rule, and not to be unlimited.
+    pub fn claims_under(
+        &self,
+        rule: &Rc<Rule>,
+        scope: Scope,
+        wall: Wall,
+    ) -> Result<Option<Vec<Claim>>, Objection> {
+        let plan = self.plan(rule, scope).map_or(&rule.plan, |(_, plan)| plan);
+        keys::key(self, rule, scope)?
+            .map(|key| self.price(rule, plan, &key, scope, wall))
+            .transpose()
+    }
+
+    /// With the place of the override that gave it. Fails with that place if it is unlimited.
+    fn plan<'r>(&self, rule: &'r Rule, scope: Scope) -> Result<(Option<usize>, &'r Plan), usize> {
+        let mut candidates = self
+            .candidates(&rule.override_index)
+            .into_iter()
+            .filter_map(|it| Some((it, rule.overrides.get(it)?)));
+        match candidates.find(|(_, it)| self.qualifies(&it.matches, scope)) {
+            None => Ok((None, &rule.plan)),
+            Some((place, chosen)) => {
+                chosen.plan.as_ref().map(|plan| (Some(place), plan)).ok_or(place)
+            }
+        }
+    }
+
+    fn price(
+        &self,
+        rule: &Rc<Rule>,
+        plan: &Plan,
+        key: &Key,
+        scope: Scope,
+        wall: Wall,
+    ) -> Result<Vec<Claim>, Objection> {
+        let repeats = scope
+            .record
+            .filter(|_| !rule.body_fields.is_empty() && !rule.algorithm().leases())
+            .map_or(1, |it| it.repeats());
+        let cost =
+            Units(self.amount(&plan.cost, scope)?.saturating_mul(repeats).min(MAX_AMOUNT + 1));
+        let claims = plan.limits.iter().map(|limit| {
+            let quota =
+                rule.quota(&limit.window, self.amount(&limit.limit, scope)?, limit.burst, wall);
+            Ok(Claim {
+                counter: Counter::new(rule, &limit.window, key, quota),
+                cost,
+                response_cost: plan.response_cost.clone(),
+            })
+        });
+        claims.collect()
+    }
+
+    fn amount(&self, amount: &Amount, scope: Scope) -> Result<i64, Objection> {
+        let Amount::From { attribute, default, min, max } = amount else {
+            return Ok(amount.usual());
+        };
+        let given =
+            keys::sole_value(self, attribute, false, scope)?.and_then(|value| whole_number(&value));
+        Ok(given.filter(|given| given >= min).map_or(*default, |given| given.min(*max)))
     }
 }
 

@@ -5,12 +5,13 @@ use std::rc::Rc;
 use sha2::{Digest, Sha256};
 
 use crate::limit::Quota;
-use crate::policy::{Identity, Policy, Rule};
+use crate::policy::{Identity, Policy, Rule, Window};
 use crate::time::{Span, Wall};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counter {
     pub rule: Rc<Rule>,
+    pub window: Rc<Window>,
     pub key: Key,
     pub quota: Quota,
 }
@@ -20,6 +21,15 @@ pub struct Counter {
 pub struct CounterId(pub u128);
 
 impl Counter {
+    pub fn new(rule: &Rc<Rule>, window: &Rc<Window>, key: &Key, quota: Quota) -> Self {
+        let mut key = key.clone();
+        if rule.key.is_empty() {
+            // Or all rules without a key would load one shard.
+            key.digest = digest(Sha256::new_with_prefix(window.identity.hash.to_be_bytes()));
+        }
+        Self { rule: Rc::clone(rule), window: Rc::clone(window), key, quota }
+    }
+
     /// A counter that shared data names by the low bits of its identity. `key` is given the whole.
     pub fn recall(
         policy: &Policy,
@@ -29,16 +39,22 @@ impl Counter {
         capacity: i64,
         wall: Wall,
     ) -> Option<Self> {
-        let rule = policy.rules.iter().find(|rule| rule.identity.hash as u64 == identity)?;
+        let mut windows = policy
+            .rules
+            .iter()
+            .flat_map(|rule| rule.windows.iter().map(move |window| (rule, window)));
+        let (rule, window) = windows.find(|(_, window)| window.identity.hash as u64 == identity)?;
+        let quota = rule.quota(window, limit, Some(capacity), wall);
         Some(Self {
             rule: Rc::clone(rule),
-            key: key(rule.identity.hash),
-            quota: rule.quota(limit, Some(capacity), wall),
+            window: Rc::clone(window),
+            key: key(window.identity.hash),
+            quota,
         })
     }
 
     pub fn identity(&self) -> &Identity {
-        &self.rule.identity
+        &self.window.identity
     }
 
     pub fn id(&self) -> CounterId {
@@ -68,18 +84,19 @@ impl Key {
     /// `parts` has, for each part of the rule's key, which of its choices was present and its value.
     pub(super) fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
         let mut hasher = Sha256::new();
-        if parts.is_empty() {
-            // Or all rules without a key would load one shard.
-            hasher.update(rule.identity.hash.to_be_bytes());
-        }
         for (choice, value) in parts {
             hasher.update([*choice]);
             hasher.update((value.as_ref().len() as u32).to_be_bytes());
             hasher.update(value);
         }
-        let digest =
-            u128::from_be_bytes(hasher.finalize().first_chunk().copied().unwrap_or_default());
         let plain = parts.first().filter(|_| rule.shared_with_spring().is_some());
-        Self { digest, plain: plain.map(|(_, value)| value.as_ref().to_vec()).unwrap_or_default() }
+        Self {
+            digest: digest(hasher),
+            plain: plain.map(|(_, value)| value.as_ref().to_vec()).unwrap_or_default(),
+        }
     }
+}
+
+fn digest(hasher: Sha256) -> u128 {
+    u128::from_be_bytes(hasher.finalize().first_chunk().copied().unwrap_or_default())
 }

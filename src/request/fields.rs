@@ -2,19 +2,30 @@
 //! bytes and never to text, where all invalid UTF-8 would become one key.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use percent_encoding::percent_decode;
 
 use super::Values;
 use crate::uri::split_at;
 
-pub(super) fn parameters<'a>(query: &'a [u8], name: &str) -> Values<'a> {
-    let pairs = query.split(|&byte| byte == b'&').map(|pair| split_at(pair, b'='));
-    let named = pairs.filter(|(other, _)| *form_decode(other) == *name.as_bytes());
-    named.map(|(_, value)| form_decode(value)).collect()
+/// By name. They are sorted out once, since a policy may ask for thousands.
+pub(super) type Fields<'a> = HashMap<Cow<'a, [u8]>, Vec<&'a [u8]>>;
+
+/// The values are left as they were sent.
+pub(super) fn parameters(query: &[u8]) -> Fields<'_> {
+    let mut fields = Fields::default();
+    for (name, value) in query
+        .split(|&byte| byte == b'&')
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| split_at(pair, b'='))
+    {
+        fields.entry(form_decode(name)).or_default().push(value);
+    }
+    fields
 }
 
-fn form_decode(text: &[u8]) -> Cow<'_, [u8]> {
+pub(super) fn form_decode(text: &[u8]) -> Cow<'_, [u8]> {
     if !text.contains(&b'+') {
         return percent_decode(text).into();
     }
@@ -22,16 +33,16 @@ fn form_decode(text: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(percent_decode(&spaced).collect())
 }
 
-/// The first of that name. Frameworks strip its quotes and decode it, so those are spellings too.
-pub(super) fn cookie<'a>(
-    headers: impl Iterator<Item = &'a [u8]>,
-    name: &str,
-) -> Option<Cow<'a, [u8]>> {
+/// The first of each name. Frameworks strip its quotes, so that is a spelling too.
+pub(super) fn cookies<'a>(headers: impl Iterator<Item = &'a [u8]>) -> Fields<'a> {
     let pairs = headers.flat_map(|header| header.split(|&byte| byte == b';'));
-    let mut pairs = pairs.filter(|pair| pair.contains(&b'=')).map(|pair| split_at(pair, b'='));
-    let (_, value) = pairs.find(|(other, _)| other.trim_ascii() == name.as_bytes())?;
-    let ([b'"', value @ .., b'"'] | value) = value.trim_ascii();
-    Some(percent_decode(value).into())
+    let mut fields = Fields::default();
+    for (name, value) in pairs.filter(|pair| pair.contains(&b'=')).map(|pair| split_at(pair, b'='))
+    {
+        let ([b'"', value @ .., b'"'] | value) = value.trim_ascii();
+        fields.entry(name.trim_ascii().into()).or_insert_with(|| vec![value]);
+    }
+    fields
 }
 
 /// Envoy joins repeated `Authorization` headers with commas, which no token contains.

@@ -2,27 +2,101 @@
 
 use std::borrow::Cow;
 
-use crate::engine::Allowance;
-use crate::policy::HeaderStyle;
-use crate::time::whole_seconds;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::engine::{Allowance, Verdict};
+use crate::policy::{HeaderStyle, duration_text};
+use crate::time::{SECOND, whole_seconds};
 
 pub type Headers<'a> = Vec<(&'a str, Cow<'a, str>)>;
 
-pub fn allowance_headers(allowance: &Allowance) -> Headers<'static> {
-    let Allowance { ref rule, reading, limit, cost } = *allowance;
-    let numbers: &[(&str, i64)] = match rule.response_headers {
-        HeaderStyle::XRateLimit => &[
-            ("x-ratelimit-limit", reading.capacity),
-            ("x-ratelimit-remaining", reading.remaining),
-            ("x-ratelimit-reset", whole_seconds(reading.reset)),
-        ],
-        HeaderStyle::SpringCloudGateway => &[
-            ("x-ratelimit-remaining", reading.remaining),
-            ("x-ratelimit-replenish-rate", limit),
-            ("x-ratelimit-burst-capacity", reading.capacity),
-            ("x-ratelimit-requested-tokens", cost.0),
-        ],
-        HeaderStyle::None => &[],
+pub const REMAINING: &str = "x-ratelimit-remaining";
+/// All that describe one allowance, in either style.
+pub const X_RATELIMIT: [&str; 6] = [
+    "x-ratelimit-limit",
+    REMAINING,
+    "x-ratelimit-reset",
+    "x-ratelimit-replenish-rate",
+    "x-ratelimit-burst-capacity",
+    "x-ratelimit-requested-tokens",
+];
+
+/// A structured field's string is ASCII. Escaping these too keeps two names from becoming one.
+const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b'/');
+const MAX_LIST_MEMBERS: usize = 32;
+
+/// The `X-RateLimit-*` headers of a response, and how much they say is left.
+pub fn x_ratelimit(verdict: &Verdict) -> Option<(Headers<'static>, i64)> {
+    let styles = |it: &Allowance| {
+        [HeaderStyle::XRateLimit, HeaderStyle::SpringCloudGateway]
+            .map(|style| it.rule.response_headers.has(style))
     };
-    numbers.iter().map(|(name, number)| (*name, number.to_string().into())).collect()
+    // A refusal must not describe a limit that had room.
+    let mut allowances =
+        verdict.allowances.iter().take(if verdict.outcome.passes() { usize::MAX } else { 1 });
+    let shown = allowances.find(|it| styles(it).contains(&true))?;
+    Some((describe(shown, styles(shown)), shown.reading.remaining))
+}
+
+/// For `requestHeaders`.
+pub fn for_upstream(verdict: &Verdict) -> Headers<'static> {
+    verdict
+        .allowances
+        .iter()
+        .find(|it| it.rule.request_headers)
+        .map(|it| describe(it, [true, false]))
+        .unwrap_or_default()
+}
+
+fn describe(
+    Allowance { reading, quota, cost, .. }: &Allowance,
+    [plain, spring]: [bool; 2],
+) -> Headers<'static> {
+    let values = [
+        plain.then_some(reading.capacity),
+        Some(reading.remaining),
+        plain.then(|| whole_seconds(reading.reset)),
+        spring.then_some(quota.limit),
+        spring.then_some(reading.capacity),
+        spring.then_some(cost.0),
+    ];
+    X_RATELIMIT
+        .into_iter()
+        .zip(values)
+        .filter_map(|(name, value)| Some((name, value?.to_string().into())))
+        .collect()
+}
+
+/// `RateLimit-Policy` and `RateLimit`. They are lists, to which other limiters may add.
+pub fn ietf(verdict: &Verdict) -> Headers<'static> {
+    let shown =
+        verdict.allowances.iter().filter(|it| it.rule.response_headers.has(HeaderStyle::Ietf));
+    let (policies, states): (Vec<String>, Vec<String>) =
+        shown.take(MAX_LIST_MEMBERS).map(list_members).unzip();
+    if policies.is_empty() {
+        return Vec::new();
+    }
+    vec![("ratelimit-policy", policies.join(", ").into()), ("ratelimit", states.join(", ").into())]
+}
+
+fn list_members(Allowance { rule, reading, quota, .. }: &Allowance) -> (String, String) {
+    let mut name = utf8_percent_encode(&rule.name, ESCAPED_IN_NAMES).to_string();
+    if rule.windows.len() > 1 {
+        name = format!("{name}/{}", duration_text(quota.period));
+    }
+    let policy = match quota.calendar.map_or(quota.period, |window| window.end - window.start) {
+        _ if rule.algorithm().leases() => format!("q={};qu=\"concurrent-requests\"", quota.limit),
+        // A window is whole seconds, so the quota is scaled to the next that is.
+        period => {
+            let window = whole_seconds(period);
+            format!(
+                "q={};w={window}",
+                i128::from(quota.limit) * i128::from(window * SECOND) / i128::from(period.max(1))
+            )
+        }
+    };
+    (
+        format!("\"{name}\";{policy}"),
+        format!("\"{name}\";r={};t={}", reading.remaining, whole_seconds(reading.next_unit)),
+    )
 }

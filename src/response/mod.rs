@@ -1,10 +1,10 @@
 //! What Weir writes into responses, and what it reads from them.
 
-mod headers;
+mod grpc;
+pub mod headers;
 mod reply;
 pub mod usage;
 mod watch;
 
-pub use headers::{Headers, allowance_headers};
-pub use reply::{Caller, GrpcStatus, LocalReply};
-pub use watch::{Settlement, Watch};
+pub use reply::{Caller, LocalReply};
+pub use watch::{Observation, Watch};

@@ -1,112 +1,140 @@
-//! The replies that Weir writes itself.
+//! The replies that Weir writes itself, each in its caller's protocol.
 
-use std::borrow::Cow;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
 
-use super::{Headers, allowance_headers};
+use super::grpc::{self, Code};
+use super::headers::{self, Headers};
 use crate::engine::{Outcome, Verdict};
 use crate::limit::Wait;
 use crate::policy::{Cors, Rule};
 use crate::request::{Objection, Request};
-use crate::time::whole_seconds;
+use crate::time::{MILLISECOND, SECOND, whole_seconds};
 
-const PROBLEM_JSON: &str = "application/problem+json";
+const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
+const ESCAPED_IN_DETAILS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// What a reply needs to know of its request, which may be out of reach by then.
-#[derive(Default)]
 pub struct Caller {
-    is_grpc: bool,
+    protocol: Protocol,
     origin: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Protocol {
+    Http,
+    /// Or another protocol that an earlier filter has turned into it.
+    Grpc,
+    GrpcWeb,
+    ConnectUnary,
+    /// With its content type.
+    ConnectStream(String),
 }
 
 pub struct LocalReply<'a> {
     pub status: u32,
-    /// For a gRPC caller, who gets the body as the status message.
-    pub grpc_status: Option<GrpcStatus>,
+    pub grpc_status: Option<Code>,
     pub headers: Headers<'a>,
-    pub body: Cow<'a, str>,
+    pub body: Vec<u8>,
+    /// For `%RESPONSE_CODE_DETAILS%`.
+    pub details: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GrpcStatus {
-    InvalidArgument,
-    PermissionDenied,
-    ResourceExhausted,
-    Unavailable,
+/// What a reply says, in any protocol.
+struct Problem<'a> {
+    rule: &'a Rule,
+    /// As the access log has it.
+    outcome: &'a str,
+    status: u32,
+    code: Code,
+    detail: &'a str,
+    wait: Wait,
 }
 
 impl Caller {
     pub fn of(request: &Request) -> Self {
-        // Exactly Envoy's test: it would send any other caller a gRPC status as a plain 200.
-        let subtype =
-            request.header("content-type").and_then(|it| it.strip_prefix(b"application/grpc"));
-        let origin =
-            request.header("origin").filter(|origin| origin.iter().all(u8::is_ascii_graphic));
-        Self {
-            is_grpc: matches!(subtype, Some([] | [b'+', ..])),
-            origin: origin.map(|origin| String::from_utf8_lossy(origin).into_owned()),
-        }
+        let text = |name| {
+            request
+                .header(name)
+                .filter(|it| it.iter().all(u8::is_ascii_graphic))
+                .map(|it| String::from_utf8_lossy(it).into_owned())
+        };
+        let content_type = request.header("content-type").unwrap_or_default();
+        let is_connect_get =
+            || request.target().1.split(|byte| *byte == b'&').any(|pair| pair == b"connect=v1");
+        let protocol = match content_type {
+            _ if grpc::is_grpc(content_type) => Protocol::Grpc,
+            _ if content_type.starts_with(b"application/grpc-web") => Protocol::GrpcWeb,
+            _ if content_type.starts_with(b"application/connect+") => {
+                text("content-type").map_or(Protocol::Http, Protocol::ConnectStream)
+            }
+            _ if request.header("connect-protocol-version").is_some() || is_connect_get() => {
+                Protocol::ConnectUnary
+            }
+            _ => Protocol::Http,
+        };
+        Self { protocol, origin: text("origin") }
     }
 }
 
 impl<'a> LocalReply<'a> {
     /// For a verdict that does not pass.
     pub fn refusal(verdict: &'a Verdict, caller: &Caller) -> Self {
-        let rule = &verdict.rule;
+        let (rule, outcome, settings) =
+            (&*verdict.rule, verdict.outcome.name(), &verdict.rule.refusal);
         if verdict.outcome == Outcome::Unavailable {
-            let mut reply =
-                Self::problem(503, "The rate limit cannot be checked at the moment", rule, caller);
-            reply.headers.push(("retry-after", "1".into()));
-            return reply.readable_by(caller, rule);
+            let detail = "The rate limit cannot be checked at the moment";
+            let problem = Problem {
+                rule,
+                outcome,
+                status: 503,
+                code: Code::Unavailable,
+                detail,
+                wait: Wait::For(SECOND),
+            };
+            return problem.reply(caller, None).readable_by(caller, rule);
         }
-        let settings = &rule.refusal;
-        let mut reply = Self::problem(settings.status, "The rate limit is exceeded", rule, caller);
-        reply.grpc_status = caller.is_grpc.then_some(GrpcStatus::ResourceExhausted);
-        reply.headers = verdict.allowance.as_ref().map(allowance_headers).unwrap_or_default();
-        match verdict.wait() {
-            Wait::Never => {}
-            Wait::None => reply.headers.push(("retry-after", "1".into())),
-            Wait::For(span) => {
-                reply.headers.push(("retry-after", whole_seconds(span).to_string().into()))
-            }
-        }
-        if let Some(body) = &settings.body {
-            reply.body = Cow::Borrowed(body);
-        }
-        if !caller.is_grpc {
-            let usual =
-                if settings.body.is_some() { "text/plain; charset=utf-8" } else { PROBLEM_JSON };
-            reply
-                .headers
-                .push(("content-type", settings.content_type.as_deref().unwrap_or(usual).into()));
-        }
-        for (name, value) in settings.headers.iter() {
-            reply.headers.retain(|(other, _)| other != name);
+        let wait = if verdict.wait() == Wait::None { Wait::For(SECOND) } else { verdict.wait() };
+        let problem = Problem {
+            rule,
+            outcome,
+            status: settings.status,
+            code: Code::ResourceExhausted,
+            detail: "The rate limit is exceeded",
+            wait,
+        };
+        let mut reply = problem.reply(caller, settings.body.as_deref());
+        let content_type =
+            settings.content_type.as_deref().filter(|_| caller.protocol == Protocol::Http);
+        let own = settings
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .chain(content_type.map(|it| ("content-type", it)));
+        reply.headers.extend(
+            headers::x_ratelimit(verdict)
+                .into_iter()
+                .flat_map(|(headers, _)| headers)
+                .chain(headers::ietf(verdict)),
+        );
+        for (name, value) in own {
+            reply.headers.retain(|(other, _)| *other != name);
             reply.headers.push((name, value.into()));
         }
         reply.readable_by(caller, rule)
     }
 
     /// For a request that cannot be counted.
-    pub fn rejection(rule: &'a Rule, objection: &Objection, caller: &Caller) -> Self {
-        let detail = format!("The request {objection}");
-        Self::problem(objection.status(), &detail, rule, caller).readable_by(caller, rule)
-    }
-
-    /// An RFC 9457 problem document, or its gist for gRPC.
-    fn problem(status: u32, detail: &str, rule: &Rule, caller: &Caller) -> Self {
-        let (title, grpc_status) = match status {
-            400 => ("Bad Request", GrpcStatus::InvalidArgument),
-            403 => ("Forbidden", GrpcStatus::PermissionDenied),
-            503 => ("Service Unavailable", GrpcStatus::Unavailable),
-            _ => ("Too Many Requests", GrpcStatus::ResourceExhausted),
+    pub fn rejection(rule: &Rule, objection: &Objection, caller: &Caller) -> Self {
+        let (status, detail) = (objection.status(), &format!("The request {objection}"));
+        let code = match status {
+            403 => Code::PermissionDenied,
+            503 => Code::Unavailable,
+            _ => Code::InvalidArgument,
         };
-        if caller.is_grpc {
-            let body = format!("{detail} (rule {})", rule.name).into();
-            return Self { status, grpc_status: Some(grpc_status), headers: Vec::new(), body };
-        }
-        let body = serde_json::json!({"title": title, "status": status, "detail": detail, "rule": rule.name});
-        let headers = vec![("content-type", PROBLEM_JSON.into())];
-        Self { status, grpc_status: None, headers, body: format!("{body}\n").into() }
+        Problem { rule, outcome: "rejected", status, code, detail, wait: Wait::None }
+            .reply(caller, None)
+            .readable_by(caller, rule)
     }
 
     /// Lets a browser's script read the reply, which never passes the upstream's own CORS handling.
@@ -131,5 +159,80 @@ impl<'a> LocalReply<'a> {
         }
         self.headers.push(("vary", "origin".into()));
         self
+    }
+}
+
+impl Problem<'_> {
+    /// `text` is the policy's own, in place of the problem document or its gist.
+    fn reply(&self, caller: &Caller, text: Option<&str>) -> LocalReply<'static> {
+        let Self { rule, outcome, status, code, detail, wait } = *self;
+        let message = text.map_or_else(|| format!("{detail} (rule {})", rule.name), str::to_owned);
+        let details =
+            format!("weir_{outcome}{{{}}}", utf8_percent_encode(&rule.name, ESCAPED_IN_DETAILS));
+        let mut reply = LocalReply {
+            status,
+            grpc_status: None,
+            headers: Vec::new(),
+            body: Vec::new(),
+            details,
+        };
+        if let Wait::For(span) = wait {
+            reply.headers.push(("retry-after", whole_seconds(span).to_string().into()));
+        }
+        let connect_error = || json!({"code": code.name(), "message": message});
+        let (content_type, body) = match &caller.protocol {
+            Protocol::Http if text.is_some() => ("text/plain; charset=utf-8", message.into_bytes()),
+            Protocol::Http => ("application/problem+json", self.document().into_bytes()),
+            Protocol::ConnectUnary => {
+                ("application/json", connect_error().to_string().into_bytes())
+            }
+            Protocol::ConnectStream(content_type) => {
+                const END_OF_STREAM: u8 = 2;
+                let end = json!({"error": connect_error()}).to_string();
+                reply.status = 200;
+                (
+                    content_type.as_str(),
+                    [&[END_OF_STREAM], &(end.len() as u32).to_be_bytes()[..], end.as_bytes()]
+                        .concat(),
+                )
+            }
+            Protocol::Grpc | Protocol::GrpcWeb => {
+                // Envoy makes this a 200 for a caller that began as gRPC. For any other, a filter
+                // that translates knows it by these headers and the lack of a body.
+                reply.grpc_status = Some(code);
+                reply.headers.push(("grpc-status", (code as u8).to_string().into()));
+                reply.headers.push((
+                    "grpc-message",
+                    utf8_percent_encode(&message, ESCAPED_IN_GRPC_MESSAGE).to_string().into(),
+                ));
+                let pushback = match wait {
+                    Wait::None => None,
+                    Wait::For(span) => {
+                        Some(((span + MILLISECOND - 1) / MILLISECOND).min(i32::MAX.into()))
+                    }
+                    // This tells gRPC not to try again.
+                    Wait::Never => Some(-1),
+                };
+                reply
+                    .headers
+                    .extend(pushback.map(|it| ("grpc-retry-pushback-ms", it.to_string().into())));
+                return reply;
+            }
+        };
+        reply.headers.push(("content-type", content_type.to_owned().into()));
+        LocalReply { body, ..reply }
+    }
+
+    /// RFC 9457.
+    fn document(&self) -> String {
+        let status = u16::try_from(self.status)
+            .ok()
+            .and_then(|status| http::StatusCode::from_u16(status).ok());
+        let title =
+            status.and_then(|status| status.canonical_reason()).unwrap_or("Too Many Requests");
+        format!(
+            "{}\n",
+            json!({"title": title, "status": self.status, "detail": self.detail, "rule": self.rule.name})
+        )
     }
 }

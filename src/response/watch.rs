@@ -2,78 +2,162 @@
 
 use std::rc::Rc;
 
-use super::usage::Scanner;
+use super::grpc;
+use super::usage::{Decoder, Scanner, Usage};
+use crate::decimal;
+use crate::engine::Settlement;
 use crate::limit::{MAX_AMOUNT, Units};
 use crate::policy::{ResponseCost, Rule, RuleId, UsageIn};
 use crate::request::{Claim, whole_number};
 
-/// A rule, and what the request finally costs under it.
-pub type Settlement = (RuleId, Units);
+/// What a response has shown about one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Observation {
+    pub rule: RuleId,
+    pub settlement: Settlement,
+    /// The response was whole, but had no figure that could be read.
+    pub is_unreadable: bool,
+}
 
 #[derive(Default)]
 pub struct Watch {
-    pending: Vec<Pending>,
+    rules: Vec<Watched>,
 }
 
-struct Pending {
+struct Watched {
     rule: Rc<Rule>,
-    scanner: Option<Scanner>,
+    awaits_status: bool,
+    cost: Option<Rc<ResponseCost>>,
+    /// A header's figure, kept until the status is known.
+    figure: Option<i64>,
+    body: Option<Decoder>,
 }
 
 impl Watch {
     pub fn new(claims: &[Claim]) -> Self {
-        let pending = claims.iter().filter_map(|claim| {
-            let rule = &claim.counter.rule;
-            let scanner = match &rule.response_cost {
-                Some(ResponseCost { usage_in: UsageIn::Body(terms), .. }) => {
-                    Some(Scanner::new(terms))
-                }
-                Some(_) => None,
-                None => rule.count_statuses.as_ref().map(|_| None)?,
-            };
-            Some(Pending { rule: Rc::clone(rule), scanner })
-        });
-        Self { pending: pending.collect() }
+        let mut rules: Vec<Watched> = Vec::new();
+        for Claim { counter, response_cost, .. } in claims {
+            let rule = &counter.rule;
+            if (rule.reads_status() || response_cost.is_some())
+                && !rules.iter().any(|it| it.rule.id == rule.id)
+            {
+                rules.push(Watched {
+                    rule: Rc::clone(rule),
+                    awaits_status: rule.reads_status(),
+                    cost: response_cost.clone(),
+                    figure: None,
+                    body: None,
+                });
+            }
+        }
+        Self { rules }
     }
 
     pub fn is_active(&self) -> bool {
-        !self.pending.is_empty()
+        !self.rules.is_empty()
+    }
+
+    /// Whether an enforced rule depends on being able to read the body.
+    pub fn needs_readable_body(&self) -> bool {
+        self.rules
+            .iter()
+            .any(|it| !it.rule.shadow && matches!(it.usage_in(), Some(UsageIn::Body(_))))
     }
 
     pub fn reads_body(&self) -> bool {
-        self.pending.iter().any(|pending| pending.scanner.is_some())
+        self.rules.iter().any(|it| it.body.is_some())
     }
 
-    /// For the response's headers, and again for its trailers, which have no status.
-    pub fn on_headers(&mut self, header: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<Settlement> {
-        let number = |name: &str| whole_number(&header(name)?);
-        let status = number(":status").and_then(|status| u16::try_from(status).ok());
-        let mut settlements = Vec::new();
-        self.pending.retain(|pending| {
-            let rule = &pending.rule;
-            let cost = match rule.response_cost.as_ref().map(|cost| &cost.usage_in) {
-                _ if status.is_some_and(|status| !rule.counts(status)) => Some(0),
-                Some(UsageIn::Header(name)) => number(name),
-                Some(UsageIn::Body(_)) => None,
-                None => return false,
-            };
-            settlements.extend(cost.map(|cost| (rule.id, Units(cost.min(MAX_AMOUNT)))));
-            cost.is_none()
-        });
-        settlements
+    /// For the response's headers, and again for its trailers, which have no `:status`.
+    pub fn on_headers(&mut self, header: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<Observation> {
+        let http_status =
+            header(":status").and_then(|status| u16::try_from(whole_number(&status)?).ok());
+        let status = match http_status {
+            _ if !self.rules.iter().any(|it| it.awaits_status) => None,
+            Some(200) | None if let Some(code) = header("grpc-status") => {
+                Some(grpc::http_equivalent(&code))
+            }
+            Some(200) if header("content-type").is_some_and(|kind| grpc::is_grpc(&kind)) => None,
+            status => status,
+        };
+        let mut observations = Vec::new();
+        for watched in &mut self.rules {
+            match watched.cost.as_deref().map(|cost| &cost.usage_in) {
+                Some(UsageIn::Header { name, times }) => {
+                    let figure = header(name).and_then(|text| decimal::parse(&text));
+                    watched.figure = watched
+                        .figure
+                        .or(decimal::total(figure.map(|figure| (figure, *times)).into_iter()));
+                }
+                Some(UsageIn::Body(terms)) if http_status.is_some() => {
+                    watched.body = Some(Decoder::new(
+                        Scanner::new(terms),
+                        &header("content-encoding").unwrap_or_default(),
+                    ));
+                }
+                _ => {}
+            }
+            let by_status = status.and_then(|status| watched.on_status(status));
+            let by_header = watched
+                .figure
+                .filter(|_| !watched.awaits_status && watched.cost.take().is_some())
+                .map(cost_of);
+            observations.extend(
+                by_status
+                    .into_iter()
+                    .chain(by_header)
+                    .map(|settlement| watched.observation(settlement)),
+            );
+        }
+        self.rules.retain(|it| it.awaits_status || it.cost.is_some());
+        observations
     }
 
     pub fn on_body(&mut self, chunk: &[u8]) {
-        self.pending.iter_mut().filter_map(|it| it.scanner.as_mut()).for_each(|it| it.feed(chunk));
+        self.rules.iter_mut().filter_map(|it| it.body.as_mut()).for_each(|body| body.feed(chunk));
     }
 
-    /// `is_whole` is false if the response was cut off, or never came.
-    pub fn finish(&mut self, is_whole: bool) -> Vec<Settlement> {
-        let settle = |pending: Pending| {
-            let default = pending.rule.response_cost.as_ref()?.default;
-            let usage = pending.scanner.filter(|_| is_whole).and_then(Scanner::finish);
-            Some((pending.rule.id, Units(usage.unwrap_or(default))))
+    /// `reached_end` is false if the response was cut off, or never came.
+    pub fn finish(&mut self, reached_end: bool) -> Vec<Observation> {
+        let settle = |mut watched: Watched| {
+            let default = watched.cost.as_ref()?.default;
+            let from_header = watched.figure.map_or(Usage::Unknown, Usage::Final);
+            let (cost, is_read) =
+                match watched.body.take().map_or(from_header, |body| body.finish(reached_end)) {
+                    Usage::Final(figure) => (figure, true),
+                    Usage::AtLeast(figure) => (figure.max(default), false),
+                    Usage::Unknown => (default, false),
+                };
+            Some(Observation {
+                is_unreadable: reached_end && !is_read,
+                ..watched.observation(cost_of(cost))
+            })
         };
-        self.pending.drain(..).filter_map(settle).collect()
+        self.rules.drain(..).filter_map(settle).collect()
     }
+}
+
+impl Watched {
+    fn usage_in(&self) -> Option<&UsageIn> {
+        self.cost.as_deref().map(|cost| &cost.usage_in)
+    }
+
+    fn on_status(&mut self, status: u16) -> Option<Settlement> {
+        std::mem::take(&mut self.awaits_status).then_some(())?;
+        let settlement = match (&self.rule.reset_on_statuses, &self.rule.count_statuses) {
+            (Some(resets), _) if resets.contains(status) => Settlement::Reset,
+            (_, Some(counted)) if !counted.contains(status) => Settlement::Cost(Units::ZERO),
+            _ => return Some(Settlement::Confirmed),
+        };
+        self.cost = None;
+        Some(settlement)
+    }
+
+    fn observation(&self, settlement: Settlement) -> Observation {
+        Observation { rule: self.rule.id, settlement, is_unreadable: false }
+    }
+}
+
+fn cost_of(figure: i64) -> Settlement {
+    Settlement::Cost(Units(figure.min(MAX_AMOUNT)))
 }

@@ -66,9 +66,53 @@ pub fn requests(keys: usize) -> Vec<Request> {
 }
 
 pub fn weir_case(upstream: &Upstream, store: &str, rules: Value, keys: usize) -> Case {
-    let setup = Setup::new(
+    weir_case_with(upstream, store, rules, keys, None)
+}
+
+/// Both cases of a pair have the body reader in their chain, but only one's requests are on its `path`.
+fn by_user_or_body(path: &str) -> Value {
+    let reading = rule(json!({"match": {"path": path, "body.model": "large"}}));
+    json!([reading, rule(json!({"name": "rest", "except": {"path": path}}))])
+}
+
+/// As a chat request: messages of 200 characters, and the field that is read at the end.
+fn with_body(case: Case, bytes: usize) -> Case {
+    let message = json!({"role": "user", "content": "A line, \"quoted\".\n".repeat(9)});
+    let body = json!({"messages": vec![&message; bytes / (message.to_string().len() + 1)], "model": "large"});
+    let connections = if bytes > 100_000 { 2 } else { case.connections };
+    Case { requests: vec![post("/api/orders", body.to_string()).user("ada")], connections, ..case }
+}
+
+/// A path with the most readings, under every kind of pattern that has to see all of each.
+fn costly_case(upstream: &Upstream, bytes: usize) -> Case {
+    let regexes = (0..20).map(|n| json!({"regex": format!(".*/v{n}/[a-z]+/[0-9]+")}));
+    let prefixes = (0..1000).map(|n| json!({"prefix": format!("/p{n}/"), "ignoreCase": true}));
+    let parts = (0..100).map(|n| json!({"contains": format!("/c{n}/")}));
+    let costly = rule(
+        json!({"name": "costly", "match": {"path": regexes.chain(prefixes).chain(parts).collect::<Value>()}}),
+    );
+    let piece = "/a%2Fb;x%2Fy/./c//../%41";
+    let requests = vec![get(&format!("/api{}", piece.repeat(bytes / piece.len()))).user("ada")];
+    Case {
+        requests,
+        connections: 2,
+        ..weir_case(upstream, "redis", json!([costly, rule(json!({}))]), 1)
+    }
+}
+
+fn weir_case_with(
+    upstream: &Upstream,
+    store: &str,
+    rules: Value,
+    keys: usize,
+    module: Option<String>,
+) -> Case {
+    let mut command = weir();
+    command.args(["envoy", "--wasm"]).arg(module.map_or(project("dist/weir.wasm"), Into::into));
+    let setup = Setup::by(
+        command,
         &json!({"domain": "test", "store": store, "rules": rules}).to_string(),
-        upstream,
+        upstream.port,
     );
     let redis = (store == "redis").then(Redis::start);
     let envoy = redis.iter().fold(setup, |setup, redis| setup.redis(redis.url())).start();
@@ -90,7 +134,7 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
     let unlimited = |case: Case| Case { expects: Expects::NoLimit, ..case };
     let limitador = std::env::var("LIMITADOR").ok();
 
-    let recipes: [(&str, &dyn Fn() -> Option<Case>); 15] = [
+    let recipes: [(&str, &dyn Fn() -> Option<Case>); 22] = [
         (PLAIN, &|| Some(unlimited(other_case(upstream, 10_000, |setup| setup)))),
         ("Wasm filter that does nothing", &|| {
             Some(unlimited(other_case(upstream, 10_000, with_noop)))
@@ -103,6 +147,24 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
             Some(limitador_case(upstream, limitador.as_ref()?, "redis_cached", 4))
         }),
         ("Weir exact", &|| Some(exact(usual(), 10_000))),
+        ("Earlier Weir exact", &|| {
+            let module = std::env::var("BASELINE").ok()?;
+            Some(weir_case_with(upstream, "redis", usual(), 10_000, Some(module)))
+        }),
+        ("Weir exact, 2 KB body unread", &|| {
+            Some(with_body(exact(by_user_or_body("/other"), 1), 2_000))
+        }),
+        ("Weir exact, 2 KB body read", &|| {
+            Some(with_body(exact(by_user_or_body("/api/orders"), 1), 2_000))
+        }),
+        ("Weir exact, 4 MiB body unread", &|| {
+            Some(with_body(exact(by_user_or_body("/other"), 1), 4_190_000))
+        }),
+        ("Weir exact, 4 MiB body read", &|| {
+            Some(with_body(exact(by_user_or_body("/api/orders"), 1), 4_190_000))
+        }),
+        ("Weir exact, costly 5.8 KB path", &|| Some(costly_case(upstream, 5_800))),
+        ("Weir exact, costly 58 KB path", &|| Some(costly_case(upstream, 58_000))),
         ("Weir prefetch, 4 keys", &|| Some(exact(rule(json!({"prefetch": true})), 4))),
         ("Weir refusing, 4 keys", &|| {
             Some(Case { expects: Expects::Refusals, ..exact(rule(json!({"limit": 1})), 4) })

@@ -50,7 +50,7 @@ pub fn report(upstream: &Upstream) -> String {
 /// Over 10,000 keys, with 16 calls in each write. A slot's release is counted with its request.
 fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
     const REQUESTS: usize = 128_000;
-    let (redis, script) = (Redis::start(), Script::assemble());
+    let (redis, script) = (Redis::start(), Script::assemble(0));
     let mut connection = redis.connect().unwrap();
     ::redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
     let period = if algorithm == Algorithm::SpringCloudGateway { MINUTE / 60 } else { MINUTE };

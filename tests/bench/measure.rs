@@ -22,7 +22,9 @@ pub struct Sample {
 /// Until every key has been used.
 pub fn warm_up(case: &Case) {
     eprintln!("warming up  {}", case.name);
-    Load::count(&case.envoy, case.connections, &case.requests, case.requests.len().max(20_000));
+    // Fewer of those that are large.
+    let enough = 20_000 / (1 + case.requests[0].bytes().len() / 2_000);
+    Load::count(&case.envoy, case.connections, &case.requests, case.requests.len().max(enough));
 }
 
 pub fn sample(case: &Case, duration: Duration) -> Sample {

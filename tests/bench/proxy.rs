@@ -2,6 +2,7 @@
 //!
 //! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases that it names, with
 //! semicolons between them, and `LIMITADOR` is the path of a `limitador-server` to compare with.
+//! `BASELINE` is the path of an earlier module.
 
 #[path = "../support/mod.rs"]
 mod support;

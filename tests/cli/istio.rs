@@ -46,6 +46,7 @@ fn every_manifest_is_checked_and_with_istio_crds_validates_against_its_schema() 
         "envoy/policy.yaml --redis rediss://me@a --redis-secret redis/password --image-pull-secret pull".to_owned(),
         "envoy/policy.yaml --redis rediss://:p@a --redis rediss://:p@b --inline-secrets --traffic-extension".to_owned(),
         format!("{} --redis redis://a --redis redis://b --fail-strategy FAIL_OPEN", sharded.path().display()),
+        "envoy/policies/rpc.yaml --redis rediss://a/2 --redis-cert-secret client".to_owned(),
         format!("{} --name mine --traffic-extension", local.path().display()),
     ];
     for (proxy, form) in

@@ -29,8 +29,13 @@ fn fates(algorithm: &str, fields: &str) -> Vec<(Micros, Option<Micros>)> {
     let arrivals =
         [200 * MILLISECOND].into_iter().chain((0..40).map(|n| (820 + 40 * n) * MILLISECOND));
     for (now, owner) in arrivals.zip(1..) {
-        let mut tally =
-            Tally::open(rule.algorithm(), &state, &rule.usual_quota(Wall(now)), now).unwrap();
+        let mut tally = Tally::open(
+            rule.algorithm(),
+            &state,
+            &rule.usual_quotas(Wall(now)).next().unwrap().1,
+            now,
+        )
+        .unwrap();
         for ((_, start), receipt) in fates.iter().zip(1..).filter(|_| rule.algorithm().leases()) {
             if start.is_some_and(|start| start + SERVICE_TIME <= now) {
                 tally.apply(Op::Refund { units: Units(1), receipt: Receipt(receipt) });

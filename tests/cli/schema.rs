@@ -11,9 +11,11 @@ use crate::weir;
 const EVERY_FIELD: &str = "
 domain: a
 store: redis
-redis: {envoyCluster: b, timeout: 1s, sharded: true}
+redis: {envoyCluster: b, timeout: 1s, sharded: true, database: 0}
 local: {maxKeys: 9, replicas: 2}
-clientIp: {trustedProxies: [10.0.0.0/8], ipv6Prefix: 48}
+clientIp: {trustedProxies: [10.0.0.0/8], ipv6Prefix: 48, header: h}
+body: {maxBytes: 1MiB, onUnreadable: missing}
+requestHeaders: false
 jwt: {payloadKey: c}
 responseHeaders: none
 refusal: {status: 503, body: d, contentType: e, headers: {f: g}, cors: {allowOrigins: ['*'], allowCredentials: true}}
@@ -24,7 +26,10 @@ rules:
 - {name: b, algorithm: fixedWindow, limit: 1, per: 1mo, timeZone: UTC, countStatuses: [401], responseCost: {header: a, default: 1}}
 - {name: c, algorithm: leakyBucket, limit: 1, per: 1s, queue: 1, maxDelay: 1s, responseCost: {body: [/a, {firstOf: [/b]}], default: 1}}
 - {name: d, algorithm: concurrency, limit: 1, lease: 1s, refusal: {status: 429}, responseHeaders: xRateLimit}
-- {name: e, algorithm: springCloudGateway, key: [ip], limit: 1, per: 1s, routeId: a, legacyKeys: false}";
+- {name: e, algorithm: springCloudGateway, key: [ip], limit: 1, per: 1s, routeId: a, legacyKeys: false}
+- {name: f, group: g, match: {path: {template: '/{a}/**'}, cluster: {not: [{contains: a}]}}, key: [{from: body.a, ignoreCase: true}, {from: ip, ipv4Prefix: 8, ipv6Prefix: 8}],
+   limits: [{limit: 1, per: 1s, burst: 2}], banFor: 1m, resetOnStatuses: [2xx], requestHeaders: true, responseHeaders: [ietf], localShare: observed,
+   overrides: [{match: {path.a: b}, limits: [{limit: 1, per: 1m}], cost: {from: body.n, default: 1, min: 0}, responseCost: {body: [{pointer: /a, times: 0.5}], default: 1}}]}";
 
 /// The JSON pointer of every value.
 fn places(value: &Value, pointer: String) -> Vec<String> {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use proptest::test_runner::{Config, RngSeed};
 use weir::cache::Shared;
 use weir::policy::Policy;
+use weir::request::body::{BodyReader, Summary};
 use weir::request::{Claim, Header, Judgement, Request, Source};
 use weir::time::{Micros, Monotonic, Now, Wall};
 
@@ -50,6 +51,7 @@ pub struct Facts {
     pub peer: Vec<u8>,
     /// The route, the principal, and any metadata.
     pub others: Vec<Vec<u8>>,
+    pub body: Option<Summary>,
 }
 
 pub fn request(path: impl AsRef<[u8]>) -> Facts {
@@ -67,9 +69,20 @@ impl Facts {
         Self { peer: peer.into(), ..self }
     }
 
+    /// As the body reader leaves it, having been given pieces of `chunk` bytes.
+    pub fn with_body(self, policy: &Policy, body: &[u8], chunk: usize) -> Self {
+        let request = Request::new(policy, &self);
+        let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
+        body.chunks(chunk).for_each(|chunk| reader.feed(chunk));
+        Self { body: Some(reader.finish()), ..self }
+    }
+
     /// What the policy's first rule makes of it.
     pub fn judged(&self, policy: &Policy) -> Judgement {
-        Request::new(policy, self).judge(&policy.rules[0], Wall(START))
+        let mut first = None;
+        Request::new(policy, self)
+            .judge_all(Wall(START), |_, judgement| _ = first.get_or_insert(judgement));
+        first.unwrap_or(Judgement::NoMatch)
     }
 
     pub fn claims(&self, policy: &Policy) -> Vec<Claim> {
@@ -93,6 +106,14 @@ impl Source for Facts {
 
     fn route(&self) -> Option<Vec<u8>> {
         self.others.first().cloned()
+    }
+
+    fn cluster(&self) -> Option<Vec<u8>> {
+        self.route()
+    }
+
+    fn body(&self) -> Option<&Summary> {
+        self.body.as_ref()
     }
 
     fn principal(&self) -> Option<Vec<u8>> {

@@ -95,10 +95,7 @@ fn the_workers_board_in_shared_data() {
     let verdict = Engine::new(policy.clone(), memory, 0)
         .begin(1, request("/").claims(&policy), at(60))
         .unwrap();
-    assert_eq!(
-        (verdict.decider, verdict.allowance.unwrap().reading.capacity),
-        (Decider::Fallback, 3)
-    );
+    assert_eq!((verdict.decider, verdict.allowances[0].reading.capacity), (Decider::Fallback, 3));
 }
 
 #[test]

@@ -5,9 +5,11 @@
 mod support;
 
 mod algorithms;
+mod bodies;
 mod cache;
 mod fixtures;
 mod formats;
+mod patterns;
 mod policies;
 mod requests;
 mod simulation;

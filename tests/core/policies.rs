@@ -53,8 +53,8 @@ fn a_fault_is_named_with_its_path() {
             "timeZone: unknown time zone `Europe/Berln`; did you mean `Europe/Berlin`?",
         ),
         (
-            "algorithm: fixedWindow, timeZone: UTC, per: 2h",
-            "per: must be 1s, 1m, 1h, 1d, 1w or 1mo",
+            "algorithm: fixedWindow, timeZone: UTC, per: 7h",
+            "per: must be 1d, 1w, 1mo, 1y, or whole seconds that divide a day",
         ),
         ("algorithm: springCloudGateway, key: ip", "routeId: is required"),
         ("algorithm: springCloudGateway, routeId: r", "key: must be exactly one attribute"),
@@ -68,6 +68,31 @@ fn a_fault_is_named_with_its_path() {
         ("match: {path: {regex: '((a{99}){99}){99}'}}", "match.path.regex: is not a usable regex"),
         ("match: {path: {template: '/a/{rest=**}'}}", "match.path.template: a variable must be"),
         ("match: {method: []}", "match.method: must not be an empty list"),
+        ("limits: [{limit: 1, per: 1s}]", "limit: cannot be used with `limits`; move it"),
+        (
+            "limit: null, per: null, limits: [{limit: 1, per: 1m}, {limit: 2, per: 60s}]",
+            "limits[1].per: is the period of an earlier",
+        ),
+        (
+            "limit: null, per: null, limits: [{limit: 1, per: 1m}, {limit: 2, per: 1s}], overrides: {match: {path: /}, limit: 1}",
+            "overrides.limit: does not say which",
+        ),
+        ("overrides: {match: {path: /}}", "overrides: needs `limit`, `limits`, `cost`"),
+        ("per: 1y", "per: `1y` needs `algorithm: fixedWindow`"),
+        ("banFor: 15", "banFor: must be a number and a unit"),
+        ("key: path.id", "match: needs a `path` with a `template` that has {id}"),
+        ("key: {from: bearer, ipv4Prefix: 24}", "key.ipv4Prefix: is only for `ip`"),
+        ("key: {ignoreCase: true}", "key: needs either `from: ATTRIBUTE` or"),
+        (
+            "match: {path: {not: /a, ignoreCase: true}}",
+            "match.path.ignoreCase: belongs inside `not`",
+        ),
+        ("responseHeaders: [ietf, none]", "responseHeaders: cannot have `none` beside"),
+        ("responseCost: {body: /a, times: 2, default: 1}", "responseCost.times: belongs in a term"),
+        (
+            "responseCost: {header: a, times: -2, default: 1}",
+            "responseCost.times: must be a number that is not negative",
+        ),
         ("except: {}", "except: has an empty map"),
         (
             "overrides: {match: {path: /}, unlimited: true, limit: 1}",
@@ -143,6 +168,13 @@ fn a_surely_unintended_policy_gets_a_warning() {
         ("per: 1h", "per: a token bucket starts full and refills, so it admits up to twice"),
         ("cost: 2", "cost: is more than the 1 that fit"),
         ("cost: 0", "cost: is 0"),
+        (
+            "algorithm: leakyBucket, countStatuses: 401",
+            "countStatuses: a leakyBucket cannot give back",
+        ),
+        ("key: ip, resetOnStatuses: 2xx", "resetOnStatuses: lets anyone with an account"),
+        ("match: {path: {regex: '.*a.{30}'}}", "match.path.regex: can hold up a worker"),
+        ("match: {header.x-real-ip: 10.0.0.0/8}", "match.header.x-real-ip: is compared as text"),
         ("limit: {from: header.n, default: 1}", "limit: has no `max`"),
         ("key: {firstOf: [ip, bearer]}", "key: `ip` is always present"),
         ("match: {path: api}", "match.path: never matches"),
@@ -161,7 +193,7 @@ fn a_surely_unintended_policy_gets_a_warning() {
 #[test]
 fn other_spellings_mean_the_same() {
     let facts = request("/").with("x-user", "ada").with("x-tier", "2");
-    let meaning = |policy: &Policy| (facts.claim(policy), policy.rules[0].identity.hash);
+    let meaning = |policy: &Policy| (facts.claim(policy), policy.rules[0].windows[0].identity.hash);
     let clean = "match: [{method: [GET], header.x-tier: ['2']}], key: [header.x-user], limit: 10, per: 90s, shadow: false";
     let loose = "match: {method: get, header.X-Tier: 2.0}, key: header.X-USER, limit: '1e+01', per: 1m 30s, shadow: 'False', burst: null";
     assert_eq!(meaning(&rule(loose)), meaning(&rule(clean)));

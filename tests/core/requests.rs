@@ -48,6 +48,11 @@ fn every_kind_of_test() {
             request("/").with("cookie", "s=1; s=2"),
             request("/").with("cookie", "s=2; s=1"),
         ),
+        ("{path: {template: '/t/{id}/**'}}", request("/t/7"), request("/t//x")),
+        ("{path: {template: '/T/**', ignoreCase: true}}", request("/t/a/b"), request("/ta")),
+        ("{header.x-a: {contains: BÖT, ignoreCase: true}}", header("a-böt/1"), header("bot")),
+        ("{header.x-a: {not: [a, {prefix: b}]}}", request("/"), header("bc")),
+        ("{ip: {not: 10.0.0.0/8}}", request("/"), request("/").from("[64:ff9b::10.0.0.1]:1")),
         ("{path: /a, method: GET}", request("/a"), request("/a").with(":method", "PUT")),
         ("[{path: /a}, {header.x-a: 1}]", header("1"), header("2")),
     ] {
@@ -226,14 +231,115 @@ proptest! {
     fn any_bytes_are_judged_and_the_index_misses_no_rule(values in vec(awkward_bytes(), 11), others in vec(awkward_bytes(), 0..3)) {
         let names = [":path", ":method", ":authority", "authorization", "authorization", "a", "a", "cookie", "x-forwarded-for"];
         let headers = names.iter().zip(&values).filter(|(_, value)| !value.is_empty());
-        let facts = Facts { headers: headers.map(|(name, value)| (name.to_string(), value.clone())).collect(), peer: values[9].clone(), others };
+        let facts = Facts { headers: headers.map(|(name, value)| (name.to_string(), value.clone())).collect(), peer: values[9].clone(), others, body: None };
         ON_ALL.with(|policy| {
             let request = Request::new(policy, &facts);
             let (claims, rejections) = request.claims(Wall(START));
-            let matching = policy.rules.iter().filter(|rule| request.judge(rule, Wall(START)) != Judgement::NoMatch);
+            let matching = policy.rules.iter().filter(|rule| request.mismatches(&rule.matches, Default::default()).count() < rule.matches.alternatives.len());
             assert_eq!(claims.len() + rejections.len(), matching.count());
             assert!(claims.iter().all(|claim| claim.counter.quota.limit > 0));
         });
         prop_assert!(metadata::lookup(&values[10].clone().into(), &["a", "0"]).len() <= values[10].len());
     }
+}
+
+#[test]
+fn an_ipv6_address_that_carries_an_ipv4_client_is_that_client() {
+    let policy = rule("key: ip, limit: 1, per: 1s");
+    let of = |peer: &str| key(&policy, &request("/").from(peer));
+    for carrier in [
+        "64:ff9b::192.0.2.1",
+        "::ffff:0:192.0.2.1",
+        "::192.0.2.1",
+        "2002:c000:201:7::1",
+        "2001:0:4136:e378:8000:63bf:3fff:fdfe",
+    ] {
+        assert_eq!(of(carrier), of("192.0.2.1"), "{carrier}");
+    }
+    assert_ne!(of("64:ff9b:1::192.0.2.1"), of("64:ff9b:1::192.0.2.2"));
+}
+
+#[test]
+fn a_key_part_can_ignore_case_or_take_a_network() {
+    let policy = rule(
+        "key: [{from: query.u, ignoreCase: true}, {firstOf: [bearer, ip], ipv4Prefix: 24}], limit: 1, per: 1s",
+    );
+    let of = |user: &str, peer: &str| key(&policy, &request(format!("/?u={user}")).from(peer));
+    assert_eq!(of("stra%C3%9Fe", "192.0.2.1"), of("+STRASSE%C2%A0%00", "192.0.2.200"));
+    assert_ne!(of("a", "192.0.2.1"), of("a", "192.0.3.1"));
+    assert_ne!(of("%FF", "192.0.2.1"), of("%FE", "192.0.2.1"));
+}
+
+#[test]
+fn a_path_variable_is_decoded_and_has_one_value() {
+    let policy =
+        rule("match: {path: {template: '/t/{tenant}/**'}}, key: path.tenant, limit: 1, per: 1s");
+    assert_eq!(key(&policy, &request("/t/a@b/x")), key(&policy, &request("//t/%61%40b")));
+    assert_ne!(key(&policy, &request("/t/a/x")), key(&policy, &request("/t/b/x")));
+    assert!(matches!(
+        request("/t/a;1/x").judged(&policy),
+        Judgement::Objects(Objection::Ambiguous(_))
+    ));
+}
+
+#[test]
+fn each_period_has_the_counter_that_it_would_have_alone() {
+    for key in ["ip", "[]"] {
+        let names = |fields: &str| -> Vec<Vec<u8>> {
+            let claims = request("/").claims(&rule(&format!("key: {key}, {fields}")));
+            claims.iter().map(|claim| weir::redis::keys::counter_name(&claim.counter)).collect()
+        };
+        let alone = [names("limit: 1, per: 1s"), names("limit: 1, per: 1m")].concat();
+        assert_eq!(names("limits: [{limit: 2, per: 1s}, {limit: 9, per: 60s}]"), alone);
+        assert_eq!(
+            names(
+                "limit: 1, per: 1s, overrides: {match: {path: /}, limits: [{limit: 3, per: 1m}]}"
+            ),
+            alone[1..]
+        );
+    }
+}
+
+#[test]
+fn only_the_first_enforced_rule_of_a_group_counts() {
+    let rules = [
+        "shadow: true",
+        "match: {path: /b}",
+        "key: query.c, onMissingKey: skip",
+        "key: ip",
+        "shadow: true",
+    ];
+    let rules = rules
+        .iter()
+        .zip(0..)
+        .map(|(fields, n)| format!("{{name: r{n}, group: g, limit: 1, per: 1s, {fields}}}"));
+    let policy =
+        policy(&format!("{{domain: test, rules: [{}]}}", rules.collect::<Vec<_>>().join(",")));
+    let applying = |path| {
+        request(path).claims(&policy).iter().map(|it| it.counter.rule.id.0).collect::<Vec<_>>()
+    };
+    assert_eq!(["/b?c=1", "/?c=1", "/"].map(applying), [[0, 1], [0, 2], [0, 3]]);
+}
+
+#[test]
+fn a_header_names_the_client_only_from_a_trusted_peer() {
+    let policy = policy(
+        "{domain: test, clientIp: {trustedProxies: [10.0.0.0/8, 10.1.0.0/16, '::1'], header: CF-Connecting-IP}, rules: {name: a, key: ip, limit: 1, per: 1s}}",
+    );
+    let of = |peer, told| key(&policy, &request("/").from(peer).with("cf-connecting-ip", told));
+    assert_eq!(of("10.2.0.1", "203.0.113.7"), of("203.0.113.7", "198.51.100.1"));
+    assert_eq!(of("10.2.0.1", "junk"), key(&policy, &request("/").from("10.2.0.1")));
+}
+
+#[test]
+fn with_a_min_of_0_a_limit_of_0_refuses() {
+    let limit = |min: u8, given| {
+        request("/")
+            .with("n", given)
+            .claim(&rule(&format!("per: 1s, limit: {{from: header.n, default: 7, min: {min}}}")))
+            .counter
+            .quota
+            .limit
+    };
+    assert_eq!([limit(0, "0"), limit(1, "0"), limit(5, "4"), limit(5, "5")], [0, 7, 7, 5]);
 }

@@ -102,6 +102,7 @@ fn errors_say_whether_the_call_may_have_run() {
             Failure::before_running(Cause::ReadOnly),
         ),
         ("TRYAGAIN Multiple keys", Failure::before_running(Cause::Cluster)),
+        ("ERR CROSSSLOT Keys in request", Failure::before_running(Cause::Cluster)),
         ("ERR something new", Failure::in_doubt(Cause::Other)),
     ] {
         assert_eq!(Failure::from_error(text.as_bytes()), failure, "{text}");

@@ -36,20 +36,23 @@ const EVENTS: &str = "data: {\"text\": \"hello\", \"usage\": null}\n\n\
     data: {\"usage\": {\"input_tokens\": 120, \"output_tokens\": 3}}\n\ndata: [DONE]\n\n";
 
 #[track_caller]
-fn assert_used(stack: &Stack, rule: &str, user: &str, expected: u64) {
+pub fn assert_used(stack: &Stack, rule: &str, user: &str, expected: u64) {
     let used = || inspect(&stack.envoy, &[&stack.redis.url()], rule, &[user])["used"].clone();
     eventually(5, &format!("{user} has used {expected}"), || used() == expected);
 }
 
 #[test]
-fn a_cost_in_a_header_replaces_the_deposit_and_may_leave_a_debt() {
+fn a_cost_in_a_header_replaces_the_deposit_and_may_overdraw() {
     let stack = Stack::start(&patient(TOKENS));
-    for (cost, used) in [("0", 0), ("4", 4), ("25", 25), ("-1", 30), ("abc", 30), ("250", 250)] {
+    for (cost, used) in
+        [("0", 0), ("0.5", 1), ("4", 4), ("25", 25), ("-1", 30), ("abc", 30), ("250", 250)]
+    {
         let request = get("/header").user(cost).header("x-do-header", format!("x-cost: {cost}"));
         assert_eq!(request.send(&stack.envoy).status, 200);
         assert_used(&stack, "header", cost, used);
     }
     assert_eq!(get("/header").user("250").send(&stack.envoy).status, 429);
+    assert_eq!(stack.envoy.metric("rule_header_cost_unreadable"), 2);
 }
 
 #[test]
@@ -79,7 +82,7 @@ fn usage_is_read_from_a_body_that_streams_through_unchanged() {
             .upstream
             .arrivals("/body")
             .iter()
-            .all(|(_, it)| it.header("accept-encoding") == Some("identity"))
+            .all(|(_, it)| it.header("accept-encoding") == Some("gzip"))
     );
 
     let streamed = |user, end| {
@@ -89,7 +92,7 @@ fn usage_is_read_from_a_body_that_streams_through_unchanged() {
             .begin(&stack.envoy)
     };
     assert!(receive(&mut streamed("cut", "cut")).is_none());
-    assert_used(&stack, "body", "cut", 400);
+    assert_used(&stack, "body", "cut", 123);
 
     // The events arrive although the response never ends.
     let (mut endless, mut seen, mut piece) = (streamed("endless", "never"), Vec::new(), [0; 4096]);
@@ -99,5 +102,13 @@ fn usage_is_read_from_a_body_that_streams_through_unchanged() {
         seen.extend(&piece[..length]);
     }
     drop(endless);
-    assert_used(&stack, "body", "endless", 400);
+    assert_used(&stack, "body", "endless", 123);
+
+    for (user, tokens, used) in [("cut early", 120, 400), ("cut late", 700, 703)] {
+        let unfinished = EVENTS.replace("data: [DONE]", "").replace("120", &tokens.to_string());
+        let cut = request(user, &unfinished).header("x-do-chunks", "999").header("x-do-end", "cut");
+        assert!(receive(&mut cut.begin(&stack.envoy)).is_none());
+        assert_used(&stack, "body", user, used);
+    }
+    assert_eq!(stack.envoy.metric("rule_body_cost_unreadable"), 2);
 }

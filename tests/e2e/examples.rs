@@ -54,6 +54,10 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
 fn every_example_policy_does_its_job() {
     for entry in std::fs::read_dir(project("envoy/policies")).unwrap() {
         let path = entry.unwrap().path();
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        if crate::jobs::POLICIES.contains(&name) {
+            continue;
+        }
         let mut policy = yaml(&std::fs::read_to_string(&path).unwrap());
         policy["redis"] = json!({"timeout": "10s"});
         // The test stands where the load balancer would.
@@ -61,7 +65,7 @@ fn every_example_policy_does_its_job() {
         let identity = json!({"default_source_code": {"inline_string": IDENTITY}});
         let stack =
             Stack::with(&policy.to_string(), |setup| setup.filter(0, "lua.v3.Lua", identity));
-        for (request, count, expected) in script(path.file_stem().unwrap().to_str().unwrap()) {
+        for (request, count, expected) in script(name) {
             let passed = request
                 .at_once(count, &[&stack.envoy])
                 .iter()

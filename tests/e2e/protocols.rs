@@ -14,10 +14,10 @@ use crate::support::*;
 
 const TWO: &str = "- {name: user, key: header.x-user, limit: 1, per: 1h, burst: 2}";
 
-fn http2_proxy(upstream_port: u16, redis: &Redis) -> Envoy {
+pub fn http2_proxy(rules: &str, upstream_port: u16, redis: &Redis) -> Envoy {
     let mut command = weir();
     command.args(["envoy", "--upstream-http2", "--wasm"]).arg(project("dist/weir.wasm"));
-    Setup::by(command, &patient(TWO), upstream_port).redis(redis.url()).start()
+    Setup::by(command, &patient(rules), upstream_port).redis(redis.url()).start()
 }
 
 #[test]
@@ -73,6 +73,10 @@ fn a_request_that_ends_while_it_waits_costs_nothing() {
 
 #[test]
 fn streams_of_one_http2_connection_are_decided_apart_and_keep_their_trailers() {
+    [TWO, &TWO.replace("header.x-user", "body.user")].into_iter().for_each(decides_http2_streams);
+}
+
+fn decides_http2_streams(rules: &str) {
     let (_echo, port) = Background::serve(|connection| async {
         let mut server = h2::server::handshake(connection).await.ok()?;
         while let Some(Ok((request, mut responder))) = server.accept().await {
@@ -90,7 +94,7 @@ fn streams_of_one_http2_connection_are_decided_apart_and_keep_their_trailers() {
         Some(())
     });
     let redis = Redis::start();
-    let envoy = http2_proxy(port, &redis);
+    let envoy = http2_proxy(rules, port, &redis);
     let mut statuses = runtime().block_on(async {
         let connection = tokio::net::TcpStream::connect(("127.0.0.1", envoy.port)).await.unwrap();
         let (mut client, driver) = h2::client::handshake(connection).await.unwrap();
@@ -101,7 +105,7 @@ fn streams_of_one_http2_connection_are_decided_apart_and_keep_their_trailers() {
             let request =
                 ::http::Request::post("http://test/").header("x-user", user).body(()).unwrap();
             let (response, mut body) = client.send_request(request, false).unwrap();
-            body.send_data(Bytes::from("hello"), false).unwrap();
+            body.send_data(Bytes::from(json!({"user": user}).to_string()), false).unwrap();
             body.send_trailers(trailers.clone()).unwrap();
             response
         };
@@ -112,7 +116,7 @@ fn streams_of_one_http2_connection_are_decided_apart_and_keep_their_trailers() {
             let (head, mut body) = response.await.unwrap().into_parts();
             assert!(head.headers.contains_key("x-ratelimit-remaining"));
             if head.status == 200 {
-                assert_eq!(body.data().await.unwrap().unwrap(), "hello");
+                assert_eq!(body.data().await.unwrap().unwrap(), r#"{"user":"ada"}"#);
                 while body.data().await.is_some() {}
                 assert_eq!(body.trailers().await.unwrap().as_ref(), Some(&trailers));
             }
@@ -127,7 +131,7 @@ fn streams_of_one_http2_connection_are_decided_apart_and_keep_their_trailers() {
 #[test]
 fn a_grpc_client_gets_resource_exhausted() {
     let (redis, port) = (Redis::start(), free_port());
-    let envoy = http2_proxy(port, &redis);
+    let envoy = http2_proxy(TWO, port, &redis);
     runtime().block_on(async {
         let (_, service) = tonic_health::server::health_reporter();
         tokio::spawn(
@@ -148,7 +152,11 @@ fn a_grpc_client_gets_resource_exhausted() {
             (status.code(), status.message()),
             (Code::ResourceExhausted, "The rate limit is exceeded (rule user)")
         );
-        assert!(status.metadata().contains_key("retry-after"));
+        let pushback = status.metadata().get("grpc-retry-pushback-ms").unwrap().to_str().unwrap();
+        assert!(
+            status.metadata().contains_key("retry-after")
+                && (3_590_000..=3_600_000).contains(&pushback.parse().unwrap())
+        );
     });
     assert_eq!(
         post("/", "x").header("content-type", "application/grpc-web").send(&envoy).status,

@@ -64,3 +64,21 @@ fn a_claim_is_a_key_and_the_token_itself_only_if_it_is_forwarded() {
         signed_in("/token", "ada").send(&gateway).status == 200
     });
 }
+
+#[test]
+fn a_body_is_read_before_the_plugin_and_held_whole() {
+    let mesh = Mesh::new("bodies");
+    secure(&mesh, false);
+    let gateway = mesh.limited_gateway(
+        &patient("- {name: user, match: {jwt.sub: ada}, key: body.user, limit: 1, per: 1m}"),
+        "--phase STATS",
+    );
+    for (user, bytes) in [("small", 9), ("large", 4_000_000)] {
+        let body = json!({"padding": "x".repeat(bytes), "user": user}).to_string();
+        let request = post("/read", body.clone())
+            .header("authorization", token(&SECRET, json!({"sub": "ada"})));
+        assert!(request.send(&gateway).text() == body);
+        assert_eq!(request.send(&gateway).status, 429);
+    }
+    assert_eq!(mesh.app.count("/read"), 2);
+}

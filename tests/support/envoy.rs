@@ -96,6 +96,16 @@ impl Setup {
         })
     }
 
+    /// Puts a route before the default one.
+    pub fn route(self, route: Value) -> Self {
+        self.patch(|bootstrap, _| {
+            manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"]
+                .as_array_mut()
+                .unwrap()
+                .insert(0, route)
+        })
+    }
+
     /// Has Envoy answer what passes, for more requests at once than the upstream could take.
     pub fn answering_itself(self) -> Self {
         self.patch(|bootstrap, _| {
@@ -106,9 +116,13 @@ impl Setup {
 
     /// Logs each request's path, status and Weir's three fields.
     pub fn access_log(self) -> Self {
-        self.patch(|bootstrap, folder| {
-            let fields = ["rule", "outcome", "decided_by"].map(|it| format!("%FILTER_STATE(wasm.weir.{it}:PLAIN)%"));
-            let format = format!("%REQ(:PATH)% %RESPONSE_CODE% {}\n", fields.join(" "));
+        let fields = ["rule", "outcome", "decided_by"]
+            .map(|it| format!("%FILTER_STATE(wasm.weir.{it}:PLAIN)%"));
+        self.logging(format!("%REQ(:PATH)% %RESPONSE_CODE% {}\n", fields.join(" ")))
+    }
+
+    pub fn logging(self, format: String) -> Self {
+        self.patch(move |bootstrap, folder| {
             manager(bootstrap)["access_log"] = json!([{"name": "file", "typed_config": {
                 "@type": "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog",
                 "path": folder.join("access.log"),

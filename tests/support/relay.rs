@@ -17,6 +17,8 @@ pub enum Trouble {
     /// Answers with a TLS alert.
     WrongProtocol,
     WebServer,
+    /// New connections lead to this port.
+    Moved(u16),
 }
 
 pub struct Relay {
@@ -44,6 +46,8 @@ impl Relay {
 }
 
 async fn relay(mut client: TcpStream, redis_port: u16, trouble: Arc<Mutex<Trouble>>) -> Option<()> {
+    let redis_port =
+        if let Trouble::Moved(port) = *trouble.lock().unwrap() { port } else { redis_port };
     let mut redis = TcpStream::connect(("127.0.0.1", redis_port)).await.ok()?;
     redis.set_nodelay(true).ok()?;
     let trouble = || *trouble.lock().unwrap();

@@ -1,9 +1,12 @@
 //! A request that is described on the command line.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir::policy::{Attribute, Policy};
-use weir::request::{Header, JWT_NAMESPACE, Source};
+use weir::request::body::{BodyReader, Summary};
+use weir::request::{Header, JWT_NAMESPACE, Request, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -20,6 +23,9 @@ pub struct RequestFlags {
     /// Any other attribute, such as ip=203.0.113.7 or jwt.plan=pro; repeat a claim to make it a list
     #[arg(long, value_name = "NAME=VALUE")]
     attr: Vec<String>,
+    /// The request's body: JSON, or a form if --header gives that content type
+    #[arg(long, value_name = "TEXT")]
+    body: Option<String>,
 }
 
 #[derive(Default)]
@@ -27,7 +33,11 @@ pub struct Described {
     headers: Vec<Header>,
     peer: Option<String>,
     route: Option<String>,
+    cluster: Option<String>,
     principal: Option<String>,
+    /// Those that were given one by one.
+    body_fields: BTreeMap<Vec<String>, Option<Vec<u8>>>,
+    body: Option<Summary>,
     metadata: Vec<(Vec<String>, String)>,
 }
 
@@ -54,6 +64,14 @@ impl Described {
         if let Some(peer) = request.peer.clone().filter(|_| is_forwarded) {
             request.add("x-forwarded-for", &peer);
         }
+        if let Some(text) = &flags.body {
+            let mut reader = BodyReader::new(
+                &Request::new(policy, &request),
+                Request::new(policy, &request).wanted_body_fields(false),
+            );
+            reader.feed(text.as_bytes());
+            request.body = Some(reader.finish());
+        }
         Ok(request)
     }
 
@@ -72,7 +90,19 @@ impl Described {
             Attribute::Method => self.replace(":method", value),
             Attribute::Host => self.replace(":authority", value),
             Attribute::Path => self.replace(":path", value),
-            Attribute::Endpoint => bail!("`endpoint` follows from the path; give --path"),
+            Attribute::Endpoint | Attribute::PathVariable(_) => {
+                bail!("`{attribute}` follows from the path; give --path")
+            }
+            Attribute::Cluster => self.cluster = Some(value.to_owned()),
+            Attribute::Body(steps) => {
+                policy
+                    .rules
+                    .iter()
+                    .flat_map(|rule| &rule.body_fields)
+                    .for_each(|field| _ = self.body_fields.entry(field.clone()).or_default());
+                self.body_fields.insert(steps.clone(), Some(value.into()));
+                self.body = Some(Summary::of(self.body_fields.clone().into_iter().collect()));
+            }
             Attribute::Route => self.route = Some(value.to_owned()),
             Attribute::Principal => self.principal = Some(value.to_owned()),
             Attribute::Bearer => self.add("authorization", &format!("Bearer {value}")),
@@ -118,6 +148,14 @@ impl Source for Described {
 
     fn route(&self) -> Option<Vec<u8>> {
         self.route.clone().map(String::into_bytes)
+    }
+
+    fn cluster(&self) -> Option<Vec<u8>> {
+        self.cluster.clone().map(String::into_bytes)
+    }
+
+    fn body(&self) -> Option<&Summary> {
+        self.body.as_ref()
     }
 
     fn principal(&self) -> Option<Vec<u8>> {

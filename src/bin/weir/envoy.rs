@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use weir::policy::Store;
+use weir::policy::{Attribute, Policy, Store};
 
 use crate::redis_target::{Endpoint, RedisFlags};
-use crate::wiring::{self, DRAIN_CLOSE, Wiring, merged, socket_address, typed};
+use crate::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, merged, socket_address, typed};
 use crate::{load, output};
 
 const UPSTREAM: &str = "upstream";
@@ -35,6 +35,13 @@ pub struct Arguments {
     /// Print only the pieces to add to an existing bootstrap
     #[arg(long)]
     fragments: bool,
+    /// Names the filter, clusters, listener and runtime layer, so that two sets of --fragments fit
+    /// one bootstrap [default: weir]
+    #[arg(long, value_parser = parse_name)]
+    name: Option<String>,
+    /// What happens to requests if the module fails
+    #[arg(long, value_name = "STRATEGY", default_value = "FAIL_CLOSE", ignore_case = true)]
+    fail_strategy: FailStrategy,
     /// Print the password itself, and not a reference to it
     #[arg(long)]
     inline_secrets: bool,
@@ -45,24 +52,29 @@ pub struct Arguments {
 /// What Weir adds to a bootstrap.
 #[derive(Default)]
 struct Pieces {
-    http_filter: Value,
+    http_filters: Vec<Value>,
     listeners: Vec<Value>,
     clusters: Vec<Value>,
     top_level: Value,
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
-    let Pieces { http_filter, mut listeners, mut clusters, top_level } = pieces(arguments)?;
+    let load::Loaded { policy, document } =
+        arguments.redis.complete(load::policy(&arguments.policy)?)?;
+    let Pieces { http_filters, mut listeners, mut clusters, top_level } =
+        pieces(arguments, &policy, document)?;
     let (Some(listen), Some(upstream), false) =
         (arguments.listen, &arguments.upstream, arguments.fragments)
     else {
-        let mut fragments = json!({"http_filters": [http_filter]});
+        let mut fragments = json!({"http_filters": http_filters});
         if !clusters.is_empty() {
             fragments["static_resources"] = json!({"listeners": listeners, "clusters": clusters});
         }
-        let advice = "# Put the HTTP filter before the router, and after jwt_authn or ext_authz.\n\
-                      # Merge the rest into the top level of the bootstrap.\n";
-        return Ok(format!("{advice}{}", output::yaml(&merged(fragments, top_level))?));
+        return Ok(format!(
+            "{}{}",
+            advice(arguments, &policy),
+            output::yaml(&merged(fragments, top_level))?
+        ));
     };
 
     let is_taken = clusters.iter().any(|cluster| cluster["name"] == UPSTREAM);
@@ -70,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         !is_taken,
         "redis.envoyCluster cannot be `{UPSTREAM}`, the name of the upstream's cluster"
     );
-    listeners.insert(0, http_listener(listen, &http_filter));
+    listeners.insert(0, http_listener(listen, http_filters, &policy));
     clusters.insert(0, upstream_cluster(upstream, arguments.upstream_http2));
     let mut bootstrap = merged(
         json!({"static_resources": {"listeners": listeners, "clusters": clusters}}),
@@ -83,29 +95,67 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     output::yaml(&bootstrap)
 }
 
-fn pieces(arguments: &Arguments) -> Result<Pieces> {
-    let load::Loaded { policy, document } = load::policy(&arguments.policy)?;
+/// What the bootstrap that takes the fragments needs besides.
+fn advice(arguments: &Arguments, policy: &Policy) -> String {
+    let mut lines = vec![
+        "Put the HTTP filters before the router, and after cors, jwt_authn or ext_authz."
+            .to_owned(),
+        "Merge the rest into the top level of the bootstrap.".to_owned(),
+    ];
+    if arguments.name.is_some() && policy.store == Store::Redis {
+        lines.push(
+            "One bootstrap takes only one internal_listener extension, which all sets share."
+                .to_owned(),
+        );
+    }
+    if policy.rules.iter().flat_map(|rule| rule.attributes()).any(|it| *it == Attribute::Ip) {
+        lines.push("The connection manager needs `use_remote_address: true`, or a client can choose its own `ip`.".to_owned());
+    }
+    if policy.reads_body {
+        lines.push(format!(
+            "The listener needs `per_connection_buffer_limit_bytes: {}`, to hold a body.",
+            wiring::buffer_bytes(policy)
+        ));
+        lines.push("Over HTTP/2, so much is needed in `initial_stream_window_size`. Leave `proxy_100_continue` off.".to_owned());
+    }
+    lines.iter().map(|line| format!("# {line}\n")).collect()
+}
+
+fn parse_name(text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    ensure!(
+        is_plain && (1..=100).contains(&text.len()),
+        "must be up to 100 letters, digits, hyphens, underscores and dots"
+    );
+    Ok(text.to_owned())
+}
+
+fn pieces(arguments: &Arguments, policy: &Policy, mut document: Value) -> Result<Pieces> {
+    let name = arguments.name.as_deref().unwrap_or("weir");
+    let cluster =
+        if policy.redis.envoy_cluster == "weir" { name } else { &policy.redis.envoy_cluster };
+    if cluster != policy.redis.envoy_cluster && policy.store == Store::Redis {
+        document["redis"]["envoyCluster"] = json!(cluster);
+    }
     let module = arguments
         .wasm
         .as_ref()
         .map_or_else(installed_module, |path| Ok(std::path::absolute(path)?))?;
     let code = json!({"local": {"filename": module}});
-    // Compact if it is long, since white space counts towards the limit on its size.
-    let text = Some(format!("{document:#}"))
-        .filter(|text| text.len() < 16_384)
-        .unwrap_or(document.to_string());
-    let http_filter = json!({
-        "name": "weir",
-        "typed_config": typed("envoy.extensions.filters.http.wasm.v3.Wasm", wiring::plugin("weir", &code, &text)),
-    });
+    let (text, strategy, reader) =
+        (wiring::policy_text(&document), arguments.fail_strategy, format!("{name}_body"));
+    let reader = policy.reads_body.then(|| json!({"name": reader, "typed_config": wiring::body_reader(&reader, &code, &text, false, strategy)}));
+    let filter =
+        json!({"name": name, "typed_config": wiring::http_filter(name, &code, &text, strategy)});
+    let http_filters = reader.into_iter().chain([filter]).collect();
     if policy.store == Store::Local {
         if !arguments.redis.urls.is_empty() {
             output::warn("--redis is not used, since the policy has `store: local`");
         }
-        return Ok(Pieces { http_filter, ..Pieces::default() });
+        return Ok(Pieces { http_filters, ..Pieces::default() });
     }
 
-    let redis = arguments.redis.target(None)?;
+    let redis = arguments.redis.target(policy, None)?;
     let ca = arguments.redis.redis_ca.as_ref().map(std::path::absolute).transpose()?;
     let ca = ca.or_else(|| openssl_probe::probe().cert_file);
     ensure!(
@@ -113,15 +163,15 @@ fn pieces(arguments: &Arguments) -> Result<Pieces> {
         "this system has no bundle of root certificates; give --redis-ca FILE"
     );
     let wiring = Wiring {
-        name: &policy.redis.envoy_cluster,
-        policy: &policy,
+        name: cluster,
+        policy,
         redis: &redis,
         trusted_ca: json!({"filename": ca}),
         inline_secrets: arguments.inline_secrets,
     };
     let internal_listeners = "envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
     Ok(Pieces {
-        http_filter,
+        http_filters,
         listeners: vec![wiring.listener(
             &json!({"name": wiring.bridge_name(), "typed_config": wiring.bridge(&code)}),
         )],
@@ -131,7 +181,7 @@ fn pieces(arguments: &Arguments) -> Result<Pieces> {
                 "name": "envoy.bootstrap.internal_listener",
                 "typed_config": typed(internal_listeners, json!({"buffer_size_kb": 64})),
             }],
-            "layered_runtime": {"layers": [{"name": "weir", "static_layer": {DRAIN_CLOSE: 0}}]},
+            "layered_runtime": {"layers": [{"name": name, "static_layer": {DRAIN_CLOSE: 0}}]},
         }),
     })
 }
@@ -147,13 +197,15 @@ fn installed_module() -> Result<PathBuf> {
     )
 }
 
-fn http_listener(listen: SocketAddr, weir: &Value) -> Value {
+fn http_listener(listen: SocketAddr, mut filters: Vec<Value>, policy: &Policy) -> Value {
     let router = typed("envoy.extensions.filters.http.router.v3.Router", json!({}));
+    filters.push(json!({"name": "envoy.filters.http.router", "typed_config": router}));
     let manager = json!({
         "stat_prefix": "ingress",
         // Envoy then appends the peer to x-forwarded-for, which `ip` relies on.
         "use_remote_address": true,
-        "http_filters": [weir, {"name": "envoy.filters.http.router", "typed_config": router}],
+        "http_filters": filters,
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
         "route_config": {"virtual_hosts": [{
             "name": "all",
             "domains": ["*"],
@@ -161,15 +213,17 @@ fn http_listener(listen: SocketAddr, weir: &Value) -> Value {
             "routes": [{"name": "default", "match": {"prefix": "/"}, "route": {"cluster": UPSTREAM, "timeout": "0s"}}],
         }]},
     });
-    let manager = typed(
-        "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
-        manager,
-    );
-    json!({
+    let manager =
+        typed(wiring::MANAGER, merged(manager, wiring::http2_options(policy).unwrap_or_default()));
+    let mut listener = json!({
         "name": "ingress",
         "address": socket_address(&listen.ip().to_string(), listen.port()),
         "filter_chains": [{"filters": [{"name": "envoy.filters.network.http_connection_manager", "typed_config": manager}]}],
-    })
+    });
+    if policy.reads_body {
+        listener["per_connection_buffer_limit_bytes"] = json!(wiring::buffer_bytes(policy));
+    }
+    listener
 }
 
 fn upstream_cluster(upstream: &Endpoint, http2: bool) -> Value {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir::policy::{Policy, Rule, Store};
-use weir::request::{Claim, Judgement, Request};
+use weir::request::{Claim, Judgement, Request, Scope, Source};
 
 use crate::described::{Described, RequestFlags};
 use crate::wiring::merged;
@@ -27,29 +27,43 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let described = Described::new(&arguments.request, &policy)?;
     let request = Request::new(&policy, &described);
 
-    let (mut text, mut rules) = (String::new(), Vec::new());
-    for rule in &policy.rules {
-        let judgement = request.judge(rule, output::wall_clock());
-        let reason = reason(&request, rule, &judgement);
-        text += &format!("{}: {reason}\n", rule.name);
-        let mut entry = json!({"name": rule.name, "applies": false, "reason": reason});
-        match &judgement {
-            Judgement::Applies { claim, by_override } => {
-                let keys = keys(&policy, claim);
-                text += &format!(
-                    "  {}; costs {}\n",
-                    output::allowance(rule, &claim.counter.quota),
-                    claim.cost.0
-                );
-                text.extend(keys.iter().map(|key| format!("  Redis key: {key}\n")));
-                entry = merged(entry, details(rule, claim, *by_override, &keys));
-            }
-            Judgement::Objects(objection) if !rule.shadow => {
-                entry["status"] = json!(objection.status())
-            }
-            _ => {}
+    let mut judgements: Vec<Vec<Judgement>> = policy.rules.iter().map(|_| Vec::new()).collect();
+    request.judge_all(output::wall_clock(), |rule, judgement| {
+        if judgement != Judgement::NoMatch && !judgements[rule.id.0].contains(&judgement) {
+            judgements[rule.id.0].push(judgement);
         }
-        rules.push(entry);
+    });
+    let (mut text, mut rules) = (String::new(), Vec::new());
+    let scope =
+        Scope { endpoint: None, record: described.body().and_then(|body| body.records().next()) };
+    for (rule, mut judgements) in policy.rules.iter().zip(judgements) {
+        judgements.resize_with(judgements.len().max(1), || Judgement::NoMatch);
+        // One for each kind of element in a batch.
+        for judgement in judgements {
+            let reason = reason(&request, rule, &judgement, scope);
+            text += &format!("{}: {reason}\n", rule.name);
+            let mut entry = json!({"name": rule.name, "applies": false, "reason": reason});
+            match &judgement {
+                Judgement::Applies { claims, by_override } => {
+                    for claim in claims {
+                        text += &format!(
+                            "  {}; costs {}\n",
+                            output::allowance(&claim.counter),
+                            claim.cost.0
+                        );
+                        text.extend(
+                            keys(&policy, claim).iter().map(|key| format!("  Redis key: {key}\n")),
+                        );
+                    }
+                    entry = merged(entry, details(&policy, rule, claims, *by_override));
+                }
+                Judgement::Objects(objection) if !rule.shadow => {
+                    entry["status"] = json!(objection.status())
+                }
+                _ => {}
+            }
+            rules.push(entry);
+        }
     }
     Ok(if arguments.json {
         output::json(&json!({"domain": policy.domain, "rules": rules}))
@@ -58,7 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     })
 }
 
-fn reason(request: &Request, rule: &Rule, judgement: &Judgement) -> String {
+fn reason(request: &Request, rule: &Rule, judgement: &Judgement, scope: Scope) -> String {
     let in_shadow = if rule.shadow { " in shadow" } else { "" };
     match judgement {
         Judgement::Applies { by_override: None, .. } => format!("applies{in_shadow}"),
@@ -66,19 +80,22 @@ fn reason(request: &Request, rule: &Rule, judgement: &Judgement) -> String {
             format!("applies{in_shadow}, with overrides[{place}]")
         }
         Judgement::NoMatch => {
-            let failed =
-                request.mismatches(&rule.matches).map(|attribute| format!("`{attribute}`"));
+            let failed = request
+                .mismatches(&rule.matches, scope)
+                .map(|clause| format!("`{}`", clause.attribute));
             format!(
                 "does not apply: `match` fails on {}",
                 failed.collect::<Vec<_>>().join(", and then on ")
             )
         }
+        Judgement::Displaced => "does not apply: an earlier rule of its group does".to_owned(),
         Judgement::Excepted => "does not apply: `except` holds".to_owned(),
         Judgement::Unlimited { by_override } => {
             format!("does not apply: overrides[{by_override}] is unlimited")
         }
         Judgement::Skipped => {
-            "does not apply: the request lacks its key, and is skipped".to_owned()
+            "does not apply: the request lacks its key or is a CORS preflight, and is skipped"
+                .to_owned()
         }
         Judgement::Objects(objection) => {
             format!("answers {}{in_shadow}: the request {objection}", objection.status())
@@ -93,15 +110,13 @@ fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
     }
 }
 
-fn details(rule: &Rule, claim: &Claim, by_override: Option<usize>, keys: &[String]) -> Value {
-    json!({
-        "applies": true,
-        "shadow": rule.shadow,
-        "override": by_override,
-        "algorithm": rule.algorithm().name(),
-        "limit": claim.counter.quota.limit,
-        "capacity": claim.counter.quota.capacity,
-        "cost": claim.cost.0,
-        "redisKeys": keys,
-    })
+/// The first limit stands at the top too.
+fn details(policy: &Policy, rule: &Rule, claims: &[Claim], by_override: Option<usize>) -> Value {
+    let limit = |claim: &Claim| {
+        let quota = &claim.counter.quota;
+        json!({"limit": quota.limit, "capacity": quota.capacity, "cost": claim.cost.0, "redisKeys": keys(policy, claim)})
+    };
+    let limits: Vec<Value> = claims.iter().map(limit).collect();
+    let common = json!({"applies": true, "shadow": rule.shadow, "override": by_override, "algorithm": rule.algorithm().name()});
+    merged(merged(common, limits[0].clone()), json!({"limits": limits}))
 }

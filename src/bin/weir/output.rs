@@ -6,11 +6,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use jiff::SignedDuration;
 use serde_json::Value;
-use weir::limit::Quota;
-use weir::policy::Rule;
+use weir::limit::{CalendarUnit, Quota};
 use weir::redis::keys;
 use weir::request::Counter;
-use weir::time::{MILLISECOND, Micros, SECOND, Wall};
+use weir::time::{DAY, MILLISECOND, Micros, SECOND, Wall};
 
 pub fn json(value: &Value) -> String {
     format!("{value:#}\n")
@@ -26,23 +25,32 @@ pub fn warn(message: impl Display) {
     eprintln!("warning: {message}");
 }
 
-/// Such as `1h 30m`, to the millisecond.
+/// Such as `31d 1h 30m`, to the millisecond.
 pub fn span(micros: Micros) -> String {
-    format!("{:#}", SignedDuration::from_millis((micros + MILLISECOND - 1) / MILLISECOND))
+    let millis = (micros + MILLISECOND - 1) / MILLISECOND;
+    let (days, rest) =
+        (millis / (DAY / MILLISECOND), SignedDuration::from_millis(millis % (DAY / MILLISECOND)));
+    match (days, rest.is_zero()) {
+        (0, _) => format!("{rest:#}"),
+        (_, true) => format!("{days}d"),
+        _ => format!("{days}d {rest:#}"),
+    }
 }
 
 pub fn seconds(micros: Micros) -> f64 {
     micros as f64 / SECOND as f64
 }
 
-pub fn allowance(rule: &Rule, quota: &Quota) -> String {
+pub fn allowance(Counter { rule, window, quota, .. }: &Counter) -> String {
     let Quota { limit, capacity, period, .. } = *quota;
     let algorithm = rule.algorithm().name();
-    match &rule.calendar {
+    match &window.calendar {
         _ if rule.algorithm().leases() => format!("{algorithm}, {limit} in flight"),
         Some(calendar) => {
-            let (unit, zone) =
-                (format!("{:?}", calendar.unit).to_lowercase(), calendar.zone.iana_name());
+            let (unit, zone) = match calendar.unit {
+                CalendarUnit::PartOfDay(period) => (span(period), calendar.zone.iana_name()),
+                unit => (format!("{unit:?}").to_lowercase(), calendar.zone.iana_name()),
+            };
             format!("{algorithm}, {limit} per calendar {unit} in {}", zone.unwrap_or_default())
         }
         None if capacity != limit => {
@@ -53,8 +61,7 @@ pub fn allowance(rule: &Rule, quota: &Quota) -> String {
 }
 
 pub fn redis_keys(counter: &Counter) -> Vec<String> {
-    let name = String::from_utf8_lossy(&keys::counter_name(counter)).into_owned();
-    counter.rule.algorithm().key_suffixes().iter().map(|suffix| format!("{name}{suffix}")).collect()
+    keys::all(counter).iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect()
 }
 
 pub fn wall_clock() -> Wall {

@@ -3,20 +3,32 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 use url::Url;
+use weir::policy::{Policy, Store};
+
+use crate::load::Loaded;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Redis")]
 pub struct RedisFlags {
-    /// redis://[user@]host[:port], or rediss:// for TLS. Several are the seed nodes of a cluster if
+    /// redis://[user@]host[:port][/database], or rediss:// for TLS. Several are the seed nodes of a cluster if
     /// the policy sets redis.sharded, and otherwise a primary and its replicas in any order
     #[arg(long = "redis", value_name = "URL")]
     pub urls: Vec<String>,
     /// The certificates to trust for rediss:// [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
+    /// A client certificate for rediss://, in PEM
+    #[arg(long, value_name = "FILE", requires = "redis_key")]
+    redis_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "redis_cert")]
+    redis_key: Option<PathBuf>,
+    /// With redis.sharded, send everything to --redis and never ask for CLUSTER SLOTS
+    #[arg(long)]
+    redis_single_endpoint: bool,
     /// The environment variable that holds the password
     #[arg(long, value_name = "NAME", group = "password")]
     redis_password_env: Option<String>,
@@ -30,6 +42,15 @@ pub struct RedisTarget {
     pub tls: bool,
     pub user: Option<String>,
     pub password: Option<Password>,
+    /// If the URL has one.
+    pub database: Option<i64>,
+    pub client_certificate: Option<ClientCertificate>,
+    pub is_single_endpoint: bool,
+}
+
+pub struct ClientCertificate {
+    pub chain: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,8 +78,35 @@ impl RedisFlags {
             .map(|path| format!("the file {}", path.display())))
     }
 
+    /// Gives the policy the database that --redis names.
+    pub fn complete(&self, mut loaded: Loaded) -> Result<Loaded> {
+        let url = self.urls.first().filter(|_| loaded.policy.store == Store::Redis);
+        let Some(database) = url
+            .map(|url| parse_url(url).context("--redis"))
+            .transpose()?
+            .and_then(|it| it.database)
+        else {
+            return Ok(loaded);
+        };
+        let (settings, written) = (&mut loaded.policy.redis, &loaded.document["redis"]["database"]);
+        if database != settings.database {
+            ensure!(
+                written.is_null(),
+                "--redis names database {database}, but the policy's redis.database is {}",
+                settings.database
+            );
+            ensure!(
+                !settings.sharded,
+                "--redis names database {database}, but Redis Cluster has only 0"
+            );
+            settings.database = database;
+            loaded.document["redis"]["database"] = database.into();
+        }
+        Ok(loaded)
+    }
+
     /// `other_password` is one that a command's own flag refers to.
-    pub fn target(&self, other_password: Option<Password>) -> Result<RedisTarget> {
+    pub fn target(&self, policy: &Policy, other_password: Option<Password>) -> Result<RedisTarget> {
         let mut targets = self.urls.iter().map(|url| parse_url(url).context("--redis"));
         let mut target = targets.next().context(
             "the policy counts in Redis, so give --redis redis://HOST[:PORT], or set `store: local`",
@@ -66,9 +114,9 @@ impl RedisFlags {
         for other in targets {
             let other = other?;
             ensure!(
-                (other.tls, &other.user, &other.password)
-                    == (target.tls, &target.user, &target.password),
-                "every --redis must have the same scheme, user and password"
+                (other.tls, &other.user, &other.password, other.database)
+                    == (target.tls, &target.user, &target.password, target.database),
+                "every --redis must have the same scheme, user, password and database"
             );
             target.nodes.extend(
                 other
@@ -95,13 +143,24 @@ impl RedisFlags {
             target.tls || self.redis_ca.is_none(),
             "--redis-ca is for TLS, so the URL must begin rediss://"
         );
+        if let (Some(chain), Some(key)) = (&self.redis_cert, &self.redis_key) {
+            target.present(ClientCertificate {
+                chain: std::path::absolute(chain)?,
+                key: std::path::absolute(key)?,
+            })?;
+        }
+        ensure!(
+            policy.redis.sharded || !self.redis_single_endpoint,
+            "--redis-single-endpoint needs `redis.sharded: true` in the policy"
+        );
+        target.is_single_endpoint = self.redis_single_endpoint;
         Ok(target)
     }
 }
 
 // A URL may hold a password, so no message here repeats it.
 fn parse_url(text: &str) -> Result<RedisTarget> {
-    const FORM: &str = "must be redis://[user@]host[:port], or rediss:// for TLS";
+    const FORM: &str = "must be redis://[user@]host[:port][/database], or rediss:// for TLS";
     let url = Url::parse(text).context(FORM)?;
     ensure!(
         matches!(url.scheme(), "redis" | "rediss")
@@ -109,9 +168,12 @@ fn parse_url(text: &str) -> Result<RedisTarget> {
             && url.fragment().is_none(),
         FORM
     );
-    if !matches!(url.path(), "" | "/" | "/0") {
-        bail!("only database 0 can be used, because Envoy's Redis proxy cannot select another");
-    }
+    let number = Some(url.path().trim_start_matches('/')).filter(|number| !number.is_empty());
+    let database = number
+        .map(|number| {
+            number.parse::<u32>().ok().and_then(|it| i32::try_from(it).ok()).context(FORM)
+        })
+        .transpose()?;
     let decode =
         |text: &str| percent_decode_str(text).decode_utf8().map(String::from).context(FORM);
     Ok(RedisTarget {
@@ -119,7 +181,23 @@ fn parse_url(text: &str) -> Result<RedisTarget> {
         tls: url.scheme() == "rediss",
         user: Some(decode(url.username())?).filter(|user| !user.is_empty()),
         password: url.password().map(decode).transpose()?.map(Password::Literal),
+        database: database.map(i64::from),
+        client_certificate: None,
+        is_single_endpoint: false,
     })
+}
+
+impl RedisTarget {
+    pub fn present(&mut self, certificate: ClientCertificate) -> Result<()> {
+        ensure!(self.tls, "a client certificate is for TLS, so the URL must begin rediss://");
+        self.client_certificate = Some(certificate);
+        Ok(())
+    }
+
+    /// Whether the shards are found through `CLUSTER SLOTS`.
+    pub fn discovers_shards(&self, policy: &Policy) -> bool {
+        policy.redis.sharded && !self.is_single_endpoint
+    }
 }
 
 impl Endpoint {

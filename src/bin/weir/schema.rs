@@ -12,7 +12,7 @@ pub fn policy() -> Value {
     let heading =
         json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Weir policy"});
     let tests = schema(&Shape::List(&Shape::Either(&Shape::Text, &Shape::Map(fields::TEST))));
-    let reference = json!({"$ref": "#/definitions/tests"});
+    let reference = schema(&Shape::Tests);
     let suggested: Map<String, Value> =
         Attribute::plain_names().map(|name| (name.to_owned(), reference.clone())).collect();
     let condition = list(
@@ -34,7 +34,7 @@ fn schema(shape: &Shape) -> Value {
             json!({"type": ["boolean", "string"], "pattern": "^([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee])$"})
         }
         Shape::Duration => {
-            json!({"type": "string", "pattern": r"^\s*([0-9.]+\s*(ms|s|m|h|d|w|mo)\s*)+$", "examples": ["1s", "1m", "1h", "1d"]})
+            json!({"type": "string", "pattern": r"^\s*([0-9.]+\s*(ms|s|m|h|d|w|mo|y)\s*)+$", "examples": ["1s", "1m", "1h", "1d"]})
         }
         Shape::Attribute => attribute(),
         Shape::Choice(names) => json!({"enum": names()}),
@@ -42,6 +42,7 @@ fn schema(shape: &Shape) -> Value {
         Shape::Either(first, second) => either(schema(first), schema(second)),
         Shape::Map(fields) => map(fields),
         Shape::Texts => json!({"type": "object", "additionalProperties": schema(&Shape::Text)}),
+        Shape::Tests => json!({"$ref": "#/definitions/tests"}),
         Shape::Condition => json!({"$ref": "#/definitions/condition"}),
     }
 }

@@ -7,11 +7,15 @@ use data_encoding::HEXLOWER;
 use serde_json::{Value, json};
 use weir::policy::Policy;
 use weir::redis::{bridge, resp};
+use weir::request::body::role;
 use weir::time::SECOND;
 
 use crate::output;
-use crate::redis_target::{Endpoint, Password, RedisTarget};
+use crate::redis_target::{ClientCertificate, Endpoint, Password, RedisTarget};
 
+pub const HTTP_WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
+pub const MANAGER: &str =
+    "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 pub const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
 /// With it on, a draining Envoy closes the bridge after every reply.
 pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
@@ -65,6 +69,56 @@ pub fn plugin(vm_id: &str, code: &Value, configuration: &str) -> Value {
         "vm_config": {"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code},
         "configuration": typed("google.protobuf.StringValue", json!({"value": configuration})),
     }})
+}
+
+/// Compact if it is long, since white space counts towards the limit on its size.
+pub fn policy_text(document: &Value) -> String {
+    Some(format!("{document:#}")).filter(|text| text.len() < 16_384).unwrap_or(document.to_string())
+}
+
+/// The settings of an HTTP filter that runs the module.
+pub fn http_filter(
+    vm_id: &str,
+    code: &Value,
+    configuration: &str,
+    strategy: FailStrategy,
+) -> Value {
+    let mut filter = typed(HTTP_WASM, plugin(vm_id, code, configuration));
+    match strategy {
+        FailStrategy::Close => {}
+        FailStrategy::Open | FailStrategy::Reload => {
+            filter["config"]["failure_policy"] = json!(strategy)
+        }
+    }
+    filter
+}
+
+/// The filter that goes before Weir's if the policy reads bodies.
+pub fn body_reader(
+    name: &str,
+    code: &Value,
+    policy: &str,
+    is_early: bool,
+    strategy: FailStrategy,
+) -> Value {
+    let mut filter = http_filter(name, code, &role::configuration(policy, is_early), strategy);
+    filter["config"]["allow_on_headers_stop_iteration"] = json!(true);
+    filter
+}
+
+/// What Envoy must be able to hold of one request. With room to spare, Weir sees a body that is too
+/// large before Envoy answers for it.
+pub fn buffer_bytes(policy: &Policy) -> usize {
+    policy.body.max_bytes + (1 << 20)
+}
+
+/// Over HTTP/2 the stream's window is that limit, and Envoy's default is 16 MiB.
+pub fn http2_options(policy: &Policy) -> Option<Value> {
+    let bytes =
+        Some(buffer_bytes(policy)).filter(|bytes| policy.reads_body && *bytes > 16 << 20)?;
+    Some(
+        json!({"http2_protocol_options": {"initial_stream_window_size": bytes, "initial_connection_window_size": 2 * bytes}}),
+    )
 }
 
 /// A cluster of addresses or DNS names.
@@ -140,10 +194,10 @@ impl Wiring<'_> {
         let (name, nodes) = (self.redis_name(), &self.redis.nodes);
         let mut cluster = cluster(&name, nodes);
         cluster["connect_timeout"] = json!("1s");
-        if self.policy.redis.sharded {
+        if self.redis.discovers_shards(self.policy) {
             cluster = merged(cluster, slot_discovery());
             cluster.as_object_mut().map(|fields| fields.shift_remove("type"));
-        } else if nodes.len() > 1 {
+        } else if nodes.len() > 1 && !self.redis.is_single_endpoint {
             cluster = merged(cluster, self.primary_discovery()?);
         } else {
             cluster = merged(cluster, proof_of_redis());
@@ -236,6 +290,9 @@ impl Wiring<'_> {
             "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
             "validation_context": {"trusted_ca": self.trusted_ca, "match_typed_subject_alt_names": names},
         }});
+        if let Some(ClientCertificate { chain, key }) = &self.redis.client_certificate {
+            context["common_tls_context"]["tls_certificates"] = json!([{"certificate_chain": {"filename": chain}, "private_key": {"filename": key}}]);
+        }
         if let Some(named) = nodes.iter().find(|node| !node.is_address()) {
             context["sni"] = json!(named.host);
         }

@@ -22,6 +22,7 @@ pub(super) struct Refusals {
 
 struct LastKnown {
     state: Vec<i64>,
+    ban: Option<Span>,
     limit: i64,
     capacity: i64,
     /// Redis ran the call no earlier than this, so its clock is no further on than is reckoned.
@@ -36,14 +37,24 @@ impl Refusals {
 
     /// Keeps a known key up to date, and with `begin` takes on a new one.
     pub fn observe(&mut self, counter: &Counter, completion: &Completion, begin: bool) {
-        let (id, rule) = (counter.id(), &counter.rule);
-        let begins = begin && !rule.refunds() && !rule.shadow && self.known.len() < MAX_KEYS;
+        // Any other refusal under `banFor` must reach Redis, to start the ban.
+        let (id, rule, ban_is_known) = (counter.id(), &counter.rule, completion.ban.is_some());
+        let begins = (ban_is_known || (begin && !rule.refunds() && rule.ban.is_none()))
+            && !rule.shadow
+            && self.known.len() < MAX_KEYS;
         if begins || self.known.contains_key(&id) {
-            let Completion { sent_at, redis_time, .. } = *completion;
+            let Completion { ban, sent_at, redis_time, .. } = *completion;
             let (limit, capacity) = (counter.quota.limit, counter.quota.capacity);
             self.known.insert(
                 id,
-                LastKnown { state: completion.state.clone(), limit, capacity, sent_at, redis_time },
+                LastKnown {
+                    state: completion.state.clone(),
+                    ban,
+                    limit,
+                    capacity,
+                    sent_at,
+                    redis_time,
+                },
             );
         }
     }
@@ -53,6 +64,12 @@ impl Refusals {
         let age = now.monotonic - known.sent_at;
         if age >= MEMORY || (known.limit, known.capacity) != (quota.limit, quota.capacity) {
             return None;
+        }
+        if counter.rule.ban.is_some() {
+            return known
+                .ban
+                .filter(|left| age < *left)
+                .map(|left| Reading::banned(quota.capacity, left - age));
         }
         Some(
             Tally::open(counter.rule.algorithm(), &known.state, quota, (known.redis_time + age).0)?

@@ -151,13 +151,18 @@ impl Ledger {
                 self.on_indebted(&job.counter, cache);
             }
             (Purpose::Adjust { cache_knows, .. }, op) => {
-                if !std::mem::replace(cache_knows, true)
-                    && job.counter.rule.on_redis_error == OnRedisError::Local
-                {
-                    cache.adjust(&job.counter, op, now);
-                }
-                // Of what may have run already, only a release is safe to repeat.
-                if !failure.maybe_ran || job.algorithm().leases() {
+                let is_news = !std::mem::replace(cache_knows, true)
+                    && job.counter.rule.on_redis_error == OnRedisError::Local;
+                let ban = is_news.then(|| cache.adjust(&job.counter, op, now)).flatten();
+                let can_repeat = match op {
+                    // Late, it could start a ban long after its cause. The cache's ban goes instead.
+                    Op::Confirm { .. } => false,
+                    Op::Ban { .. } => true,
+                    // Of what may have run already, only a release is safe to repeat.
+                    _ => !failure.maybe_ran || job.algorithm().leases(),
+                };
+                let ban = ban.map(|span| Job::ban(&job.counter, span, now));
+                for job in ban.into_iter().chain(can_repeat.then_some(job)) {
                     self.postpone(job, now.monotonic + RETRY_AFTER, out);
                 }
             }

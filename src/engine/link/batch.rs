@@ -2,7 +2,7 @@
 
 use crate::engine::job::{Job, Probe, Purpose};
 use crate::limit::{Algorithm, Op, Quota, Units};
-use crate::redis::call::{Call, Item};
+use crate::redis::call::{BanTerms, Call, Item};
 use crate::redis::keys;
 use crate::time::SECOND;
 
@@ -83,16 +83,36 @@ impl Batch {
         }
         let mut jobs = self.jobs().iter().peekable();
         while let Some(job) = jobs.next() {
-            let name = match job.purpose {
-                Purpose::CountTraffic => keys::traffic_name(&job.counter),
-                _ => keys::counter_name(&job.counter),
-            };
-            call.push(&Item {
-                shadow: job.counter.rule.shadow,
-                ends_group: jobs.peek().is_none_or(|next| !are_grouped(job, next)),
-                ..Item::alone(job.algorithm(), &name, &job.counter.quota, job.op)
-            });
+            push(&mut call, job, jobs.peek().is_none_or(|next| !are_grouped(job, next)));
         }
         call
     }
+}
+
+fn push(call: &mut Call, job: &Job, ends_group: bool) {
+    let (counter, rule) = (&job.counter, &job.counter.rule);
+    let (name, companion) = match job.op {
+        _ if job.purpose == Purpose::CountTraffic => (keys::traffic_name(counter), None),
+        Op::Confirm { .. } => (keys::confirmed_name(counter), Some(keys::counter_name(counter))),
+        Op::Reset | Op::Ban { .. } if rule.counts_confirmations() => {
+            (keys::counter_name(counter), Some(keys::confirmed_name(counter)))
+        }
+        _ => (keys::counter_name(counter), None),
+    };
+    let ban_name = job.consults_ban().then(|| keys::ban_name(counter)).flatten();
+    // A look that costs nothing is no attempt to break the limit.
+    let follows_refusal = rule.bans_on_refusal()
+        && job.awaited_by().is_some()
+        && matches!(job.op, Op::Take { cost: Units(1..), .. });
+    call.push(&Item {
+        shadow: rule.shadow,
+        ends_group,
+        ban: ban_name.as_deref().zip(rule.ban.as_ref()).map(|(name, ban)| BanTerms {
+            name,
+            span: ban.span,
+            follows_refusal,
+        }),
+        companion: companion.as_deref(),
+        ..Item::alone(job.algorithm(), &name, &counter.quota, job.op)
+    });
 }

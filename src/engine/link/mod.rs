@@ -75,7 +75,7 @@ impl Message {
 impl Link {
     pub fn new(policy: &Policy) -> Self {
         Self {
-            script: Script::assemble(),
+            script: Script::assemble(policy.redis.database),
             domain: policy.domain.clone(),
             sharded: policy.redis.sharded,
             timeout: policy.redis.timeout,

@@ -2,10 +2,10 @@
 
 use super::Context;
 use super::charge::{Charge, Corrections, Step};
-use crate::cache::{Liability, Shared, Terms, Weight, debt, traffic};
+use crate::cache::{Liability, Shared, Terms, Weight, bans, debt, traffic};
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Completion, Job, Purpose};
-use crate::engine::verdict::Decider;
+use crate::engine::verdict::{Decider, Settlement};
 use crate::limit::{Op, Owner, Reading, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule};
 use crate::redis::Failure;
@@ -22,6 +22,8 @@ pub(super) struct Check {
     charge: Charge,
     /// What it costs in the end, once that is known.
     pub final_cost: Option<Units>,
+    /// What the response's status calls for, once the check has been decided.
+    follow_up: Option<Op>,
     /// Whether the metrics have counted its decision.
     pub is_counted: bool,
     pub renew_at: Option<Monotonic>,
@@ -52,7 +54,15 @@ pub(super) struct Decision {
 impl Check {
     pub fn new(claim: Claim) -> Self {
         let (progress, charge) = (Progress::Waiting, Charge::Nowhere);
-        Self { claim, progress, charge, final_cost: None, is_counted: false, renew_at: None }
+        Self {
+            claim,
+            progress,
+            charge,
+            final_cost: None,
+            follow_up: None,
+            is_counted: false,
+            renew_at: None,
+        }
     }
 
     pub fn rule(&self) -> &Rule {
@@ -138,12 +148,18 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_waiting() || self.is_unanswered() {
-            let (fits, turn) =
-                (*status != Status::NoRoom, cx.now.monotonic + tally.until_turn(cost));
+            let reading = completion.ban.map_or_else(
+                || tally.reading(cost),
+                |left| Reading::banned(self.claim.counter.quota.capacity, left),
+            );
+            let (fits, turn) = (
+                matches!(status, Status::Done | Status::Unused),
+                cx.now.monotonic + tally.until_turn(cost),
+            );
             self.progress = Progress::Decided(Decision {
                 fits,
                 by: Decider::Redis,
-                reading: Some(tally.reading(cost)),
+                reading: Some(reading),
                 turn,
             });
         }
@@ -173,16 +189,24 @@ impl Check {
     pub fn decide_alone(&mut self, takes: bool, owner: Owner, cx: &mut Context<impl Shared>) {
         let (rule, maybe_ran) =
             (self.rule(), matches!(self.progress, Progress::Unanswered { maybe_ran: true }));
-        let (by, liability) = match rule.on_redis_error {
-            _ if !cx.uses_redis => (Decider::Local, Liability::None),
-            OnRedisError::Allow => return self.decide(true, Decider::Fallback, None),
-            OnRedisError::Deny => return self.decide(false, Decider::Fallback, None),
+        let by = if cx.uses_redis { Decider::Fallback } else { Decider::Local };
+        if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
+            return self.decide(
+                false,
+                by,
+                Some(Reading::banned(self.claim.counter.quota.capacity, left)),
+            );
+        }
+        let liability = match rule.on_redis_error {
+            _ if !cx.uses_redis => Liability::None,
+            OnRedisError::Allow => return self.decide(true, by, None),
+            OnRedisError::Deny => return self.decide(false, by, None),
             // A permit reaches Redis by being renewed there.
-            _ if rule.algorithm().leases() => (Decider::Fallback, Liability::None),
+            _ if rule.algorithm().leases() => Liability::None,
             // What Redis is owed depends on the response, or on the answer that is yet to come.
-            _ if rule.refunds() || self.awaits_redis() => (Decider::Fallback, Liability::Deferred),
-            _ if maybe_ran => (Decider::Fallback, Liability::Doubted),
-            _ => (Decider::Fallback, Liability::Owed),
+            _ if rule.refunds() || self.awaits_redis() => Liability::Deferred,
+            _ if maybe_ran => Liability::Doubted,
+            _ => Liability::Owed,
         };
         let terms = Terms { weight: self.weight(owner, cx), liability };
         let answer = cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
@@ -199,6 +223,56 @@ impl Check {
             reading: Some(answer.reading),
             turn,
         });
+        if !answer.fits {
+            // What broke only this proxy's share of the limit is no reason for all to ban it.
+            self.ban(terms.weight.is_one(), cx);
+        }
+    }
+
+    /// Follows a refusal that Redis had no part in.
+    pub fn ban(&mut self, tells_redis: bool, cx: &mut Context<impl Shared>) {
+        let counter = &self.claim.counter;
+        let is_due = counter.rule.bans_on_refusal() && self.claim.cost > Units::ZERO;
+        let Some(span) = is_due.then(|| bans::begin(&cx.cache.table, counter, cx.now)).flatten()
+        else {
+            return;
+        };
+        if cx.uses_redis && tells_redis {
+            cx.out.emit(Event::Submit(Job::ban(counter, span, cx.now)));
+        }
+        if let (Progress::Decided(decision), false) = (&mut self.progress, self.claim.is_closed()) {
+            decision.reading = Some(Reading::banned(counter.quota.capacity, span));
+        }
+    }
+
+    pub fn settle(&mut self, settlement: Settlement) {
+        let (cost, follow_up) = match settlement {
+            Settlement::Cost(cost) => (Some(cost), None),
+            Settlement::Reset => (Some(Units::ZERO), Some(Op::Reset)),
+            Settlement::Confirmed => {
+                let confirms = self.rule().counts_confirmations()
+                    && self.claim.cost > Units::ZERO
+                    && !self.claim.is_closed();
+                (
+                    self.claim.response_cost.is_none().then_some(self.claim.cost),
+                    confirms.then_some(Op::Confirm { units: self.claim.cost }),
+                )
+            }
+        };
+        (self.final_cost, self.follow_up) =
+            (self.final_cost.or(cost), self.follow_up.or(follow_up));
+    }
+
+    pub fn follow_response(&mut self, cx: &mut Context<impl Shared>) {
+        match self.follow_up.take().filter(|op| *op == Op::Reset || !self.refuses()) {
+            Some(op) if cx.uses_redis => {
+                cx.out.emit(Event::Submit(Job::adjustment(&self.claim.counter, op, false, cx.now)))
+            }
+            Some(op) => {
+                cx.cache.adjust(&self.claim.counter, op, cx.now);
+            }
+            None => {}
+        }
     }
 
     fn weight(&self, owner: Owner, cx: &Context<impl Shared>) -> Weight {

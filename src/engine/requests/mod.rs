@@ -15,9 +15,9 @@ use self::check::{Check, Progress};
 use self::request::{Request, Stage};
 use super::event::Output;
 use super::job::{CheckId, Completion, Job, Purpose, RequestId};
-use super::verdict::{Decider, LocalAnswer, Verdict};
+use super::verdict::{Decider, LocalAnswer, Settlement, Verdict};
 use crate::cache::{BurstCache, Shared};
-use crate::limit::{Op, Owner, Reading, Units};
+use crate::limit::{Op, Owner, Reading};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::Failure;
 use crate::request::Claim;
@@ -89,6 +89,7 @@ impl Requests {
         };
         for check in request.checks.iter_mut().filter(|check| check.claim.is_closed()) {
             check.decide(false, Decider::Policy, Some(Reading::CLOSED));
+            check.ban(true, cx);
         }
         for LocalAnswer { place, by, reading, granted } in answers {
             if let Some(check) = request.checks.get_mut(place) {
@@ -180,18 +181,19 @@ impl Requests {
         }
     }
 
-    /// Only the first word on a rule's cost counts.
     pub fn settle(
         &mut self,
         id: RequestId,
         rule: RuleId,
-        cost: Units,
+        settlement: Settlement,
         cx: &mut Context<impl Shared>,
     ) {
         self.update(id, cx, |request, _| {
-            for check in request.checks.iter_mut().filter(|check| check.rule().id == rule) {
-                check.final_cost.get_or_insert(cost);
-            }
+            request
+                .checks
+                .iter_mut()
+                .filter(|check| check.rule().id == rule)
+                .for_each(|check| check.settle(settlement));
         });
     }
 

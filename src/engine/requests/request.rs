@@ -9,8 +9,7 @@ use super::check::{Check, Progress};
 use crate::cache::Shared;
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
-use crate::limit::{Owner, Units};
-use crate::policy::HeaderStyle;
+use crate::limit::{Owner, Units, Wait};
 use crate::time::Monotonic;
 
 pub(super) struct Request {
@@ -100,6 +99,7 @@ impl Request {
             if self.is_ended || check.final_cost.is_some() {
                 check.step(Step::Closed, cx);
             }
+            check.follow_response(cx);
             check.schedule_renewal(cx.now.monotonic);
         }
     }
@@ -137,45 +137,46 @@ impl Request {
 
     pub fn verdict(&self) -> Option<Verdict> {
         let reading = |check: &Check| check.decision().and_then(|decision| decision.reading);
-        let allowance = |check: &Check| {
+        // A limit that is known to refuse outranks one that could not be asked.
+        let tightness = |check: &&Check| match reading(check) {
+            Some(reading) if check.refuses() => (0, Reverse(reading.wait), 0),
+            None if check.refuses() => (1, Reverse(Wait::None), 0),
+            reading => (2, Reverse(Wait::None), reading.map_or(i64::MAX, |it| it.remaining)),
+        };
+        let tightest = self.enforced().min_by_key(tightness);
+        let (outcome, check) = match (self.stage, tightest) {
+            (Stage::Deciding | Stage::Held { .. } | Stage::Abandoned, _) => return None,
+            (Stage::Refused, _) => (
+                if reading(tightest?).is_some() { Outcome::Refused } else { Outcome::Unavailable },
+                tightest?,
+            ),
+            _ if let Some(shadow) = self.checks.iter().find(|check| check.refuses()) => {
+                (Outcome::WouldRefuse, shadow)
+            }
+            (_, Some(tightest)) => (Outcome::Allowed, tightest),
+            _ if let Some(shadow) = self.checks.iter().find(|check| check.is_waiting()) => {
+                (Outcome::Pending, shadow)
+            }
+            _ => (Outcome::Allowed, self.checks.first()?),
+        };
+        let mut enforced: Vec<&Check> = self.enforced().collect();
+        enforced.sort_by_key(tightness);
+        let allowances = enforced.into_iter().filter_map(|check| {
             let (counter, cost) = (&check.claim.counter, check.claim.cost);
             Some(Allowance {
                 reading: reading(check)?,
                 rule: Rc::clone(&counter.rule),
-                limit: counter.quota.limit,
+                quota: counter.quota,
                 cost,
             })
-        };
-        let (outcome, check, allowance) = match self.stage {
-            Stage::Deciding | Stage::Held { .. } | Stage::Abandoned => return None,
-            Stage::Refused => {
-                // A limit that is known to refuse outranks one that could not be asked.
-                let wait = |check: &&Check| Reverse(reading(check).map(|reading| reading.wait));
-                let check = self.enforced().filter(|check| check.refuses()).min_by_key(wait)?;
-                let outcome =
-                    if reading(check).is_some() { Outcome::Refused } else { Outcome::Unavailable };
-                (outcome, check, allowance(check))
-            }
-            Stage::Admitted => {
-                let left =
-                    |check: &&Check| reading(check).map_or(i64::MAX, |reading| reading.remaining);
-                let is_shown = |check: &&Check| check.rule().response_headers != HeaderStyle::None;
-                let shown = self.enforced().filter(is_shown).min_by_key(left).and_then(allowance);
-                match (
-                    self.checks.iter().find(|check| check.refuses()),
-                    self.enforced().min_by_key(left),
-                ) {
-                    (Some(shadow), _) => (Outcome::WouldRefuse, shadow, shown),
-                    (None, Some(tightest)) => (Outcome::Allowed, tightest, shown),
-                    (None, None) => match self.checks.iter().find(|check| check.is_waiting()) {
-                        Some(shadow) => (Outcome::Pending, shadow, None),
-                        None => (Outcome::Allowed, self.checks.first()?, None),
-                    },
-                }
-            }
-        };
+        });
         let decider = check.decision().map_or(Decider::Pending, |decision| decision.by);
-        Some(Verdict { outcome, rule: Rc::clone(&check.claim.counter.rule), decider, allowance })
+        Some(Verdict {
+            outcome,
+            rule: Rc::clone(&check.claim.counter.rule),
+            decider,
+            allowances: allowances.collect(),
+        })
     }
 }
 

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
 use crate::engine::verdict::Outcome;
+use crate::limit::Units;
 use crate::policy::Policy;
 use crate::redis::call::Status;
 
@@ -41,7 +42,7 @@ fn a_deposit_from_an_outage_goes_to_redis_and_so_does_its_refund() {
         cx.redis_is_up = true;
         requests.on_redis_up(cx);
         assert!(matches!(grant(requests, cx), Op::Take { cost: Units::ONE, .. }));
-        requests.settle(1, policy.rules[0].id, Units::ZERO, cx);
+        requests.settle(1, policy.rules[0].id, Settlement::Cost(Units::ZERO), cx);
         assert!(matches!(
             submitted(cx.out)[..],
             [Job { op: Op::Refund { units: Units::ONE, .. }, .. }]

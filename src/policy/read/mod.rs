@@ -1,18 +1,20 @@
 //! Reads the top level of a policy.
 
-mod amounts;
+mod condition;
+mod costs;
+mod plans;
 mod rule;
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
-use super::fields::{CLIENT_IP, JWT, LOCAL, POLICY, REDIS};
+use super::fields::{BODY, CLIENT_IP, JWT, LOCAL, POLICY, REDIS};
 use super::node::{Fields, Findings, Node, quoted};
 use super::{
-    ClientIp, Finding, HeaderStyle, Index, LocalSettings, Policy, RedisSettings, Refusal, Rule,
-    RuleId, Store, lint, metric_word,
+    BodySettings, ClientIp, Finding, HeaderStyles, Index, LocalSettings, MAX_BODY_FIELDS, Networks,
+    OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store, lint, metric_word,
 };
 use crate::time::{MILLISECOND, MINUTE, Span};
 
@@ -22,7 +24,8 @@ const MAX_RULES: usize = 1_000;
 struct Inherited<'a> {
     domain: &'a str,
     refusal: Refusal,
-    response_headers: HeaderStyle,
+    response_headers: HeaderStyles,
+    request_headers: bool,
 }
 
 pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
@@ -54,7 +57,16 @@ fn read_fields(fields: &Fields) -> Policy {
         envoy_cluster: section.optional("envoyCluster", Node::name).unwrap_or("weir".to_owned()),
         timeout: Span(timeout.unwrap_or(100 * MILLISECOND)),
         sharded: section.optional("sharded", Node::flag).unwrap_or(false),
+        database: section
+            .optional("database", |number| number.integer(0..=i32::MAX.into()))
+            .unwrap_or(0),
     };
+    if redis.sharded && redis.database != 0 {
+        section
+            .0
+            .child("database")
+            .reject("must be 0 with `sharded`, since Redis Cluster has no other");
+    }
 
     let section = fields.section("local", LOCAL);
     let max_keys = section.optional("maxKeys", |keys| keys.integer(1..=10_000_000));
@@ -65,8 +77,23 @@ fn read_fields(fields: &Fields) -> Policy {
 
     let section = fields.section("clientIp", CLIENT_IP);
     let client_ip = ClientIp {
-        trusted_proxies: section.list("trustedProxies", Node::network),
+        trusted_proxies: Networks::new(&section.list("trustedProxies", Node::network)),
+        header: section.optional("header", Node::header_name),
         ipv6_prefix: section.optional("ipv6Prefix", |it| it.integer(1..=128)).unwrap_or(64) as u8,
+    };
+
+    if client_ip.header.is_some() && !section.has("trustedProxies") {
+        section.0.child("header").reject("is believed only from a peer in `trustedProxies`; list your CDN's or load balancer's CIDRs there");
+    }
+
+    let section = fields.section("body", BODY);
+    let body = BodySettings {
+        max_bytes: section
+            .optional("maxBytes", |size| size.byte_size(1..=64 << 20))
+            .unwrap_or(4 << 20),
+        on_unreadable: section
+            .optional("onUnreadable", |it| it.choice(&OnUnreadable::CHOICES))
+            .unwrap_or(OnUnreadable::Refuse),
     };
 
     let section = fields.section("jwt", JWT);
@@ -74,21 +101,33 @@ fn read_fields(fields: &Fields) -> Policy {
         section.optional("payloadKey", Node::name).unwrap_or("payload".to_owned());
 
     let refusal = fields.optional("refusal", |refusal| Refusal::default().overlaid(refusal));
-    let response_headers = fields.optional("responseHeaders", HeaderStyle::read);
+    let response_headers = fields.optional("responseHeaders", HeaderStyles::read);
     let inherited = Inherited {
         domain: &domain,
         refusal: refusal.unwrap_or_default(),
-        response_headers: response_headers.unwrap_or(HeaderStyle::XRateLimit),
+        response_headers: response_headers.unwrap_or(HeaderStyles::DEFAULT),
+        request_headers: fields.optional("requestHeaders", Node::flag).unwrap_or(false),
     };
     let rules = fields.required("rules", |rules| read_rules(rules, &inherited)).unwrap_or_default();
-    let index = Index::new(&rules.iter().map(|rule| &rule.matches).collect::<Vec<_>>());
+    let index = Index::new(rules.iter().map(|rule| &rule.matches));
+    let body_fields: FxHashSet<_> = rules.iter().flat_map(|rule| &rule.body_fields).collect();
+    if body_fields.len() > MAX_BODY_FIELDS {
+        fields
+            .0
+            .child("rules")
+            .reject(format!("may read at most {MAX_BODY_FIELDS} fields of the body"));
+    }
     Policy {
         domain,
         store,
         redis,
         local,
         client_ip,
+        body,
         jwt_payload_key,
+        reads_body: !body_fields.is_empty(),
+        writes_request_headers: rules.iter().any(|rule| rule.request_headers && !rule.shadow),
+        matchers: fields.0.findings.patterns.take().compile(),
         rules,
         index,
         warnings: vec![],

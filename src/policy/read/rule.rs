@@ -1,16 +1,21 @@
 //! Reads one rule.
 
-use jiff::tz::TimeZone;
+use std::collections::BTreeSet;
 
-use super::{Inherited, amounts};
-use crate::limit::{Algorithm, Calendar, CalendarUnit, MAX_AMOUNT};
+use jiff::tz::TimeZone;
+use rustc_hash::FxHashSet;
+
+use super::plans::PlanReader;
+use super::{Inherited, condition, costs};
+use crate::limit::{Algorithm, MAX_AMOUNT};
 use crate::policy::fields::{KEY_PART, RULE};
+use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Amount, Attribute, Condition, HeaderStyle, Identity, Index, KeyPart, LocalShare, OnMissingKey,
-    OnRedisError, Plan, Rule, RuleId, Settings, Test, nearest,
+    Attribute, Ban, Condition, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
+    OnRedisError, Rule, RuleId, Settings, nearest,
 };
-use crate::time::{DAY, MILLISECOND, Micros, SECOND, YEAR};
+use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
 const MAX_KEY_PARTS: usize = 32;
 const DEFAULT_MAX_DELAY: Micros = 30 * SECOND;
@@ -20,58 +25,90 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let name = fields.required("name", Node::name).unwrap_or_default();
     let named =
         fields.get("algorithm").map(|it| it.choice(&Algorithm::ALL.map(|it| (it.name(), it))));
-    // With a misspelt algorithm, nothing can be said of the fields that depend on it.
     let algorithm = named.unwrap_or(Some(Algorithm::TokenBucket));
     algorithm.into_iter().for_each(|algorithm| fields.reject_ignored(RULE, algorithm));
+    let settings = read_settings(&fields, algorithm.unwrap_or(Algorithm::TokenBucket));
+    let flag = |name| fields.optional(name, Node::flag);
+    let shadow = flag("shadow").unwrap_or(false);
 
     let key = fields.list("key", read_key_part);
     if key.iter().map(|part| part.first_of.len()).sum::<usize>() > MAX_KEY_PARTS {
         node.child("key").reject(format!("may name at most {MAX_KEY_PARTS} attributes"));
     }
-    let on_missing_key = fields.optional("onMissingKey", |it| it.choice(&OnMissingKey::CHOICES));
-    let on_redis_error = fields.optional("onRedisError", |it| it.choice(&OnRedisError::CHOICES));
-    let local_share = fields.optional("localShare", |it| it.choice(&LocalShare::CHOICES));
+    let zone = fields.get("timeZone").filter(|_| algorithm == Some(Algorithm::FixedWindow));
+    let zone = zone.map(|zone| read_zone(&zone).unwrap_or(TimeZone::UTC));
+    let shape = Shape {
+        domain: inherited.domain,
+        name: &name,
+        settings: &settings,
+        key: &key,
+        zone: zone.as_ref().and_then(TimeZone::iana_name),
+        shadow,
+    };
+    let ban_for = fields.optional("banFor", |span| span.duration(MILLISECOND..=YEAR));
+    let ban = ban_for.map(|span| Ban { span: Span(span), identity: Identity::of(&shape, 0) });
+    let mut plans = PlanReader { shape, algorithm, zone: zone.clone(), windows: Vec::new() };
+    let plan = plans.own(&fields);
+    let overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
 
-    let (period, calendar) = algorithm.and_then(|it| read_period(&fields, it)).unzip();
-    let algorithm = algorithm.unwrap_or(Algorithm::TokenBucket);
-    let plan = amounts::plan(&fields, period);
-    let overrides = fields.list("overrides", |it| amounts::overriding(it, algorithm, period));
+    let usual_share = if key.is_empty() { LocalShare::Even } else { LocalShare::Full };
     let refusal = fields.optional("refusal", |refusal| inherited.refusal.overlaid(refusal));
-    let response_headers = fields.optional("responseHeaders", HeaderStyle::read);
-
     let mut rule = Rule {
         id,
+        windows: plans.windows,
         name,
-        identity: Identity::default(),
-        matches: fields.optional("match", Condition::read).unwrap_or_else(Condition::always),
+        group: fields.optional("group", Node::name),
+        matches: fields.optional("match", condition::read).unwrap_or_else(Condition::always),
         except: fields.optional("except", read_exception).unwrap_or_else(Condition::never),
-        on_missing_key: on_missing_key.unwrap_or(OnMissingKey::Share),
-        settings: read_settings(&fields, algorithm),
-        plan: plan.unwrap_or(Plan { limit: Amount::Fixed(1), burst: None }),
-        override_index: Index::new(&overrides.iter().map(|it| &it.matches).collect::<Vec<_>>()),
-        overrides,
-        period: period.unwrap_or(SECOND),
-        calendar: calendar.flatten(),
-        cost: fields.optional("cost", amounts::amount).unwrap_or(Amount::Fixed(1)),
-        count_statuses: fields.optional("countStatuses", |it| it.each(amounts::statuses)),
-        response_cost: fields.optional("responseCost", amounts::response_cost),
-        shadow: fields.optional("shadow", Node::flag).unwrap_or(false),
-        on_redis_error: on_redis_error.unwrap_or(OnRedisError::Local),
-        local_share: local_share.unwrap_or(if key.is_empty() {
-            LocalShare::Even
-        } else {
-            LocalShare::Full
-        }),
         key,
+        on_missing_key: fields
+            .optional("onMissingKey", |it| it.choice(&OnMissingKey::CHOICES))
+            .unwrap_or(OnMissingKey::Share),
+        settings,
+        plan,
+        override_index: Index::new(overrides.iter().map(|it| &it.matches)),
+        overrides,
+        count_statuses: fields.optional("countStatuses", costs::statuses),
+        reset_on_statuses: fields.optional("resetOnStatuses", costs::statuses),
+        ban,
+        shadow,
+        on_redis_error: fields
+            .optional("onRedisError", |it| it.choice(&OnRedisError::CHOICES))
+            .unwrap_or(OnRedisError::Local),
+        local_share: fields
+            .optional("localShare", |it| it.choice(&LocalShare::CHOICES))
+            .unwrap_or(usual_share),
         refusal: refusal.unwrap_or_else(|| inherited.refusal.clone()),
-        response_headers: response_headers.unwrap_or(inherited.response_headers),
+        response_headers: fields
+            .optional("responseHeaders", HeaderStyles::read)
+            .unwrap_or(inherited.response_headers),
+        request_headers: flag("requestHeaders").unwrap_or(inherited.request_headers),
+        has_response_cost: false,
+        body_fields: Vec::new(),
+        leaves_out_preflights: false,
     };
-    rule.identity = Identity::of(inherited.domain, &rule);
+    summarise(&mut rule);
     if rule.prefetches() && rule.refunds() {
-        node.child("prefetch").reject("cannot be used with `countStatuses` or `responseCost`");
+        node.child("prefetch")
+            .reject("cannot be used with `countStatuses`, `resetOnStatuses` or `responseCost`");
     }
     check_endpoint(node, &rule);
     Some(rule)
+}
+
+fn summarise(rule: &mut Rule) {
+    let has_response_cost = rule.plans().any(|plan| plan.response_cost.is_some());
+    let body_fields = rule
+        .attributes()
+        .filter_map(|it| if let Attribute::Body(steps) = it { Some(steps.clone()) } else { None });
+    let body_fields: BTreeSet<Vec<String>> = body_fields.collect();
+    let methods = rule.matches.clauses().filter(|clause| clause.attribute == Attribute::Method);
+    let names_options = methods
+        .flat_map(|clause| &clause.tests.literals)
+        .any(|it| it.written.eq_ignore_ascii_case("OPTIONS"));
+    rule.has_response_cost = has_response_cost;
+    rule.body_fields = body_fields.into_iter().collect();
+    rule.leaves_out_preflights = rule.refusal.cors.is_some() && !names_options;
 }
 
 fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
@@ -95,53 +132,44 @@ fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
 }
 
 fn read_key_part(node: &Node) -> Option<KeyPart> {
-    let first_of = if node.value.is_object() {
-        node.fields(KEY_PART)?.required("firstOf", |choices| choices.each(Node::attribute))?
-    } else {
-        vec![node.attribute()?]
+    if !node.value.is_object() {
+        return Some(KeyPart {
+            first_of: vec![node.attribute()?],
+            ignore_case: false,
+            ipv4_prefix: None,
+            ipv6_prefix: None,
+        });
+    }
+    let fields = node.fields(KEY_PART)?;
+    let first_of = match (fields.get("from"), fields.get("firstOf")) {
+        (Some(one), None) => vec![one.attribute()?],
+        (None, Some(choices)) => choices.each(Node::attribute)?,
+        _ => return node.fault("needs either `from: ATTRIBUTE` or `firstOf: [ATTRIBUTE, ...]`"),
     };
-    Some(KeyPart { first_of })
+    let prefix = |name, bits| {
+        fields.optional(name, |length| match first_of.contains(&Attribute::Ip) {
+            true => length.integer(1..=bits).map(|length| length as u8),
+            false => length.fault("is only for `ip`, as in {from: ip, ipv4Prefix: 24}"),
+        })
+    };
+    let (ipv4_prefix, ipv6_prefix) = (prefix("ipv4Prefix", 32), prefix("ipv6Prefix", 128));
+    Some(KeyPart {
+        first_of,
+        ignore_case: fields.optional("ignoreCase", Node::flag).unwrap_or(false),
+        ipv4_prefix,
+        ipv6_prefix,
+    })
 }
 
 fn read_exception(node: &Node) -> Option<Condition> {
     if node.value.as_array().is_some_and(Vec::is_empty) {
         return Some(Condition::never());
     }
-    let condition = Condition::read(node)?;
+    let condition = condition::read(node)?;
     if condition.holds_always() {
         return node.fault("has an empty map, which would exempt every request");
     }
     Some(condition)
-}
-
-fn read_period(fields: &Fields, algorithm: Algorithm) -> Option<(Micros, Option<Calendar>)> {
-    if algorithm.leases() {
-        let lease = fields.optional("lease", |lease| lease.duration(100 * MILLISECOND..=YEAR));
-        return Some((lease.unwrap_or(30 * SECOND), None));
-    }
-    let zone = fields.get("timeZone").filter(|_| algorithm == Algorithm::FixedWindow);
-    let zone = zone.map(|zone| read_zone(&zone));
-    fields.required("per", |per| {
-        let is_month = per.value.as_str().is_some_and(|text| text.trim() == "1mo");
-        let period = if is_month { 0 } else { per.duration(MILLISECOND..=YEAR)? };
-        let Some(zone) = zone else {
-            return match period {
-                0 => per.fault("`1mo` needs `algorithm: fixedWindow` and a `timeZone`"),
-                _ if algorithm == Algorithm::SpringCloudGateway && period != SECOND => {
-                    per.fault("must be 1s, the only period of Spring Cloud Gateway")
-                }
-                _ => Some((period, None)),
-            };
-        };
-        let is_meant = |unit: &CalendarUnit| match unit {
-            CalendarUnit::Month => is_month,
-            _ => unit.period() == period,
-        };
-        let unit = CalendarUnit::ALL.into_iter().find(is_meant);
-        let unit =
-            unit.or_else(|| per.fault("must be 1s, 1m, 1h, 1d, 1w or 1mo with a `timeZone`"))?;
-        Some((unit.period(), Some(Calendar { zone: zone?, unit })))
-    })
 }
 
 fn read_zone(node: &Node) -> Option<TimeZone> {
@@ -174,15 +202,28 @@ fn read_spring_prefix(fields: &Fields) -> Option<String> {
     }
 }
 
-/// An endpoint is what `match` found, so `match` must look for one and cannot test it.
+/// An endpoint and its variables are what `match` found, so `match` must look for them and cannot
+/// test them.
 fn check_endpoint(node: &Node, rule: &Rule) {
-    if rule.matches.clauses().any(|clause| clause.attribute == Attribute::Endpoint) {
-        return node.child("match").reject("cannot test `endpoint`; test `path` with a `template`");
+    if let Some(clause) = rule.matches.clauses().find(|clause| clause.attribute.comes_from_match())
+    {
+        let attribute = &clause.attribute;
+        return node.child("match").reject(format!("cannot test `{attribute}`; test `path` with a `template`, or test it in `except` or `overrides`"));
     }
-    let is_used = rule.attributes().any(|attribute| *attribute == Attribute::Endpoint);
-    let mut tests = rule.matches.clauses().flat_map(|clause| &clause.tests);
-    if is_used && !tests.any(|test| matches!(test, Test::Path { .. })) {
-        node.child("match")
-            .reject("needs a `path` with a `template`, since the rule uses `endpoint`");
+    let used: FxHashSet<&Attribute> =
+        rule.attributes().filter(|attribute| attribute.comes_from_match()).collect();
+    for attribute in used {
+        let (is_found, template) = match attribute {
+            Attribute::PathVariable(name) => (
+                rule.matches.endpoints().any(|it| it.variable(name).is_some()),
+                format!(" that has {{{name}}}"),
+            ),
+            _ => (rule.matches.endpoints().next().is_some(), String::new()),
+        };
+        if !is_found {
+            node.child("match").reject(format!(
+                "needs a `path` with a `template`{template}, since the rule uses `{attribute}`"
+            ));
+        }
     }
 }

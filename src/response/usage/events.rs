@@ -1,8 +1,11 @@
 //! Passes on the data of those server-sent events that are JSON objects.
 
-use super::json::Json;
+use super::Figures;
+use crate::json::Parser;
 
 const DATA_FIELD: &[u8] = b"data:";
+/// OpenAI's last event.
+const DONE: &[u8] = b"[DONE]";
 
 #[derive(Default)]
 pub(super) struct Events {
@@ -30,12 +33,27 @@ enum Payload {
     #[default]
     Blank,
     Object,
-    /// Such as `[DONE]`.
+    /// This much of `[DONE]` has been read.
+    Done(usize),
     Text,
 }
 
 impl Events {
-    pub fn push(&mut self, byte: u8, json: &mut Json) {
+    pub fn feed(&mut self, mut bytes: &[u8], parser: &mut Parser, figures: &mut Figures) {
+        loop {
+            if (self.line, self.payload) == (Line::Data, Payload::Object) {
+                let end = memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len());
+                let data;
+                (data, bytes) = bytes.split_at_checked(end).unwrap_or_default();
+                parser.feed(data, figures);
+            }
+            let [byte, rest @ ..] = bytes else { return };
+            self.push(*byte, parser, figures);
+            bytes = rest;
+        }
+    }
+
+    fn push(&mut self, byte: u8, parser: &mut Parser, figures: &mut Figures) {
         let follows_carriage_return =
             std::mem::replace(&mut self.follows_carriage_return, byte == b'\r');
         match (byte, self.line) {
@@ -43,10 +61,10 @@ impl Events {
             (b'\r' | b'\n', line) => {
                 match (line, self.payload) {
                     (Line::Start(0), _) => {
-                        json.end_document();
+                        parser.expect_no_more();
                         self.payload = Payload::Blank;
                     }
-                    (Line::Data, Payload::Object) => json.push(b'\n'),
+                    (Line::Data, Payload::Object) => parser.feed(b"\n", figures),
                     _ => {}
                 }
                 self.line = Line::default();
@@ -59,11 +77,19 @@ impl Events {
                 };
             }
             (_, Line::Data) => {
-                if self.payload == Payload::Blank && !byte.is_ascii_whitespace() {
-                    self.payload = if byte == b'{' { Payload::Object } else { Payload::Text };
-                }
-                if self.payload == Payload::Object {
-                    json.push(byte);
+                self.payload = match (self.payload, byte) {
+                    (Payload::Blank, b' ' | b'\t') => Payload::Blank,
+                    (Payload::Blank, b'{') => Payload::Object,
+                    (Payload::Blank, b'[') => Payload::Done(1),
+                    (Payload::Done(read), _) if DONE.get(read) == Some(&byte) => {
+                        Payload::Done(read + 1)
+                    }
+                    _ => Payload::Text,
+                };
+                match self.payload {
+                    Payload::Object => parser.feed(&[byte], figures),
+                    Payload::Done(read) if read == DONE.len() => figures.has_seen_last_event = true,
+                    _ => {}
                 }
             }
             (_, Line::Other) => {}

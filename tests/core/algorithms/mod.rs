@@ -1,6 +1,7 @@
 //! Each algorithm's two versions, one in Rust and one in Lua on real Redis, against known answers,
 //! each other, and naive models.
 
+mod bans;
 mod known_answers;
 mod models;
 mod traces;
@@ -11,6 +12,15 @@ use weir::redis::{Script, resp};
 use weir::time::Micros;
 
 use crate::support::Redis;
+
+/// It takes the time from the key `now`.
+fn script_on_virtual_clock() -> String {
+    format!(
+        "local redis = (function(...)\n{}end)(redis)\n{}",
+        include_str!("clock.lua"),
+        Script::assemble(0).source
+    )
+}
 
 /// What an operation did to a counter.
 #[derive(Debug, PartialEq)]
@@ -34,11 +44,7 @@ pub struct Twins {
 
 impl Twins {
     pub fn new(algorithm: Algorithm, redis: &Redis) -> Self {
-        let source = format!(
-            "local redis = (function(...)\n{}end)(redis)\n{}",
-            include_str!("clock.lua"),
-            Script::assemble().source
-        );
+        let source = script_on_virtual_clock();
         let mut connection = redis.connect().unwrap();
         let sha1 = redis::cmd("SCRIPT").arg("LOAD").arg(&source).query(&mut connection).unwrap();
         Self {

@@ -30,6 +30,7 @@ pub fn check(world: &World) {
             "logins" | "tokens" | "trial" | "ahead" => {
                 costs_are_conserved(world, rule, counter, requests)
             }
+            "jail" => a_ban_holds(world, requests),
             "burst" => a_burst_is_no_outage(world, counter, requests),
             _ => {}
         }
@@ -85,6 +86,26 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         rule == "ahead" || range.contains(&charged),
         "{rule}: Redis holds {charged}, not {range:?}"
     );
+}
+
+/// A ban empties the counter, so only the ban keeps a client out. A proxy that has told a client of
+/// one holds to it, whatever becomes of Redis.
+fn a_ban_holds(world: &World, requests: &[(&Request, i64)]) {
+    // Each request has two claims.
+    let admitted = requests.iter().filter(|it| it.0.passed()).count() / 2;
+    if world.scenario.weather == Weather::Calm {
+        assert_eq!(admitted, (requests.len() / 2).min(5), "a ban let more in");
+    }
+    let proxy = |request: &Request| request.worker / world.scenario.workers;
+    for (banned, _) in requests.iter().filter(|it| !it.0.passed() && is_by(it.0, Decider::Redis)) {
+        let is_later = |it: &&(&Request, i64)| {
+            proxy(it.0) == proxy(banned) && it.0.arrived > banned.answered() + 10 * TIMEOUT
+        };
+        assert!(
+            !requests.iter().filter(is_later).any(|it| it.0.passed()),
+            "a ban was forgotten: {banned:?}"
+        );
+    }
 }
 
 /// Guarantees 1 and 4. Of more than can wait, the rest are turned away, and none is let through.

@@ -4,7 +4,7 @@
 //! `SIMULATION_SEEDS=N` runs more of them. `SIMULATION_FAILURES=N` goes on until N have failed.
 
 mod guarantees;
-mod redis;
+pub mod redis;
 mod scenario;
 mod traffic;
 mod world;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Tally, Units};
 use weir::redis::resp::{self, Value};
-use weir::time::{Micros, Span};
+use weir::time::{Micros, Span, Wall};
 
 #[derive(Default)]
 pub struct Redis {
@@ -15,11 +15,15 @@ pub struct Redis {
 }
 
 struct Item<'a> {
-    key: &'a [u8],
+    /// The counter's, then any companion's, then any ban's.
+    keys: &'a [&'a [u8]],
     leases: bool,
     shadow: bool,
+    ends_group: bool,
     op: Op,
     tally: Tally,
+    /// Its length, and whether a refusal starts it.
+    ban: Option<(Micros, bool)>,
 }
 
 /// The arguments of each command in a message.
@@ -51,9 +55,10 @@ impl Redis {
         assert!(!sharded || keys.iter().all(|key| tag(key) == tag(keys[0])), "a call spans slots");
 
         let (mut reply, mut group) = ((now as f64).to_le_bytes().to_vec(), Vec::new());
-        for (bytes, key) in items.chunks(85).zip(keys) {
-            group.push(self.read_item(bytes, key, now));
-            if bytes[4] == 1 {
+        let (mut items, mut keys) = (*items, keys);
+        while !items.is_empty() {
+            group.push(self.read_item(&mut items, &mut keys, now));
+            if group.last().unwrap().ends_group {
                 self.commit(std::mem::take(&mut group), now, &mut reply);
             }
         }
@@ -62,44 +67,90 @@ impl Redis {
         bulk
     }
 
-    fn read_item<'a>(&self, bytes: &[u8], key: &'a [u8], now: Micros) -> Item<'a> {
-        let [limit, capacity, period, max_delay, units, mark, ceiling] =
-            std::array::from_fn(|place| f64::from_le_bytes(bytes[5..].as_chunks().0[place]) as i64);
-        let op = match bytes[0] {
-            1 => Op::Take { cost: Units(units), owner: Owner(mark) },
-            2 => Op::Refund { units: Units(units), receipt: Receipt(mark) },
-            3 => Op::Charge { units: Units(units), ceiling: Units(ceiling), life: Span(mark) },
-            _ => Op::Renew { units: Units(units), owner: Owner(mark) },
+    fn read_item<'a>(&self, items: &mut &[u8], keys: &mut &'a [&'a [u8]], now: Micros) -> Item<'a> {
+        let [op, algorithm, key_count, flags, last] =
+            items.split_off(..5).unwrap().try_into().unwrap();
+        let mut number =
+            || f64::from_le_bytes(items.split_off(..8).unwrap().try_into().unwrap()) as i64;
+        let [limit, capacity, period, max_delay, units, mark, ceiling, ..] =
+            [(); 10].map(|()| number());
+        let (ban, units) = ((flags >= 2).then(|| (number(), flags >= 4)), Units(units));
+        let op = match op {
+            1 => Op::Take { cost: units, owner: Owner(mark) },
+            2 => Op::Refund { units, receipt: Receipt(mark) },
+            3 => Op::Charge { units, ceiling: Units(ceiling), life: Span(mark) },
+            4 => Op::Renew { units, owner: Owner(mark) },
+            6 => Op::Reset,
+            7 => Op::Confirm { units },
+            _ => Op::Ban { until: Wall(mark) },
         };
-        let (algorithm, quota) = (
-            Algorithm::ALL[usize::from(bytes[1]) - 1],
-            Quota { limit, capacity, period, max_delay, calendar: None },
+        let (algorithm, keys) = (
+            Algorithm::ALL[usize::from(algorithm) - 1],
+            keys.split_off(..key_count.into()).unwrap(),
         );
-        let tally =
-            Tally::open(algorithm, self.states.get(key).map_or(&[], Vec::as_slice), &quota, now)
-                .unwrap();
-        Item { key, leases: algorithm.leases(), shadow: bytes[3] == 1, op, tally }
+        let quota = Quota { limit, capacity, period, max_delay, calendar: None };
+        let tally = Tally::open(
+            algorithm,
+            self.states.get(keys[0]).map_or(&[], Vec::as_slice),
+            &quota,
+            now,
+        )
+        .unwrap();
+        Item {
+            keys,
+            leases: algorithm.leases(),
+            shadow: flags % 2 == 1,
+            ends_group: last == 1,
+            op,
+            tally,
+            ban,
+        }
+    }
+
+    fn ban_of(&self, item: &Item, now: Micros) -> Option<Vec<i64>> {
+        item.ban.and(self.states.get(*item.keys.last()?)).filter(|ends| now < ends[0]).cloned()
     }
 
     fn commit(&mut self, group: Vec<Item>, now: Micros, reply: &mut Vec<u8>) {
         let fits =
             |item: &Item| !matches!(item.op, Op::Take { cost, .. } if !item.tally.fits(cost));
-        let all_fit = group.iter().all(|item| item.shadow || fits(item));
+        let all_fit = group
+            .iter()
+            .all(|item| item.shadow || (fits(item) && self.ban_of(item, now).is_none()));
         for mut item in group {
             let status = u8::from(fits(&item)) * if all_fit { 1 } else { 2 };
-            if status == 1 {
-                item.tally.apply(item.op);
-                self.states.insert(item.key.to_vec(), item.tally.state());
+            if self.ban_of(&item, now).is_none() {
+                self.apply(&mut item, status, now);
             }
-            let is_summarised = item.leases && item.tally.used() > 0;
-            let state = if is_summarised {
-                vec![0, item.tally.used(), now + item.tally.until_full()]
-            } else {
-                item.tally.state()
+            let (status, state) = match self.ban_of(&item, now) {
+                Some(ends) => (4, ends),
+                None if item.leases && item.tally.used() > 0 => {
+                    (status, vec![0, item.tally.used(), now + item.tally.until_full()])
+                }
+                None => (status, item.tally.state()),
             };
             reply.push(status);
             reply.extend((state.len() as u16 * 8).to_le_bytes());
             reply.extend(state.iter().flat_map(|number| (*number as f64).to_le_bytes()));
         }
+    }
+
+    fn apply(&mut self, item: &mut Item, status: u8, now: Micros) {
+        if status == 1 {
+            item.tally.apply(item.op);
+            self.states.insert(item.keys[0].to_vec(), item.tally.state());
+        }
+        let ends = match (item.op, item.ban) {
+            (Op::Take { .. }, Some((span, true))) if status == 0 => Some(now + span),
+            (Op::Confirm { .. }, Some((span, _))) if !item.tally.fits(Units::ONE) => {
+                Some(now + span)
+            }
+            (Op::Ban { until }, Some((span, _))) => Some(until.0.min(now + span)),
+            _ => None,
+        };
+        if ends.is_some() || item.op == Op::Reset {
+            item.keys.iter().for_each(|key| drop(self.states.remove(*key)));
+        }
+        self.states.extend(ends.map(|ends| (item.keys.last().unwrap().to_vec(), vec![ends])));
     }
 }

@@ -93,6 +93,8 @@ impl Scenario {
               {{name: trial, match: {{path: [/tokens, /trial]}}, key: method, shadow: true, algorithm: fixedWindow, limit: 9000, per: 1d}},
               {{name: smooth, match: {{path: /smooth}}, algorithm: leakyBucket, limit: 20, per: 1s, queue: 4, onRedisError: deny}},
               {{name: ahead, match: {{path: /ahead}}, limit: 9000, per: 366d, prefetch: true, onRedisError: deny}},
+              {{name: jail, match: {{path: /jail}}, key: query.team, limits: [{{limit: 5, per: 366d}}, {{limit: 99, per: 1d}}], banFor: 1d}},
+              {{name: guesses, match: {{path: /guesses}}, key: query.team, limit: 3, per: 366d, countStatuses: 401, resetOnStatuses: 200, banFor: 1s}},
               {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
             random.bool()
         );

@@ -37,11 +37,13 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
             420..440 => ("/smooth", (anywhere.0, crowd_start + during_crowd), None),
             440..460 => ("/neighbour", anywhere, None),
             460..500 => ("/ahead", (crowded, (last_crowd_end - during_crowd / 4).max(0)), None),
+            500..520 => ("/jail", anywhere, None),
+            520..540 => ("/guesses", anywhere, Some(random.i64(0..5).min(1))),
             _ => ("/burst", (crowded, burst_start), None),
         };
         let policy = usize::from(path == "/neighbour");
         let path = format!("{path}?user={user}&team={}&cost={cost}", user % 2);
         Arrival { path, policy, worker, time, final_cost }
     };
-    (0..500 + scenario.burst).map(arrival).collect()
+    (0..540 + scenario.burst).map(arrival).collect()
 }

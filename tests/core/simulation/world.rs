@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use weir::engine::{Engine, RequestId, Verdict};
+use weir::engine::{Engine, RequestId, Settlement, Verdict};
 use weir::limit::Units;
 use weir::policy::Policy;
 use weir::request::Claim;
@@ -247,7 +247,12 @@ impl World {
         let root = request.root;
         let engine = &mut self.roots[root].engine;
         if let Some(cost) = request.final_cost.filter(|_| request.passed()) {
-            engine.settle(id, request.claims[0].counter.rule.id, Units(cost), now);
+            let settlement = match cost {
+                _ if !request.is_under("guesses") => Settlement::Cost(Units(cost)),
+                0 => Settlement::Reset,
+                _ => Settlement::Confirmed,
+            };
+            engine.settle(id, request.claims[0].counter.rule.id, settlement, now);
         }
         if !engine.try_forget(id) {
             engine.end(id, now);

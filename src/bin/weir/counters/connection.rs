@@ -1,5 +1,6 @@
 //! A connection to whichever Redis holds the counters.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -7,10 +8,10 @@ use redis::cluster::ClusterClient;
 use redis::{
     Client, ConnectionAddr, ConnectionInfo, ConnectionLike, FromRedisValue, IntoConnectionInfo,
 };
-use redis::{RedisConnectionInfo, Role, TlsCertificates};
+use redis::{ClientTlsConfig, RedisConnectionInfo, Role, TlsCertificates};
 use weir::policy::Policy;
 
-use crate::redis_target::{Endpoint, Password, RedisFlags, RedisTarget};
+use crate::redis_target::{ClientCertificate, Endpoint, Password, RedisFlags, RedisTarget};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -25,17 +26,23 @@ impl Connection {
 }
 
 pub fn open(flags: &RedisFlags, policy: &Policy) -> Result<Connection> {
-    let target = flags.target(None)?;
+    let target = flags.target(policy, None)?;
     let password = target.password.as_ref().map(Password::reveal).transpose()?;
-    let read = |path| std::fs::read(path).context("--redis-ca");
+    let read = |path: &PathBuf| std::fs::read(path).with_context(|| path.display().to_string());
+    let identity = |it: &ClientCertificate| {
+        anyhow::Ok(ClientTlsConfig { client_cert: read(&it.chain)?, client_key: read(&it.key)? })
+    };
     let certificates = TlsCertificates {
-        client_tls: None,
+        client_tls: target.client_certificate.as_ref().map(identity).transpose()?,
         root_cert: flags.redis_ca.as_ref().map(read).transpose()?,
     };
-    let nodes = target.nodes.iter().map(|node| information(node, &target, password.as_deref()));
+    let nodes = target
+        .nodes
+        .iter()
+        .map(|node| information(node, &target, policy.redis.database, password.as_deref()));
     let nodes = nodes.collect::<Result<Vec<_>>>()?;
 
-    if policy.redis.sharded {
+    if target.discovers_shards(policy) {
         let mut builder = ClusterClient::builder(nodes)
             .connection_timeout(TIMEOUT)
             .response_timeout(TIMEOUT)
@@ -61,6 +68,7 @@ pub fn open(flags: &RedisFlags, policy: &Policy) -> Result<Connection> {
             // A frozen Redis accepts a connection, and would run a reset whenever it thawed.
             redis::cmd("TIME").exec(&mut connection)?;
             let is_primary = nodes.len() == 1
+                || target.is_single_endpoint
                 || matches!(redis::cmd("ROLE").query(&mut connection)?, Role::Primary { .. });
             Ok(is_primary.then_some(connection))
         };
@@ -78,6 +86,7 @@ pub fn open(flags: &RedisFlags, policy: &Policy) -> Result<Connection> {
 fn information(
     node: &Endpoint,
     target: &RedisTarget,
+    database: i64,
     password: Option<&str>,
 ) -> Result<ConnectionInfo> {
     let (host, port) = (node.host.clone(), node.port);
@@ -85,7 +94,7 @@ fn information(
         true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
         false => ConnectionAddr::Tcp(host, port),
     };
-    let mut settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let mut settings = RedisConnectionInfo::default().set_skip_set_lib_name().set_db(database);
     if let Some(user) = &target.user {
         settings = settings.set_username(user);
     }

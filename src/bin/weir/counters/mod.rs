@@ -3,18 +3,21 @@
 mod connection;
 
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::json;
-use weir::limit::{Op, Quota, Tally, Units, Wait};
-use weir::policy::{Attribute, KeyPart, Policy, Rule, Store, Test, nearest};
-use weir::redis::call::{Call, Item, Reply, Status};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use weir::limit::{Op, Quota, Reading, Tally, Wait};
+use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, Store, nearest};
+use weir::redis::call::{BanTerms, Call, Item, Reply, Status};
 use weir::redis::{Script, keys, resp};
-use weir::request::{Claim, Counter, Judgement, Request};
+use weir::request::{Claim, Counter, Request, Scope, Source};
+use weir::time::{Micros, RedisTime, Span, whole_seconds};
 
+use self::connection::Connection;
 use crate::described::{Described, RequestFlags, parse_attribute};
 use crate::redis_target::RedisFlags;
+use crate::wiring::merged;
 use crate::{load, output};
 
 #[derive(clap::Args)]
@@ -38,64 +41,121 @@ pub struct Arguments {
     request: RequestFlags,
 }
 
-pub fn inspect(arguments: &Arguments) -> Result<String> {
-    let policy = load::policy(&arguments.policy)?.policy;
-    let (rule, Claim { counter, cost }) = claim(arguments, &policy)?;
-    // No algorithm runs with a limit of 0, but what was used under an earlier one can be read.
-    let quota = Quota { limit: counter.quota.limit.max(1), ..counter.quota };
-    let (name, mut call, mut command) = (keys::counter_name(&counter), Call::default(), Vec::new());
-    call.push(&Item::alone(rule.algorithm(), &name, &quota, Op::Look));
-    call.write(&mut command, &Script::assemble(), true);
+/// How one counter stands.
+struct Standing {
+    counter: Counter,
+    used: i64,
+    reading: Reading,
+    is_banned: bool,
+    now: Micros,
+}
 
-    let reply: Vec<u8> = connection::open(&arguments.redis, &policy)?.run(&command)?;
+pub fn inspect(arguments: &Arguments) -> Result<String> {
+    let policy = arguments.redis.complete(load::policy(&arguments.policy)?)?.policy;
+    let claims = claims(arguments, &policy)?;
+    let mut connection = connection::open(&arguments.redis, &policy)?;
+    let standings = claims
+        .into_iter()
+        .map(|claim| look(&mut connection, &policy, claim))
+        .collect::<Result<Vec<_>>>()?;
+    if arguments.json {
+        // The limit that binds stands at the top too.
+        let tightest = standings
+            .iter()
+            .max_by_key(|it| (it.reading.wait, -it.reading.remaining))
+            .context("the rule has no limit")?;
+        let limits: Vec<Value> = standings.iter().map(Standing::to_json).collect();
+        return Ok(output::json(&merged(tightest.to_json(), json!({"limits": limits}))));
+    }
+    Ok(standings.iter().map(Standing::to_text).collect::<Result<Vec<_>>>()?.join("\n"))
+}
+
+fn look(
+    connection: &mut Connection,
+    policy: &Policy,
+    Claim { counter, cost, .. }: Claim,
+) -> Result<Standing> {
+    // No algorithm runs with a limit of 0, but what was used under an earlier one can be read.
+    let (quota, algorithm) =
+        (Quota { limit: counter.quota.limit.max(1), ..counter.quota }, counter.rule.algorithm());
+    let (name, ban_name) = (keys::counter_name(&counter), keys::ban_name(&counter));
+    let ban =
+        ban_name.as_deref().map(|name| BanTerms { name, span: Span::ZERO, follows_refusal: false });
+    let (mut call, mut command) = (Call::default(), Vec::new());
+    call.push(&Item { ban, ..Item::alone(algorithm, &name, &quota, Op::Look) });
+    call.write(&mut command, &Script::assemble(policy.redis.database), true);
+
+    let reply: Vec<u8> = connection.run(&command)?;
     let Reply::Ran { now, results } = Reply::read(&resp::Value::Bulk(&reply), 1) else {
         bail!("Redis gave an unexpected reply");
     };
-    let outcome = results.first().filter(|outcome| outcome.status != Status::BadKey);
-    let tally =
-        outcome.and_then(|outcome| Tally::open(rule.algorithm(), &outcome.state, &quota, now.0));
-    let tally =
-        tally.context("the key has the wrong type or a corrupt value; `weir reset` clears it")?;
+    let (used, reading, is_banned) =
+        match results.first().map(|result| (result.status, result.state.as_slice())) {
+            Some((Status::Banned, [ends])) => {
+                (0, Reading::banned(quota.capacity, RedisTime(*ends) - now), true)
+            }
+            Some((Status::Done, state))
+                if let Some(tally) = Tally::open(algorithm, state, &quota, now.0) =>
+            {
+                (tally.used(), tally.reading(cost), false)
+            }
+            _ => bail!("the key has the wrong type or a corrupt value; `weir reset` clears it"),
+        };
+    Ok(Standing { counter, used, reading, is_banned, now: now.0 })
+}
 
-    let (reading, keys) = (tally.reading(cost), output::redis_keys(&counter));
-    let (next, retry_after) = match reading.wait {
-        Wait::None => ("passes".to_owned(), None),
-        Wait::For(wait) => {
-            (format!("is refused for {}", output::span(wait)), Some(output::seconds(wait)))
-        }
-        Wait::Never => ("is refused, and can never fit".to_owned(), None),
-    };
-    if arguments.json {
-        return Ok(output::json(&json!({
-            "rule": rule.name,
-            "algorithm": rule.algorithm().name(),
-            "redisKeys": keys,
+impl Standing {
+    fn to_json(&self) -> Value {
+        let Self { counter, reading, .. } = self;
+        json!({
+            "rule": counter.rule.name,
+            "algorithm": counter.rule.algorithm().name(),
+            "redisKeys": output::redis_keys(counter),
             "limit": counter.quota.limit,
             "capacity": reading.capacity,
-            "used": tally.used(),
+            "used": self.used,
             "remaining": reading.remaining,
             "resetSeconds": output::seconds(reading.reset),
             "refused": reading.wait != Wait::None,
-            "retryAfterSeconds": retry_after,
-        })));
+            "banned": self.is_banned,
+            "retryAfterSeconds": if let Wait::For(wait) = reading.wait { Some(output::seconds(wait)) } else { None },
+        })
     }
-    let lines = [
-        format!("rule:       {} ({})", rule.name, output::allowance(rule, &counter.quota)),
-        format!("Redis key:  {}", keys.join(", ")),
-        format!("used:       {}", tally.used()),
-        format!("remaining:  {}", reading.remaining),
-        format!("full in:    {}", output::span(reading.reset)),
-        format!("The next request {next}.\n"),
-    ];
-    Ok(lines.join("\n"))
+
+    fn to_text(&self) -> Result<String> {
+        let Self { counter, reading, .. } = self;
+        let next = match reading.wait {
+            Wait::None => "passes".to_owned(),
+            Wait::For(wait) if self.is_banned => {
+                format!("is refused: the client is banned for {}", output::span(wait))
+            }
+            Wait::For(wait) => format!("is refused for {}", output::span(wait)),
+            Wait::Never => "is refused, and can never fit".to_owned(),
+        };
+        let full_at = jiff::Timestamp::from_second(whole_seconds(self.now + reading.reset))?;
+        let lines = [
+            format!("rule:       {} ({})", counter.rule.name, output::allowance(counter)),
+            format!("Redis key:  {}", output::redis_keys(counter).join(", ")),
+            format!("used:       {}", self.used),
+            format!("remaining:  {}", reading.remaining),
+            format!("full in:    {}, at {full_at}", output::span(reading.reset)),
+            format!("The next request {next}.\n"),
+        ];
+        Ok(lines.join("\n"))
+    }
 }
 
 pub fn reset(arguments: &Arguments) -> Result<String> {
-    let policy = load::policy(&arguments.policy)?.policy;
-    let (rule, claim) = claim(arguments, &policy)?;
-    let keys = output::redis_keys(&claim.counter);
-    let command = redis::cmd("DEL").arg(&keys).get_packed_command();
-    let deleted: u32 = connection::open(&arguments.redis, &policy)?.run(&command)?;
+    let policy = arguments.redis.complete(load::policy(&arguments.policy)?)?.policy;
+    let Counter { rule, key, quota, .. } = claims(arguments, &policy)?.swap_remove(0).counter;
+    let mut connection = connection::open(&arguments.redis, &policy)?;
+    let (mut keys, mut deleted) = (Vec::new(), 0);
+    // Every period's, whichever override the client was under. Without a key, each has its own hash slot.
+    for window in &rule.windows {
+        let own = output::redis_keys(&Counter::new(&rule, window, &key, quota));
+        deleted += connection.run::<u32>(&redis::cmd("DEL").arg(&own).get_packed_command())?;
+        keys.extend(own.into_iter().filter(|key| !keys.contains(key)).collect::<Vec<_>>());
+    }
     Ok(match deleted {
         _ if arguments.json => {
             output::json(&json!({"rule": rule.name, "redisKeys": keys, "cleared": deleted > 0}))
@@ -106,7 +166,7 @@ pub fn reset(arguments: &Arguments) -> Result<String> {
 }
 
 /// What a request with the given values would claim of the rule.
-fn claim<'a>(arguments: &Arguments, policy: &'a Policy) -> Result<(&'a Rule, Claim)> {
+fn claims(arguments: &Arguments, policy: &Policy) -> Result<Vec<Claim>> {
     ensure!(
         policy.store == Store::Redis,
         "the policy has `store: local`, so its counters are inside each proxy"
@@ -136,34 +196,40 @@ fn claim<'a>(arguments: &Arguments, policy: &'a Policy) -> Result<(&'a Rule, Cla
         arguments.values.len()
     );
 
-    let (mut described, mut endpoint) = (Described::new(&arguments.request, policy)?, None);
+    let (mut described, mut endpoint, mut variables) =
+        (Described::new(&arguments.request, policy)?, None, Vec::new());
     for (part, value) in rule.key.iter().zip(&arguments.values) {
         match choose(part, value) {
             (_, "") => {}
             (Attribute::Endpoint, template) => endpoint = Some(known_endpoint(rule, template)?),
+            (Attribute::PathVariable(name), value) => variables.push((name.as_str(), value)),
             (attribute, value) => described.set(attribute, value, policy)?,
         }
     }
-    let (request, wall) = (Request::new(policy, &described), output::wall_clock());
-    let objects = |objection| anyhow!("the rule counts nothing for a request that {objection}");
-    if let Judgement::Applies { claim, .. } =
-        request.price(rule, endpoint, wall).map_err(objects)?
-    {
-        return Ok((rule, claim));
+    if !variables.is_empty() {
+        let has_all = |it: &&Literal| variables.iter().all(|(name, _)| it.variable(name).is_some());
+        let template = endpoint
+            .or(rule.matches.endpoints().find(has_all))
+            .context("no one template of the rule has all those variables")?;
+        described.set(&Attribute::Path, &filled(template, &variables), policy)?;
+        endpoint = Some(template);
     }
-    // An unlimited client may still have a counter from before.
-    let key = request
-        .key(rule, endpoint)
-        .map_err(objects)?
-        .context("the rule skips requests that lack its key")?;
-    let quota = rule.usual_quota(wall);
-    Ok((
-        rule,
-        Claim {
-            counter: Counter { rule: Rc::clone(rule), key, quota },
-            cost: Units(rule.cost.usual()),
-        },
-    ))
+    let scope = Scope { endpoint, record: described.body().and_then(|body| body.records().next()) };
+    Request::new(policy, &described)
+        .claims_under(rule, scope, output::wall_clock())
+        .map_err(|objection| anyhow!("the rule counts nothing for a request that {objection}"))?
+        .context("the rule skips requests that lack its key")
+}
+
+/// A path that fits the template, and gives its variables these values.
+fn filled(template: &Literal, variables: &[(&str, &str)]) -> String {
+    let fill = |path: String, (name, value): &(&str, &str)| {
+        path.replace(
+            &format!("{{{name}}}"),
+            &utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
+        )
+    };
+    variables.iter().fold(template.written.clone(), fill)
 }
 
 fn choose<'a>(part: &'a KeyPart, text: &'a str) -> (&'a Attribute, &'a str) {
@@ -175,16 +241,9 @@ fn choose<'a>(part: &'a KeyPart, text: &'a str) -> (&'a Attribute, &'a str) {
     named.unwrap_or((&part.first_of[0], text))
 }
 
-fn known_endpoint<'a>(rule: &Rule, template: &'a str) -> Result<&'a str> {
-    let tests = rule.matches.clauses().flat_map(|clause| &clause.tests);
-    let known = tests.filter_map(|test| {
-        if let Test::Path { written, .. } = test { Some(written.as_str()) } else { None }
-    });
-    let known: Vec<&str> = known.collect();
-    ensure!(
-        known.contains(&template),
-        "`{template}` is not an endpoint of the rule, which has {}",
-        known.join(", ")
-    );
-    Ok(template)
+fn known_endpoint<'a>(rule: &'a Rule, template: &str) -> Result<&'a Literal> {
+    rule.matches.endpoints().find(|it| it.written == template).with_context(|| {
+        let known: Vec<&str> = rule.matches.endpoints().map(|it| it.written.as_str()).collect();
+        format!("`{template}` is not an endpoint of the rule, which has {}", known.join(", "))
+    })
 }

@@ -1,7 +1,7 @@
 //! Where a policy will not do on Istio what it seems to say, and only the user can put that right.
 
 use serde_json::Value;
-use weir::policy::{Attribute, Place, Policy, Rule, Store, Test};
+use weir::policy::{Attribute, Policy, Rule, Store};
 
 use super::arguments::{Arguments, Phase, Proxy};
 
@@ -15,7 +15,7 @@ pub(super) fn warnings(
     policy: &Policy,
     resources: &[Value],
 ) -> impl Iterator<Item = String> {
-    let about_rules = [address, token, claims, route].map(|check| check(arguments, policy));
+    let about_rules = [address, token, claims, route, body].map(|check| check(arguments, policy));
     about_rules
         .into_iter()
         .chain([unused_redis(arguments, policy), pull_secret(arguments, policy), size(resources)])
@@ -86,15 +86,22 @@ fn route(arguments: &Arguments, policy: &Policy) -> Option<String> {
             "rule `{rule}` reads `route`, which is always `default` for a sidecar's incoming requests; use `path`"
         ));
     }
-    let is_bare_name = |test: &Test| matches!(test, Test::Text { place: Place::Whole, text, .. } if !text.contains(&b'.'));
     let tests_bare_name = |rule: &Rule| {
         let clauses = rule.clauses().filter(|clause| clause.attribute == Attribute::Route);
-        clauses.flat_map(|clause| &clause.tests).any(is_bare_name)
+        clauses.flat_map(|clause| &clause.tests.literals).any(|name| !name.written.contains('.'))
     };
     let rule = &policy.rules.iter().find(|rule| tests_bare_name(rule))?.name;
     Some(format!(
         "rule `{rule}` tests `route` against a name with no dot, but Istio names an HTTPRoute's rules \
          NAMESPACE.NAME.INDEX, and a VirtualService's ROUTE.MATCH where `http[].match[].name` is set"
+    ))
+}
+
+fn body(_: &Arguments, policy: &Policy) -> Option<String> {
+    let (rule, _) = reader(policy, |attribute| matches!(attribute, Attribute::Body(_)))?;
+    Some(format!(
+        "rule `{rule}` reads the body, so a client that sends `Expect: 100-continue` waits until it gives \
+         that up, unless istiod has ENABLE_100_CONTINUE_HEADERS=false"
     ))
 }
 
@@ -105,7 +112,7 @@ fn unused_redis(arguments: &Arguments, policy: &Policy) -> Option<String> {
 
 fn pull_secret(arguments: &Arguments, policy: &Policy) -> Option<String> {
     let needs_secret = arguments.image_pull_secret.is_some() && arguments.bridge_image.is_none();
-    (policy.store == Store::Redis && needs_secret).then(|| {
+    ((policy.store == Store::Redis || policy.reads_body) && needs_secret).then(|| {
         "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's bridge; \
          give --bridge-image a copy of the module that needs no secret"
             .to_owned()

@@ -55,6 +55,9 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME/KEY", value_parser = parse_secret, group = "password")]
     #[arg(conflicts_with = "inline_secrets")]
     pub(super) redis_secret: Option<Secret>,
+    /// The Kubernetes TLS Secret that holds a client certificate for rediss://
+    #[arg(long, value_name = "NAME", value_parser = parse_secret_name, conflicts_with = "redis_cert")]
+    pub(super) redis_cert_secret: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -107,14 +110,15 @@ fn parse_selector(text: &str) -> Result<(String, String)> {
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
+fn parse_secret_name(text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+    ensure!(is_plain && !text.is_empty(), "must be letters, digits, hyphens, underscores and dots");
+    Ok(text.to_owned())
+}
+
 fn parse_secret(text: &str) -> Result<Secret> {
-    let is_name = |part: &str| {
-        !part.is_empty()
-            && part.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
+    let parse = |(name, key)| {
+        Some(Secret { name: parse_secret_name(name).ok()?, key: parse_secret_name(key).ok()? })
     };
-    let (name, key) = text
-        .split_once('/')
-        .filter(|(name, key)| is_name(name) && is_name(key))
-        .context("must be NAME/KEY")?;
-    Ok(Secret { name: name.to_owned(), key: key.to_owned() })
+    text.split_once('/').and_then(parse).context("must be NAME/KEY")
 }

@@ -1,6 +1,8 @@
 //! The EnvoyFilter's patches. They never refer to the plugin, whose generated name changes between
 //! versions of Istio.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir::policy::Policy;
@@ -8,8 +10,8 @@ use weir::policy::Policy;
 use super::arguments::{Arguments, Proxy};
 use super::workload::mount_path;
 use crate::output;
-use crate::redis_target::Password;
-use crate::wiring::{NETWORK_WASM, Wiring, type_url};
+use crate::redis_target::{ClientCertificate, Password};
+use crate::wiring::{self, HTTP_WASM, MANAGER, NETWORK_WASM, Wiring, type_url, typed};
 
 /// In Istio's proxy images.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -24,7 +26,14 @@ pub(super) fn way_to_redis(
         .redis_secret
         .as_ref()
         .map(|it| Password::File([mount_path(&it.name), it.key.clone()].iter().collect()));
-    let redis = arguments.redis.target(mounted)?;
+    let mut redis = arguments.redis.target(policy, mounted)?;
+    if let Some(folder) = arguments.redis_cert_secret.as_deref().map(mount_path).map(PathBuf::from)
+    {
+        redis.present(ClientCertificate {
+            chain: folder.join("tls.crt"),
+            key: folder.join("tls.key"),
+        })?;
+    }
     let wiring = Wiring {
         name: cluster,
         policy,
@@ -53,6 +62,47 @@ pub(super) fn way_to_redis(
         ("EXTENSION_CONFIG", json!({"name": name, "typed_config": wiring.bridge(&code)})),
     ];
     Ok(additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into())
+}
+
+/// The body reader, and room for a body. A WasmPlugin cannot ask for either. The reader goes first,
+/// which is the one place that is sure to be before the plugin in any phase.
+pub(super) fn body_reader(
+    arguments: &Arguments,
+    policy: &Policy,
+    document: &Value,
+    name: &str,
+) -> Vec<Value> {
+    const MANAGER_NAME: &str = "envoy.filters.network.http_connection_manager";
+    let in_manager = |kind, operation, value| {
+        let mut patch = patch(arguments, kind, operation, value);
+        patch["match"]["listener"] = json!({"filterChain": {"filter": {"name": MANAGER_NAME}}});
+        patch
+    };
+    let code = code(arguments.bridge_image.as_ref().unwrap_or(&arguments.image));
+    let reader = wiring::body_reader(
+        name,
+        &code,
+        &wiring::policy_text(document),
+        true,
+        arguments.fail_strategy,
+    );
+    let types = [HTTP_WASM, "envoy.extensions.filters.http.rbac.v3.RBAC"];
+    let mut filter = discovered(name, types);
+    // As Istio does for a plugin: the listener waits, where it would otherwise answer 500.
+    filter["config_discovery"]["config_source"]["initial_fetch_timeout"] = json!("0s");
+    let window = wiring::http2_options(policy)
+        .map(|options| json!({"name": MANAGER_NAME, "typed_config": typed(MANAGER, options)}));
+    let patches = [
+        patch(arguments, "EXTENSION_CONFIG", "ADD", json!({"name": name, "typed_config": reader})),
+        in_manager("HTTP_FILTER", "INSERT_FIRST", filter),
+        patch(
+            arguments,
+            "LISTENER",
+            "MERGE",
+            json!({"per_connection_buffer_limit_bytes": wiring::buffer_bytes(policy)}),
+        ),
+    ];
+    patches.into_iter().chain(window.map(|it| in_manager("NETWORK_FILTER", "MERGE", it))).collect()
 }
 
 fn patch(arguments: &Arguments, kind: &str, operation: &str, value: Value) -> Value {

@@ -27,19 +27,32 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         arguments.proxy != Proxy::Waypoint || is_gateway,
         "--for waypoint needs --gateway, because waypoints ignore selectors"
     );
-    let load::Loaded { policy, mut document } = load::policy(&arguments.policy)?;
+    let load::Loaded { policy, mut document } =
+        arguments.redis.complete(load::policy(&arguments.policy)?)?;
     let name = arguments.name.clone().unwrap_or_else(|| default_name(&policy.domain));
 
-    let mut resources = Vec::new();
-    let mut notes = String::new();
+    let (mut resources, mut patches, mut notes) = (Vec::new(), Vec::new(), String::new());
+    // Each policy on a workload gets its own way to Redis, and its own body reader.
+    let unique_name = format!("{name}_{:.56}", arguments.namespace);
     if policy.store == Store::Redis {
-        // Each policy on a workload gets its own way to Redis.
-        let cluster = match policy.redis.envoy_cluster.as_str() {
-            "weir" => format!("{name}_{:.56}", arguments.namespace),
-            chosen => chosen.to_owned(),
+        let cluster = if policy.redis.envoy_cluster == "weir" {
+            &unique_name
+        } else {
+            &policy.redis.envoy_cluster
         };
         document["redis"]["envoyCluster"] = json!(cluster);
-        let patches = envoy_filter::way_to_redis(arguments, &policy, &cluster)?;
+        patches = envoy_filter::way_to_redis(arguments, &policy, cluster)?;
+        notes = workload::instructions(arguments, cluster)?;
+    }
+    if policy.reads_body {
+        patches.extend(envoy_filter::body_reader(
+            arguments,
+            &policy,
+            &document,
+            &format!("{unique_name}_body"),
+        ));
+    }
+    if !patches.is_empty() {
         let spec = merged(
             target(arguments, "workloadSelector", "labels"),
             json!({"configPatches": patches}),
@@ -51,7 +64,6 @@ pub fn run(arguments: &Arguments) -> Result<String> {
             &name,
             spec,
         ));
-        notes = workload::instructions(arguments, &cluster)?;
     }
     let (kind, spec) = plugin(arguments, &document);
     resources.push(resource(arguments, "extensions.istio.io/v1alpha1", kind, &name, spec));

@@ -9,7 +9,13 @@ use crate::wiring::{DRAIN_CLOSE, merged};
 
 /// A patch of the Deployment, and where to put it. `cluster` is the one that the policy calls.
 pub(super) fn instructions(arguments: &Arguments, cluster: &str) -> Result<String> {
-    let secrets: Vec<&str> = arguments.redis_secret.iter().map(|it| it.name.as_str()).collect();
+    let secrets: Vec<&str> = arguments
+        .redis_secret
+        .iter()
+        .map(|it| &it.name)
+        .chain(&arguments.redis_cert_secret)
+        .map(String::as_str)
+        .collect();
     let mut text = "Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it\n\
                     drains, and reports Envoy's stats about Redis.".to_owned();
     if !secrets.is_empty() {

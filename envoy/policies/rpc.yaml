@@ -1,0 +1,26 @@
+# JSON-RPC by method, and GraphQL by operation. Each call in a batch counts.
+domain: rpc
+rules:
+  - name: json-rpc
+    match: {path: /rpc}
+    key: header.x-api-key
+    algorithm: slidingWindow
+    limit: 100
+    per: 1m
+    overrides:
+      - {match: {body.method: [eth_getLogs, {prefix: debug_}]}, cost: 25}
+  # A client names its operations as it likes, so the second rule bounds them all.
+  - name: graphql-operation
+    match: {path: /graphql}
+    key: [header.x-api-key, body.operationName]
+    algorithm: slidingWindow
+    limit: 5
+    per: 1m
+  - name: graphql
+    match: {path: /graphql}
+    key: header.x-api-key
+    algorithm: slidingWindow
+    limit: 100
+    per: 1m
+    overrides:
+      - {match: {body.query: {contains: mutation}}, cost: 10}

@@ -1,0 +1,78 @@
+//! The bans that this proxy has seen or begun, and the confirmed units that lead to one.
+
+use super::entry::Entry;
+use super::{Shared, Table, Weight};
+use crate::limit::{Op, Units};
+use crate::request::{Counter, CounterId};
+use crate::time::{Now, Span};
+
+/// Sets the confirmed units' IDs apart from their counters'.
+const SALT: u128 = 0x636f_6e66_6972_6d21;
+
+pub fn confirmed_id(counter: &Counter) -> CounterId {
+    CounterId(counter.id().0 ^ SALT)
+}
+
+fn ban_id(counter: &Counter) -> Option<CounterId> {
+    Some(CounterId(counter.key.digest ^ counter.rule.ban.as_ref()?.identity.hash))
+}
+
+/// How long the counter's client is still banned.
+pub fn left(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<Span> {
+    table.edit(ban_id(counter)?, now, |entry| {
+        Some((false, Span(entry.state.first()? - now.monotonic.0)))
+    })
+}
+
+/// Notes a ban, or that there is none. One that is news empties the counter.
+pub fn set(table: &Table<impl Shared>, counter: &Counter, left: Option<Span>, now: Now) {
+    let Some(id) = ban_id(counter) else { return };
+    let is_news = table.edit(id, now, |entry| {
+        let is_news = entry.state.is_empty() == left.is_some();
+        entry.state = left.iter().map(|left| (now.monotonic + *left).0).collect();
+        (entry.priority.refused, entry.priority.spent, entry.priority.life) =
+            (true, u16::MAX, left.unwrap_or_default().0);
+        Some((is_news || left.is_some(), is_news))
+    });
+    if is_news == Some(true) && left.is_some() && !counter.rule.algorithm().leases() {
+        clear(table, counter, now);
+    }
+}
+
+/// Starts a ban unless one is running, and gives its length.
+pub fn begin(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<Span> {
+    let span = counter.rule.ban.as_ref().filter(|_| left(table, counter, now).is_none())?.span;
+    set(table, counter, Some(span), now);
+    Some(span)
+}
+
+/// Gives the length of the ban, if these units were the last.
+pub fn confirm(
+    table: &Table<impl Shared>,
+    counter: &Counter,
+    units: Units,
+    now: Now,
+) -> Option<Span> {
+    if left(table, counter, now).is_some() {
+        return None;
+    }
+    let is_spent = table.edit(confirmed_id(counter), now, |entry| {
+        let mut tally = entry.open(counter, Weight::ONE, now)?;
+        tally.apply(Op::Confirm { units });
+        entry.record(&tally);
+        Some((true, tally.used() >= counter.quota.capacity))
+    });
+    is_spent?.then(|| begin(table, counter, now)).flatten()
+}
+
+/// Empties a counter, with its debt and its confirmed units.
+pub fn clear(table: &Table<impl Shared>, counter: &Counter, now: Now) {
+    for id in [counter.id()]
+        .into_iter()
+        .chain(counter.rule.counts_confirmations().then(|| confirmed_id(counter)))
+    {
+        table.edit(id, now, |entry| {
+            Some((!std::mem::replace(entry, Entry::fresh(now)).state.is_empty(), ()))
+        });
+    }
+}

@@ -1,0 +1,181 @@
+//! Reads conditions, and registers their patterns.
+
+use rustc_hash::FxHashSet;
+
+use crate::policy::node::Node;
+use crate::policy::patterns::{MatcherId, Pattern, Place, Regex, fold_case};
+use crate::policy::{Attribute, Clause, Condition, Literal, Tests, fields, lint};
+use crate::uri;
+
+const MAX_REGEXES: usize = 1_000;
+const MAX_REGEX_BYTES: usize = 1_024;
+
+pub(super) fn read(node: &Node) -> Option<Condition> {
+    Some(Condition { alternatives: node.each(read_clauses)? })
+}
+
+fn read_clauses(map: &Node) -> Option<Vec<Clause>> {
+    let entries = map.entries()?;
+    let mut seen = FxHashSet::default();
+    let read_clause = |(name, node): &(&str, Node)| {
+        let attribute: Attribute = name.parse().map_or_else(|why: String| node.fault(why), Some)?;
+        if !seen.insert(attribute.clone()) {
+            return node.fault(format!("duplicate key: this map already tests `{attribute}`"));
+        }
+        let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
+        Some(Clause {
+            tests: Subject { attribute: &attribute, matcher }.read_tests(node)?,
+            matcher,
+            attribute,
+        })
+    };
+    entries.iter().map(read_clause).collect::<Vec<_>>().into_iter().collect()
+}
+
+/// What is being tested.
+struct Subject<'a> {
+    attribute: &'a Attribute,
+    matcher: MatcherId,
+}
+
+// A test's value may be an API key, so no message here repeats it.
+impl Subject<'_> {
+    fn read_tests(&self, list: &Node) -> Option<Tests> {
+        let mut tests = Tests::default();
+        list.each(|node| self.read_test(node, &mut tests))?;
+        tests.patterns.sort_unstable();
+        tests.patterns.dedup();
+        Some(tests)
+    }
+
+    fn read_test(&self, node: &Node, tests: &mut Tests) -> Option<()> {
+        let (kind, value, ignore_case) = read_kind(node)?;
+        let pattern = match (kind, self.attribute) {
+            ("not", _) if ignore_case => {
+                node.child("ignoreCase").fault("belongs inside `not`, beside its test")
+            }
+            ("present", _) | (_, Attribute::Ip) if ignore_case => {
+                node.child("ignoreCase").fault("has no meaning in this test")
+            }
+            ("not", _) => {
+                return self.read_tests(&value).map(|negated| tests.negated.push(negated));
+            }
+            ("present", _) => {
+                *if value.flag()? { &mut tests.if_present } else { &mut tests.if_absent } = true;
+                return Some(());
+            }
+            ("exact", Attribute::Ip) => value.network().map(Pattern::Network),
+            ("exact" | "template", Attribute::Path) => {
+                self.read_template(&value, kind, ignore_case)
+            }
+            ("template", _) => value.fault("is only for `path`"),
+            (_, Attribute::Ip) => value.fault("is not for `ip`; give an address or a CIDR"),
+            ("regex", Attribute::Host | Attribute::Method) => read_regex(&value, true),
+            ("regex", _) => read_regex(&value, ignore_case),
+            _ => self.read_text(&value, kind, ignore_case),
+        }?;
+        let pattern = node.findings.patterns.borrow_mut().add(self.matcher, pattern);
+        tests.patterns.push(pattern);
+        if matches!(kind, "exact" | "template") {
+            tests.literals.push(Literal {
+                matcher: self.matcher,
+                pattern,
+                written: value.text()?,
+                is_template: kind == "template",
+            });
+        }
+        Some(())
+    }
+
+    fn read_text(&self, node: &Node, kind: &str, ignore_case: bool) -> Option<Pattern> {
+        let written = node.text()?;
+        lint::literal(node, kind, self.attribute, &written);
+        let place = match kind {
+            "prefix" => Place::Start,
+            "suffix" => Place::End,
+            "contains" => Place::Anywhere,
+            _ => Place::Whole,
+        };
+        Some(Pattern::Text {
+            place,
+            text: self.spell(written.as_bytes(), kind, ignore_case),
+            ignore_case,
+        })
+    }
+
+    fn read_template(&self, node: &Node, kind: &str, ignore_case: bool) -> Option<Pattern> {
+        let written = node.text()?;
+        let start = written.strip_suffix("/**").filter(|_| kind == "template");
+        lint::literal(
+            node,
+            kind,
+            self.attribute,
+            &start.map_or(written.clone(), |start| format!("{start}/")),
+        );
+        let read_segment = |segment: &[u8]| {
+            match segment {
+            _ if kind == "exact" || !segment.iter().any(|byte| b"{}".contains(byte)) => Some(Some(self.spell(segment, kind, ignore_case))),
+            [b'{', name @ .., b'}'] if is_variable_name(name) => Some(None),
+            _ => node.fault("a variable must be a name and a whole segment, as in /users/{id}; for the rest of a path, end in /**"),
+        }
+        };
+        let segments =
+            uri::segments(uri::without_final_slash(start.unwrap_or(&written).as_bytes()));
+        Some(Pattern::Template {
+            segments: segments.map(read_segment).collect::<Option<_>>()?,
+            is_open_ended: start.is_some(),
+            ignore_case,
+        })
+    }
+
+    /// As the attribute's values are spelt when they are matched.
+    fn spell(&self, text: &[u8], kind: &str, ignore_case: bool) -> Vec<u8> {
+        let text = match self.attribute {
+            Attribute::Path => uri::normalise_escapes(text),
+            Attribute::Method => text.to_ascii_uppercase(),
+            Attribute::Host if matches!(kind, "prefix" | "contains") => text.to_ascii_lowercase(),
+            Attribute::Host => uri::normalise_host(text),
+            _ => text.to_vec(),
+        };
+        if ignore_case { fold_case(&text) } else { text }
+    }
+}
+
+/// A test's kind, its value, and whether it ignores case.
+fn read_kind<'a>(node: &Node<'a>) -> Option<(&'static str, Node<'a>, bool)> {
+    if !node.value.is_object() {
+        return Some(("exact", node.clone(), false));
+    }
+    let fields = node.fields(fields::TEST)?;
+    let kinds = fields::TEST.iter().map(|field| field.name).filter(|name| *name != "ignoreCase");
+    let mut given = kinds.clone().filter_map(|kind| Some((kind, fields.get(kind)?)));
+    let (Some((kind, value)), None) = (given.next(), given.next()) else {
+        return node
+            .fault(format!("needs exactly one of {}", kinds.collect::<Vec<_>>().join(", ")));
+    };
+    Some((kind, value, fields.optional("ignoreCase", Node::flag).unwrap_or(false)))
+}
+
+/// Other routers give a meaning to `{rest=**}`, `{id:[0-9]+}` and `{rest...}`.
+fn is_variable_name(name: &[u8]) -> bool {
+    let is_plain = |byte: &u8| !byte.is_ascii_punctuation() || b"_-".contains(byte);
+    !name.is_empty() && name.iter().all(is_plain)
+}
+
+fn read_regex(node: &Node, ignore_case: bool) -> Option<Pattern> {
+    let pattern = node.text()?;
+    let count = node.findings.regexes.get() + 1;
+    node.findings.regexes.set(count);
+    if count > MAX_REGEXES {
+        return node.fault(format!("a policy may have at most {MAX_REGEXES} regexes"));
+    }
+    if pattern.len() > MAX_REGEX_BYTES {
+        return node.fault(format!("a regex may be at most {MAX_REGEX_BYTES} bytes long"));
+    }
+    let regex = Regex::new(&pattern, ignore_case)
+        .map_or_else(|error| node.fault(format!("is not a usable regex: {error}")), Some)?;
+    if let Some(reason) = regex.costliness() {
+        node.warn(format!("can hold up a worker on a long value, because {reason}; use `prefix`, `suffix`, `contains` or `template` if you can"));
+    }
+    Some(Pattern::Regex(regex))
+}

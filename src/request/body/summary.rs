@@ -1,0 +1,207 @@
+//! What is kept of a body. The body reader hands it to the filter, which may be of another release,
+//! so the types are a stored format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::{Found, Sink};
+use crate::text;
+
+pub(super) const MAX_VALUE_BYTES: usize = 64 * 1_024;
+const MAX_TOTAL_BYTES: usize = 1 << 20;
+/// Elements of a batch that agree in every field that is read count as one here.
+const MAX_RECORDS: usize = 1_024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unreadable {
+    TooLarge,
+    Encoded,
+    Malformed,
+    Ambiguous,
+    /// No body reader ran before the filter, or it could not see the body.
+    NotRead,
+}
+
+/// One for each field.
+type Values = Vec<Option<Vec<u8>>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    fields: Vec<Vec<String>>,
+    /// With how often each comes.
+    records: Result<Vec<(Values, u32)>, Unreadable>,
+}
+
+/// A body, or those elements of a batch that look alike.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub(in crate::request) place: usize,
+    fields: &'a [Vec<String>],
+    values: &'a Values,
+    repeats: u32,
+}
+
+impl Summary {
+    pub const NOT_READ: Self = Self { fields: Vec::new(), records: Err(Unreadable::NotRead) };
+
+    /// For a body that is described by its fields.
+    pub fn of(fields: Vec<(Vec<String>, Option<Vec<u8>>)>) -> Self {
+        let (fields, values) = fields.into_iter().unzip();
+        Self { fields, records: Ok(vec![(values, 1)]) }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let records = self.records.iter().flatten().enumerate();
+        records.map(|(place, (values, repeats))| Record {
+            place,
+            fields: &self.fields,
+            values,
+            repeats: *repeats,
+        })
+    }
+
+    /// Why these fields cannot be had.
+    pub(in crate::request) fn fault(&self, wanted: &[Vec<String>]) -> Option<Unreadable> {
+        let lacks = || {
+            wanted.iter().any(|field| !self.fields.contains(field)).then_some(Unreadable::NotRead)
+        };
+        self.records.as_ref().err().copied().or_else(lacks)
+    }
+}
+
+impl<'a> Record<'a> {
+    pub(in crate::request) fn get(self, field: &[String]) -> Option<&'a [u8]> {
+        self.values.get(self.fields.iter().position(|known| known == field)?)?.as_deref()
+    }
+
+    pub(in crate::request) fn repeats(self) -> i64 {
+        self.repeats.into()
+    }
+}
+
+/// Takes the values that a parser finds.
+pub(super) struct Collector {
+    fields: Vec<Vec<String>>,
+    /// The outer `None` is a field that has not come, and the inner one a null.
+    current: Vec<Option<Option<Vec<u8>>>>,
+    records: BTreeMap<Values, u32>,
+    bytes: usize,
+    documents: usize,
+    fault: Option<Unreadable>,
+}
+
+impl Collector {
+    pub fn new(fields: Vec<Vec<String>>) -> Self {
+        Self {
+            current: vec![None; fields.len()],
+            fields,
+            records: BTreeMap::new(),
+            bytes: 0,
+            documents: 0,
+            fault: None,
+        }
+    }
+
+    pub fn fail(&mut self, fault: Unreadable) {
+        self.fault.get_or_insert(fault);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    pub fn documents(&self) -> usize {
+        self.documents
+    }
+
+    /// The places of the fields that a form's field of this name could be taken for.
+    pub fn named(&self, name: &[u8]) -> Vec<usize> {
+        // PHP drops leading spaces and what follows a zero byte, and ASP.NET ignores case.
+        let name = text::fold_and_trim(crate::uri::split_at(name, 0).0);
+        let is_it = |field: &Vec<String>| matches!(field.as_slice(), [wanted] if text::fold_and_trim(wanted.as_bytes()) == name);
+        self.fields
+            .iter()
+            .enumerate()
+            .filter(|(_, field)| is_it(field))
+            .map(|(place, _)| place)
+            .collect()
+    }
+
+    pub fn set(&mut self, field: usize, value: Option<&[u8]>) {
+        match self.current.get_mut(field) {
+            _ if value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) => {
+                self.fail(Unreadable::TooLarge)
+            }
+            Some(Some(earlier)) if earlier.as_deref() != value => self.fail(Unreadable::Ambiguous),
+            Some(slot) => *slot = Some(value.map(<[u8]>::to_vec)),
+            None => {}
+        }
+    }
+
+    pub fn into_form(mut self) -> Summary {
+        self.end_record();
+        self.into_summary()
+    }
+
+    /// For a body that was also read as a `form`, which must not say anything else.
+    pub fn into_json_beside(mut self, form: &Self) -> Summary {
+        let agrees = |values: &Values| {
+            values
+                .iter()
+                .zip(&form.current)
+                .all(|(value, other)| other.as_ref().is_none_or(|it| it == value))
+        };
+        if self.records.is_empty() {
+            self.end_record();
+        }
+        if !self.records.keys().all(agrees) {
+            self.fail(Unreadable::Ambiguous);
+        }
+        self.into_summary()
+    }
+
+    fn into_summary(self) -> Summary {
+        Summary {
+            fields: self.fields,
+            records: self.fault.map_or(Ok(self.records.into_iter().collect()), Err),
+        }
+    }
+}
+
+impl Sink for Collector {
+    fn found(&mut self, field: usize, value: Found) {
+        match value {
+            Found::Text(text) => self.set(field, Some(text.as_bytes())),
+            // `1.0` and `1e0` are 1. Digits alone may be more than a float can hold.
+            Found::Number(digits) if digits.iter().all(u8::is_ascii_digit) => {
+                self.set(field, Some(digits))
+            }
+            Found::Number(number) => {
+                let plain =
+                    serde_json::from_slice::<f64>(number).map(|number| (number + 0.0).to_string());
+                self.set(field, Some(plain.as_ref().map_or(number, String::as_bytes)))
+            }
+            Found::Flag(flag) => self.set(field, Some(if flag { b"true" } else { b"false" })),
+            Found::Null => self.set(field, None),
+            Found::Container => self.set(field, Some(&[])),
+            Found::TooLong => self.fail(Unreadable::TooLarge),
+        }
+    }
+
+    fn end_record(&mut self) {
+        let values: Values = self.current.iter_mut().map(|value| value.take().flatten()).collect();
+        if let Some(repeats) = self.records.get_mut(&values) {
+            return *repeats += 1;
+        }
+        self.bytes += values.iter().flatten().map(Vec::len).sum::<usize>();
+        if self.bytes > MAX_TOTAL_BYTES || self.records.len() == MAX_RECORDS {
+            return self.fail(Unreadable::TooLarge);
+        }
+        self.records.insert(values, 1);
+    }
+
+    fn end_document(&mut self, _was_array: bool) {
+        self.documents += 1;
+    }
+}

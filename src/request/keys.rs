@@ -1,0 +1,88 @@
+//! The one value of an attribute that a rule counts by.
+
+use std::borrow::Cow;
+
+use super::{Key, Objection, Request, Scope, address};
+use crate::policy::{Attribute, KeyPart, OnMissingKey, Rule};
+use crate::text;
+
+/// Spring's keys hold the value itself, so it needs a bound.
+const MAX_PLAIN_KEY_BYTES: usize = 4_096;
+
+type Value<'a> = Option<Cow<'a, [u8]>>;
+/// Which of a key part's choices is present, and its value.
+type Chosen<'a> = (u8, Cow<'a, [u8]>);
+
+/// `None` if the rule leaves the request out for want of a key.
+pub(super) fn key(request: &Request, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
+    let mut parts = Vec::with_capacity(rule.key.len());
+    for part in &rule.key {
+        parts.push(match (first_present(request, part, scope)?, part.first_of.first()) {
+            (Some(found), _) => found,
+            _ if rule.on_missing_key == OnMissingKey::Skip || request.is_preflight() => {
+                return Ok(None);
+            }
+            (None, Some(wanted)) if rule.on_missing_key == OnMissingKey::Deny => {
+                return Err(Objection::Missing(wanted.clone()));
+            }
+            (None, _) => (0, Cow::default()),
+        });
+    }
+    let key = Key::new(rule, &parts);
+    // With an empty hash tag, Redis Cluster would put Spring's two keys in different hash slots.
+    let empties_tag =
+        rule.shared_with_spring() == Some("") && matches!(*key.plain, [] | [b'}', ..]);
+    if empties_tag || key.plain.len() > MAX_PLAIN_KEY_BYTES {
+        return Err(Objection::Unstorable);
+    }
+    Ok(Some(key))
+}
+
+fn first_present<'v>(
+    request: &'v Request,
+    part: &KeyPart,
+    scope: Scope<'v>,
+) -> Result<Option<Chosen<'v>>, Objection> {
+    for (attribute, choice) in part.first_of.iter().zip(0..=u8::MAX) {
+        let value = match attribute {
+            Attribute::Ip => {
+                let ipv6_prefix = part.ipv6_prefix.unwrap_or(request.policy.client_ip.ipv6_prefix);
+                request.address().map(|it| {
+                    address::client(it, part.ipv4_prefix.unwrap_or(32), ipv6_prefix)
+                        .into_bytes()
+                        .into()
+                })
+            }
+            _ => sole_value(request, attribute, part.ignore_case, scope)?,
+        };
+        if let Some(value) = value {
+            return Ok(Some((choice, value)));
+        }
+    }
+    Ok(None)
+}
+
+/// An empty one is absent.
+pub(super) fn sole_value<'v>(
+    request: &'v Request,
+    attribute: &Attribute,
+    ignore_case: bool,
+    scope: Scope<'v>,
+) -> Result<Value<'v>, Objection> {
+    let mut values = request.values(attribute, scope);
+    if *attribute == Attribute::Path {
+        values.truncate(1);
+    }
+    if ignore_case {
+        values.iter_mut().for_each(|value| *value = text::fold_and_trim(value).into());
+    }
+    if values.len() > 1 && attribute.has_elements() {
+        // One key for a set, in whatever order it comes. No text contains the byte 0xff.
+        values.sort_unstable();
+        return Ok(Some(values.join(&0xff).into()));
+    }
+    if values.iter().any(|value| Some(value) != values.first()) {
+        return Err(Objection::Ambiguous(attribute.clone()));
+    }
+    Ok(values.into_iter().next().filter(|value| !value.is_empty()))
+}
