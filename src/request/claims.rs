@@ -36,7 +36,9 @@ pub enum Judgement {
     Unlimited {
         by_override: usize,
     },
-    /// The key is missing and the rule skips such requests, or this is a CORS preflight.
+    /// The rule has `cors`, and so leaves preflights out.
+    Preflight,
+    /// The key is missing and the rule skips such requests.
     Skipped,
     Objects(Objection),
 }
@@ -229,7 +231,7 @@ impl<'a> Request<'a> {
             return Judgement::Excepted;
         }
         if rule.leaves_out_preflights && self.is_preflight() {
-            return Judgement::Skipped;
+            return Judgement::Preflight;
         }
         let (by_override, plan) = match self.plan(rule, scope) {
             Ok(chosen) => chosen,

@@ -48,7 +48,7 @@ fn every_kind_of_test() {
             request("/").with("cookie", "s=1; s=2"),
             request("/").with("cookie", "s=2; s=1"),
         ),
-        ("{path: {template: '/t/{id}/**'}}", request("/t/7"), request("/t//x")),
+        ("{path: {template: '/t/{id}/**'}}", request("/t/7"), request("/t/")),
         ("{path: {template: '/T/**', ignoreCase: true}}", request("/t/a/b"), request("/ta")),
         ("{header.x-a: {contains: BÖT, ignoreCase: true}}", header("a-böt/1"), header("bot")),
         ("{header.x-a: {not: [a, {prefix: b}]}}", request("/"), header("bc")),

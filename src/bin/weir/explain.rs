@@ -93,9 +93,9 @@ fn reason(request: &Request, rule: &Rule, judgement: &Judgement, scope: Scope) -
         Judgement::Unlimited { by_override } => {
             format!("does not apply: overrides[{by_override}] is unlimited")
         }
+        Judgement::Preflight => "does not apply: the request is a CORS preflight".to_owned(),
         Judgement::Skipped => {
-            "does not apply: the request lacks its key or is a CORS preflight, and is skipped"
-                .to_owned()
+            "does not apply: the request lacks its key, and is skipped".to_owned()
         }
         Judgement::Objects(objection) => {
             format!("answers {}{in_shadow}: the request {objection}", objection.status())

@@ -1,7 +1,8 @@
 //! The real engine, for several proxies and workers, in virtual time.
 //!
 //! `SIMULATION_SEED=N cargo test --test core simulation` runs one seed again, and
-//! `SIMULATION_SEEDS=N` runs more of them. `SIMULATION_FAILURES=N` goes on until N have failed.
+//! `SIMULATION_SEEDS=N` runs that many from there, or from 0.
+//! `SIMULATION_FAILURES=N` goes on until N have failed.
 
 mod guarantees;
 pub mod redis;
@@ -13,8 +14,9 @@ use crate::fixtures::setting;
 
 #[test]
 fn the_guarantees_hold_for_a_thousand_fleets() {
-    let seeds = setting("SIMULATION_SEED")
-        .map_or(0..setting("SIMULATION_SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
+    let first = setting("SIMULATION_SEED");
+    let count = setting("SIMULATION_SEEDS").unwrap_or(if first.is_some() { 1 } else { 1000 });
+    let seeds = first.unwrap_or(0)..first.unwrap_or(0) + count;
     let fails = |seed: &u64| {
         let run = || guarantees::check(&world::World::run(scenario::Scenario::random(*seed)));
         std::panic::catch_unwind(run).is_err()
