@@ -4,7 +4,7 @@ use super::entry::Entry;
 use super::{Shared, Table, Weight};
 use crate::limit::{Op, Units};
 use crate::request::{Counter, CounterId};
-use crate::time::{Now, Span};
+use crate::time::{Now, RedisTime, Span};
 
 /// Sets the confirmed units' IDs apart from their counters'.
 const SALT: u128 = 0x636f_6e66_6972_6d21;
@@ -25,9 +25,20 @@ pub fn left(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<S
 }
 
 /// Notes a ban, or that there is none. One that is news empties the counter.
-pub fn set(table: &Table<impl Shared>, counter: &Counter, left: Option<Span>, now: Now) {
+pub fn set(
+    table: &Table<impl Shared>,
+    counter: &Counter,
+    left: Option<Span>,
+    reported_at: RedisTime,
+    now: Now,
+) {
     let Some(id) = ban_id(counter) else { return };
     let is_news = table.edit(id, now, |entry| {
+        // Workers can come to their replies out of order.
+        if left.is_none() && reported_at <= entry.reported_at {
+            return None;
+        }
+        entry.reported_at = entry.reported_at.max(reported_at);
         let is_news = entry.state.is_empty() == left.is_some();
         entry.state = left.iter().map(|left| (now.monotonic + *left).0).collect();
         (entry.priority.refused, entry.priority.spent, entry.priority.life) =
@@ -42,7 +53,7 @@ pub fn set(table: &Table<impl Shared>, counter: &Counter, left: Option<Span>, no
 /// Starts a ban unless one is running, and gives its length.
 pub fn begin(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<Span> {
     let span = counter.rule.ban.as_ref().filter(|_| left(table, counter, now).is_none())?.span;
-    set(table, counter, Some(span), now);
+    set(table, counter, Some(span), RedisTime::default(), now);
     Some(span)
 }
 

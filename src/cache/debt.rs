@@ -4,7 +4,7 @@ use super::{Hold, SetId, Shared, Table, Terms, Weight};
 use crate::limit::{Owner, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
-use crate::time::{Now, Span};
+use crate::time::{Now, RedisTime, Span};
 
 /// A call that has not reached Redis after this long is taken to be lost.
 const DOUBT_SETTLES_AFTER: Span = Span::seconds(1);
@@ -29,6 +29,8 @@ pub struct Debt {
     pub life: Span,
     /// Some of it stays in the cache for now.
     pub is_partial: bool,
+    /// Of the state that counted it.
+    pub reported_at: RedisTime,
 }
 
 /// The counters in one set that have a debt under one of this policy's rules.
@@ -65,7 +67,8 @@ pub fn collect(
             Tally::open(counter.rule.algorithm(), &entry.state, &counter.quota, later)?.used(),
         );
         let is_partial = entry.unpaid.is_some();
-        let debt = Debt { owed, doubted, level, life: Span(tally.until_full()), is_partial };
+        let (life, reported_at) = (Span(tally.until_full()), entry.reported_at);
+        let debt = Debt { owed, doubted, level, life, is_partial, reported_at };
         Some((owed > Units::ZERO || !is_partial, debt))
     })
 }
@@ -76,12 +79,17 @@ pub fn restore(
     counter: &Counter,
     units: Units,
     terms: Terms,
+    reported_at: RedisTime,
     now: Now,
 ) {
     table.edit(counter.id(), now, |entry| {
         let weight =
             entry.unpaid.as_ref().map_or(terms.weight, |it| Weight::even(it.weight.max(1)));
-        let tally = entry.open(counter, weight, now)?;
+        let mut tally = entry.open(counter, weight, now)?;
+        // Redis's state has come in meanwhile, in which the debt would seem to have lapsed.
+        if entry.reported_at != reported_at {
+            tally.overdraw(weight.weigh(units), Owner::default());
+        }
         entry.record(&tally);
         entry.incur(counter, Terms { weight, ..terms }, units.0, now);
         Some((true, ()))

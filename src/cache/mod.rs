@@ -61,6 +61,13 @@ pub struct Snapshot<'a> {
     pub refused: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Mirrored {
+    pub has_debt: bool,
+    /// The entry has neither this state nor a later one.
+    pub is_missed: bool,
+}
+
 impl Terms {
     /// For units that Redis knows of already.
     pub const PLAIN: Self = Self { weight: Weight::ONE, liability: Liability::None };
@@ -188,22 +195,25 @@ impl<S: Shared> BurstCache<S> {
     }
 
     /// Notes what Redis reported, for an outage to go on from. An entry with a debt knows more than
-    /// Redis does, so it is left alone, and this returns false.
-    pub fn mirror(&self, id: CounterId, snapshot: &Snapshot, now: Now) -> bool {
-        let is_settled = self.table.edit(id, now, |entry| {
+    /// Redis does, so it is left alone.
+    pub fn mirror(&self, id: CounterId, snapshot: &Snapshot, now: Now) -> Mirrored {
+        let mirrored = self.table.edit(id, now, |entry| {
             // Workers can come to their replies out of order. A longer step back is Redis's clock.
             let is_stale = (1..SECOND).contains(&(entry.reported_at - snapshot.redis_time).0);
             if is_stale || entry.unpaid.is_some() {
-                return Some((false, entry.unpaid.is_none()));
+                return Some((
+                    false,
+                    Mirrored { has_debt: entry.unpaid.is_some(), is_missed: !is_stale },
+                ));
             }
             let was_empty = entry.state.is_empty();
             entry.reported_at = snapshot.redis_time;
             entry.skew = snapshot.redis_time.0 - now.monotonic.0;
             entry.priority.refused |= snapshot.refused;
             entry.record(snapshot.tally);
-            Some((!(was_empty && entry.state.is_empty()), true))
+            Some((!(was_empty && entry.state.is_empty()), Mirrored::default()))
         });
-        is_settled.unwrap_or(true)
+        mirrored.unwrap_or_default()
     }
 }
 

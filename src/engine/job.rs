@@ -37,7 +37,10 @@ pub(super) enum Purpose {
         cache_knows: bool,
         expires: Monotonic,
     },
-    Repay(Liability),
+    Repay {
+        liability: Liability,
+        reported_at: RedisTime,
+    },
     Prefetch,
     /// Adds to the fleet's count of a counter's requests.
     CountTraffic,

@@ -34,7 +34,7 @@ use self::ledger::Ledger;
 use self::link::Link;
 use self::requests::{Context, Requests};
 use self::timer::{FAST_TICK, Timer};
-use crate::cache::{BurstCache, Shared, Snapshot, Weight, bans, traffic};
+use crate::cache::{BurstCache, Mirrored, Shared, Snapshot, Weight, bans, traffic};
 use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, OnRedisError, Policy, RuleId, Store};
 use crate::redis::call::Status;
@@ -288,8 +288,9 @@ impl<S: Shared + Clone> Engine<S> {
         }
         self.answers.on_completed(job, completion, now, &mut self.out);
         if job.consults_ban() {
-            bans::set(&self.cache.table, counter, completion.ban, now);
+            bans::set(&self.cache.table, counter, completion.ban, *redis_time, now);
         }
+        let mut mirrored = Mirrored::default();
         if counter.rule.on_redis_error == OnRedisError::Local && completion.ban.is_none() {
             let snapshot = Snapshot {
                 tally,
@@ -301,11 +302,16 @@ impl<S: Shared + Clone> Engine<S> {
                 Op::Confirm { .. } => {
                     self.cache.mirror(bans::confirmed_id(counter), &snapshot, now);
                 }
-                _ if self.cache.mirror(counter.id(), &snapshot, now) => {}
-                _ => self.ledger.collect(counter, &self.cache, now, &mut self.out),
+                _ => mirrored = self.cache.mirror(counter.id(), &snapshot, now),
             }
         }
+        if mirrored.has_debt {
+            self.ledger.collect(counter, &self.cache, now, &mut self.out);
+        }
         if let Purpose::Decide(check) | Purpose::Reassert(check) = job.purpose {
+            if mirrored.is_missed {
+                self.requests.on_cache_missed(check);
+            }
             self.with_requests(now, |requests, cx| requests.on_completed(check, completion, cx));
         }
     }
@@ -326,7 +332,7 @@ impl<S: Shared + Clone> Engine<S> {
                 self.with_requests(now, |requests, cx| requests.on_failed(check, &job, failure, cx))
             }
             Purpose::Prefetch => self.answers.on_prefetch_failed(&job, now),
-            Purpose::Adjust { .. } | Purpose::Repay(_) => {
+            Purpose::Adjust { .. } | Purpose::Repay { .. } => {
                 let weight = Weight::even(if rule.local_share == LocalShare::Even {
                     self.replicas()
                 } else {

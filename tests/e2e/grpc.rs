@@ -59,13 +59,11 @@ fn a_connect_caller_gets_resource_exhausted() {
             "{refusal:?}"
         );
     }
-    for refusal in refusals(
-        bridge,
-        json!({}),
-        &post(CHECK, [0; 5]).header("content-type", "application/connect+proto"),
-    ) {
+    let stream = post(CHECK, [0; 5]).header("content-type", "application/connect+proto");
+    // The bridge keeps the status of a local reply that comes from behind it.
+    for (refusal, status) in refusals(bridge, json!({}), &stream).into_iter().zip([429, 200]) {
         assert!(
-            refusal.status == 200
+            refusal.status == status
                 && refusal.body.starts_with(&[2])
                 && refusal.text().contains("resource_exhausted"),
             "{refusal:?}"

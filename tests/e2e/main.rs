@@ -19,6 +19,7 @@ mod neighbours;
 mod observability;
 mod operator;
 mod outages;
+mod patterns;
 mod protocols;
 mod providers;
 mod responses;

@@ -5,7 +5,7 @@ set -eu
 
 if [ "${1-}" != --inside ]; then
     [ "$(id -u)" = 0 ] || as_user=--map-root-user
-    exec unshare ${as_user-} --net --mount --pid --fork --kill-child --mount-proc "$0" --inside "$@"
+    exec unshare ${as_user:+"$as_user"} --net --mount --pid --fork --kill-child --mount-proc "$0" --inside "$@"
 fi
 shift
 

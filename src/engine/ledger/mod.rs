@@ -126,7 +126,7 @@ impl Ledger {
             out.emit(Event::Submit(Job {
                 counter: counter.clone(),
                 op,
-                purpose: Purpose::Repay(liability),
+                purpose: Purpose::Repay { liability, reported_at: debt.reported_at },
             }));
         }
     }
@@ -145,9 +145,10 @@ impl Ledger {
         match (&mut job.purpose, job.op) {
             // Sending it again would meet the same key.
             _ if failure.cause == Cause::BadKey => {}
-            (Purpose::Repay(liability), Op::Charge { units, .. }) => {
+            (Purpose::Repay { liability, reported_at }, Op::Charge { units, .. }) => {
                 let liability = if failure.maybe_ran { Liability::Doubted } else { *liability };
-                debt::restore(&cache.table, &job.counter, units, Terms { weight, liability }, now);
+                let terms = Terms { weight, liability };
+                debt::restore(&cache.table, &job.counter, units, terms, *reported_at, now);
                 self.on_indebted(&job.counter, cache);
             }
             (Purpose::Adjust { cache_knows, .. }, op) => {

@@ -26,6 +26,8 @@ pub(super) struct Check {
     follow_up: Option<Op>,
     /// Whether the metrics have counted its decision.
     pub is_counted: bool,
+    /// If so, a refund in the cache would cancel some other request's units.
+    pub is_missed_by_cache: bool,
     pub renew_at: Option<Monotonic>,
 }
 
@@ -61,6 +63,7 @@ impl Check {
             final_cost: None,
             follow_up: None,
             is_counted: false,
+            is_missed_by_cache: false,
             renew_at: None,
         }
     }
@@ -119,7 +122,8 @@ impl Check {
         if let Some(op) =
             redis.and_then(|receipt| Op::correction(deposit, cost, receipt, counter.period()))
         {
-            cx.out.emit(Event::Submit(Job::adjustment(counter, op, was_local, cx.now)));
+            let cache_knows = was_local || (self.is_missed_by_cache && cost < deposit);
+            cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
         if let Some((hold, maybe_in_redis)) = debt.filter(|_| cost > Units::ZERO) {
             let doubted = if maybe_in_redis { cost.min(deposit) } else { Units::ZERO };

@@ -125,6 +125,15 @@ impl Requests {
         verdict
     }
 
+    /// The burst cache has not counted what Redis granted this check.
+    pub fn on_cache_missed(&mut self, id: CheckId) {
+        if let Some(check) =
+            self.open.get_mut(&id.request).and_then(|it| it.checks.get_mut(id.place))
+        {
+            check.is_missed_by_cache = true;
+        }
+    }
+
     pub fn on_completed(
         &mut self,
         id: CheckId,

@@ -231,10 +231,16 @@ fn the_rate_holds_in_every_span(world: &World) {
     let ahead = if world.policies[0].rules[2].prefetches() { 250 * MILLISECOND } else { 0 };
     // A bucket that was full, and so forgotten, refills when Redis's clock leaps forward again.
     let leap = if world.clock_stepped() { 60 } else { 0 };
+    // Guarantee 1's exception: what was refused for want of an answer is refunded when that comes.
+    let gave_up =
+        |it: &&Request| it.is_under("rate") && is_by(it, Decider::Fallback) && !was_immediate(it);
+    let refunds: Vec<Micros> = world.requests.iter().filter(gave_up).map(|it| it.arrived).collect();
     for (first, start) in times.iter().enumerate() {
+        let refunded =
+            refunds.iter().filter(|it| (start - SECOND..*start).contains(it)).count() as i64;
         for (count, end) in (1..).zip(&times[first..]) {
             assert!(
-                count <= 60 + leap + 100 * (end - start + delay + ahead) / SECOND,
+                count <= 60 + leap + refunded + 100 * (end - start + delay + ahead) / SECOND,
                 "1, 8: {count} from {start} to {end}"
             );
         }
