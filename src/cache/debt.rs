@@ -1,10 +1,10 @@
 //! Debts: what the cache admitted in Redis's absence, and must charge to it at most once.
 
-use super::{Hold, SetId, Shared, Table, Terms, Weight};
+use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight};
 use crate::limit::{Owner, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
-use crate::time::{Now, RedisTime, Span};
+use crate::time::{Now, Span};
 
 /// A call that has not reached Redis after this long is taken to be lost.
 const DOUBT_SETTLES_AFTER: Span = Span::seconds(1);
@@ -29,8 +29,7 @@ pub struct Debt {
     pub life: Span,
     /// Some of it stays in the cache for now.
     pub is_partial: bool,
-    /// Of the state that counted it.
-    pub reported_at: RedisTime,
+    pub origin: Origin,
 }
 
 /// The counters in one set that have a debt under one of this policy's rules.
@@ -67,8 +66,8 @@ pub fn collect(
             Tally::open(counter.rule.algorithm(), &entry.state, &counter.quota, later)?.used(),
         );
         let is_partial = entry.unpaid.is_some();
-        let (life, reported_at) = (Span(tally.until_full()), entry.reported_at);
-        let debt = Debt { owed, doubted, level, life, is_partial, reported_at };
+        let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
+        let debt = Debt { owed, doubted, level, life, is_partial, origin };
         Some((owed > Units::ZERO || !is_partial, debt))
     })
 }
@@ -79,7 +78,7 @@ pub fn restore(
     counter: &Counter,
     units: Units,
     terms: Terms,
-    reported_at: RedisTime,
+    origin: Origin,
     now: Now,
 ) {
     table.edit(counter.id(), now, |entry| {
@@ -87,7 +86,7 @@ pub fn restore(
             entry.unpaid.as_ref().map_or(terms.weight, |it| Weight::even(it.weight.max(1)));
         let mut tally = entry.open(counter, weight, now)?;
         // Redis's state has come in meanwhile, in which the debt would seem to have lapsed.
-        if entry.reported_at != reported_at {
+        if origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
             tally.overdraw(weight.weigh(units), Owner::default());
         }
         entry.record(&tally);
@@ -108,7 +107,7 @@ pub fn assume(
     let weight = hold.terms.weight;
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, weight, now)?;
-        if hold.is_replaced_in(entry) {
+        if hold.origin.is_replaced_in(entry) {
             tally.overdraw(weight.weigh(cost - doubted), Owner::default());
         }
         entry.record(&tally);

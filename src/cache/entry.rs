@@ -18,7 +18,8 @@ pub(super) struct Entry {
     pub state: Vec<i64>,
     /// That clock less the monotonic one.
     pub skew: Micros,
-    /// When Redis reported the state, on its own clock.
+    /// When Redis reported the state, on its own clock. A state that began here has a negative
+    /// number, which tells it from earlier ones.
     pub reported_at: RedisTime,
     pub unpaid: Option<Unpaid>,
 }
@@ -51,7 +52,8 @@ pub(super) struct Unpaid {
 
 impl Entry {
     pub fn fresh(now: Now) -> Self {
-        Self { skew: now.wall.0 - now.monotonic.0, ..Self::default() }
+        let (skew, reported_at) = (now.wall.0 - now.monotonic.0, RedisTime(-now.monotonic.0));
+        Self { skew, reported_at, ..Self::default() }
     }
 
     pub fn clock(&self, now: Now) -> Micros {

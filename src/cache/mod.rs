@@ -21,7 +21,7 @@ use entry::Entry;
 use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::Policy;
 use crate::request::{Counter, CounterId};
-use crate::time::{Now, RedisTime, SECOND, Span};
+use crate::time::{Monotonic, Now, RedisTime, SECOND, Span};
 
 /// Permits that were taken in the same sixteenth of a lease share an owner.
 const OWNERS_PER_LEASE: i64 = 16;
@@ -42,8 +42,15 @@ pub struct Terms {
 pub struct Hold {
     pub terms: Terms,
     receipt: Receipt,
-    /// If the entry's is another, Redis's state has replaced the one that counted these units.
+    pub origin: Origin,
+}
+
+/// The state that counted some units.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
     reported_at: RedisTime,
+    /// By then they count no longer.
+    lapses: Monotonic,
 }
 
 /// The cache's answer to a request.
@@ -105,7 +112,7 @@ impl<S: Shared> BurstCache<S> {
                 entry.incur(counter, terms, cost.0, now);
                 let receipt =
                     if counter.rule.algorithm().leases() { owner.into() } else { tally.receipt() };
-                Hold { terms, receipt, reported_at: entry.reported_at }
+                Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }
             });
             let is_changed = tally.changed() || (!fits && !entry.priority.refused);
             entry.priority.refused |= !fits;
@@ -135,7 +142,7 @@ impl<S: Shared> BurstCache<S> {
             return;
         };
         self.table.edit(counter.id(), now, |entry| {
-            if hold.terms.liability == Liability::Deferred && hold.is_replaced_in(entry) {
+            if hold.terms.liability == Liability::Deferred && hold.origin.is_replaced_in(entry) {
                 return None;
             }
             let mut tally = entry.open(counter, hold.terms.weight, now)?;
@@ -167,7 +174,10 @@ impl<S: Shared> BurstCache<S> {
             });
             tally.overdraw(units, owner);
             entry.record(&tally);
-            Some((true, Hold { terms, receipt: owner.into(), reported_at: entry.reported_at }))
+            Some((
+                true,
+                Hold { terms, receipt: owner.into(), origin: Origin::of(entry, &tally, now) },
+            ))
         })
     }
 
@@ -217,14 +227,25 @@ impl<S: Shared> BurstCache<S> {
     }
 }
 
-impl Hold {
-    fn is_replaced_in(&self, entry: &Entry) -> bool {
+impl Origin {
+    fn of(entry: &Entry, tally: &Tally, now: Now) -> Self {
+        Self { reported_at: entry.reported_at, lapses: now.monotonic + Span(tally.until_full()) }
+    }
+
+    /// Whether the entry now has a state that never counted the units, such as Redis's.
+    fn is_replaced_in(self, entry: &Entry) -> bool {
         entry.reported_at != self.reported_at
     }
 
-    #[cfg(test)]
+    pub fn has_lapsed(self, now: Now) -> bool {
+        self.lapses <= now.monotonic
+    }
+}
+
+#[cfg(test)]
+impl Hold {
     pub fn on(terms: Terms) -> Self {
-        Self { terms, receipt: Receipt::default(), reported_at: RedisTime::default() }
+        Self { terms, receipt: Receipt::default(), origin: Origin::default() }
     }
 }
 

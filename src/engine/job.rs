@@ -1,6 +1,6 @@
 //! The work that is sent to Redis.
 
-use crate::cache::{Liability, traffic};
+use crate::cache::{Liability, Origin, traffic};
 use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, Tally, Units};
 use crate::redis::call::{ItemResult, Status};
 use crate::redis::{Cause, Failure};
@@ -39,7 +39,7 @@ pub(super) enum Purpose {
     },
     Repay {
         liability: Liability,
-        reported_at: RedisTime,
+        origin: Origin,
     },
     Prefetch,
     /// Adds to the fleet's count of a counter's requests.

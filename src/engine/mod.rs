@@ -274,7 +274,7 @@ impl<S: Shared + Clone> Engine<S> {
                     self.with_requests(now, Requests::on_redis_up);
                 }
                 Event::HandoverWaiting => self.ledger.inherit(&self.policy, &self.cache, now, out),
-                Event::Indebted(counter) => self.ledger.on_indebted(&counter, &self.cache),
+                Event::Indebted(counter) => self.ledger.on_indebted(&counter, &self.cache, now),
             }
         }
     }

@@ -69,10 +69,10 @@ fn shards_behind_one_address_need_the_flag_that_the_log_names() {
     let by_two_keys =
         |policy: &str| policy.replace("rules: [", "rules: [{name: all, limit: 9999, per: 1s},");
     let envoy = Setup::new(&by_two_keys(POLICY), &upstream).redis(redis.url()).start();
-        eventually(10, "the log names the flag", || {
-            stranger().send(&envoy).status == 200
-                && envoy.log().concat().contains("--redis-single-endpoint")
-        });
+    eventually(10, "the log names the flag", || {
+        stranger().send(&envoy).status == 200
+            && envoy.log().concat().contains("--redis-single-endpoint")
+    });
     let envoy = Setup::new(&by_two_keys(&sharded()), &upstream)
         .redis(redis.url())
         .flags(&["--redis-single-endpoint"])

@@ -62,7 +62,11 @@ impl Ledger {
         !(self.noted.sets.is_empty() && self.due.is_empty() && self.unsearched.is_empty())
     }
 
-    pub fn on_indebted(&mut self, counter: &Counter, cache: &BurstCache<impl Shared>) {
+    pub fn on_indebted(&mut self, counter: &Counter, cache: &BurstCache<impl Shared>, now: Now) {
+        // A first debt may be the start of an outage, in which sending it would put it in doubt.
+        if self.noted.sets.is_empty() {
+            self.next_round = now.monotonic + RETRY_AFTER;
+        }
         self.noted.rules.insert(counter.identity().hash as u64);
         self.noted.sets.insert(cache.table.set_of(counter.id()));
     }
@@ -111,7 +115,7 @@ impl Ledger {
     ) {
         let Some(debt) = debt::collect(&cache.table, counter, self.timeout, now) else { return };
         if debt.is_partial {
-            self.on_indebted(counter, cache);
+            self.on_indebted(counter, cache, now);
         }
         let capacity = Units(counter.quota.capacity);
         // Doubted units only top Redis up to what the cache counted, so they are never counted twice.
@@ -126,7 +130,7 @@ impl Ledger {
             out.emit(Event::Submit(Job {
                 counter: counter.clone(),
                 op,
-                purpose: Purpose::Repay { liability, reported_at: debt.reported_at },
+                purpose: Purpose::Repay { liability, origin: debt.origin },
             }));
         }
     }
@@ -145,11 +149,11 @@ impl Ledger {
         match (&mut job.purpose, job.op) {
             // Sending it again would meet the same key.
             _ if failure.cause == Cause::BadKey => {}
-            (Purpose::Repay { liability, reported_at }, Op::Charge { units, .. }) => {
+            (Purpose::Repay { liability, origin }, Op::Charge { units, .. }) => {
                 let liability = if failure.maybe_ran { Liability::Doubted } else { *liability };
                 let terms = Terms { weight, liability };
-                debt::restore(&cache.table, &job.counter, units, terms, *reported_at, now);
-                self.on_indebted(&job.counter, cache);
+                debt::restore(&cache.table, &job.counter, units, terms, *origin, now);
+                self.on_indebted(&job.counter, cache, now);
             }
             (Purpose::Adjust { cache_knows, .. }, op) => {
                 let is_news = !std::mem::replace(cache_knows, true)

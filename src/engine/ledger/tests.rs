@@ -15,7 +15,7 @@ fn indebted() -> (Ledger, Policy, BurstCache<Memory>) {
     let (cache, counter) = (BurstCache::new(Memory::default(), &policy), claim(&policy, 1).counter);
     let mut ledger = Ledger::new(&policy, &cache);
     cache.decide(&counter, Units(3), OWED, true, at(0));
-    ledger.on_indebted(&counter, &cache);
+    ledger.on_indebted(&counter, &cache, at(0));
     (ledger, policy, cache)
 }
 
@@ -28,7 +28,8 @@ fn repaid(ledger: &mut Ledger, policy: &Policy, cache: &BurstCache<Memory>, time
 #[test]
 fn a_debt_is_found_at_once_however_large_the_cache_and_is_sent_again_after_a_failure() {
     let (mut ledger, policy, cache) = indebted();
-    for time in [0, 250] {
+    assert!(repaid(&mut ledger, &policy, &cache, 0).is_empty());
+    for time in [250, 500] {
         let job = repaid(&mut ledger, &policy, &cache, time).pop().unwrap();
         assert!(
             matches!(job.op, Op::Charge { units: Units(3), ceiling: Units(10), .. })

@@ -125,9 +125,11 @@ impl Check {
             let cache_knows = was_local || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
-        if let Some((hold, maybe_in_redis)) = debt.filter(|_| cost > Units::ZERO) {
-            let doubted = if maybe_in_redis { cost.min(deposit) } else { Units::ZERO };
-            debt::assume(&cx.cache.table, counter, hold, cost, doubted, cx.now);
+        let Some((hold, maybe_in_redis)) = debt else { return };
+        let lapsed = if hold.origin.has_lapsed(cx.now) { deposit } else { Units::ZERO };
+        if cost > lapsed {
+            let doubted = if maybe_in_redis { cost.min(deposit) - lapsed } else { Units::ZERO };
+            debt::assume(&cx.cache.table, counter, hold, cost - lapsed, doubted, cx.now);
             cx.out.emit(Event::Indebted(counter.clone()));
         }
     }

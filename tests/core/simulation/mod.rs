@@ -12,6 +12,15 @@ mod world;
 
 use crate::fixtures::setting;
 
+/// Orders of events that only one fleet in thousands has: a repayment that fails after Redis's state
+/// has come in, a deposit whose entry is replaced, and a stale reply that knows of no ban.
+#[test]
+fn the_guarantees_hold_in_rare_races() {
+    for seed in [3334, 6507, 6647, 7738, 9073, 12587, 13499, 14376] {
+        guarantees::check(&world::World::run(scenario::Scenario::random(seed)));
+    }
+}
+
 #[test]
 fn the_guarantees_hold_for_a_thousand_fleets() {
     let first = setting("SIMULATION_SEED");
