@@ -12,6 +12,7 @@ rules:
       default: 8000
   # input_tokens leaves the cache out. As in Anthropic's own rate limits, tokens that are written to
   # the cache count, and those read from it do not. A stream reports its input at the start.
+  # A key has one allowance in each of the two headers, so have your gateway accept only one.
   - name: anthropic
     match: {path: /v1/messages}
     key: {firstOf: [header.x-api-key, bearer]}

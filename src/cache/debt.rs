@@ -86,7 +86,9 @@ pub fn restore(
             entry.unpaid.as_ref().map_or(terms.weight, |it| Weight::even(it.weight.max(1)));
         let mut tally = entry.open(counter, weight, now)?;
         // Redis's state has come in meanwhile, in which the debt would seem to have lapsed.
-        if origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
+        // It may have counted doubted units already.
+        let is_owed = terms.liability == Liability::Owed;
+        if is_owed && origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
             tally.overdraw(weight.weigh(units), Owner::default());
         }
         entry.record(&tally);

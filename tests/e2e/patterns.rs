@@ -56,7 +56,7 @@ fn the_client_is_found_behind_a_hundred_of_ten_thousand_trusted_proxies() {
     let envoy = start(json!({"clientIp": {"trustedProxies": trusted}, "rules": [rule]}), &upstream);
     let hops = (9_899..9_999).map(address).collect::<Vec<_>>().join(", ");
     for (client, status) in [("192.0.2.1", 429), ("192.0.2.1, 192.0.2.2", 200)] {
-        let request = get("/").header("x-forwarded-for", &format!("{client}, {hops}"));
+        let request = get("/").header("x-forwarded-for", format!("{client}, {hops}"));
         assert_eq!(request.send(&envoy).status, status, "{client}");
     }
 }

@@ -113,10 +113,12 @@ fn each_provider_s_usage_is_charged_streamed_or_not() {
         ["chat", "responses"]
             .into_iter()
             .for_each(|api| assert_used("openai", &format!("k-{api}-{stream}"), 42));
-        ["k-key", "bearer=k-token"]
+        ["bearer=k-key", "bearer=k-token"]
             .into_iter()
             .for_each(|key| assert_used("anthropic", &format!("{key}-{stream}"), 5030));
     }
+    post("/v1/messages", "{}").header("x-api-key", "plain").send(&envoy);
+    assert_used("anthropic", "plain", 5030);
     for method in ["generateContent", "streamGenerateContent", "streamGenerateContent?alt=sse"] {
         post(&format!("/v1beta/models/any:{method}"), "{}")
             .header("x-goog-api-key", method)
