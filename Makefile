@@ -10,7 +10,11 @@ RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 	REDIS_SERVER=$${REDIS_SERVER:-$$(tests/setup.sh redis)} && export ENVOY REDIS_SERVER &&
 
-.PHONY: build module wasm-target demo run test lint bench fuzz soak test-matrix test-release test-istio \
+# Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
+SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:: istio::a_replaced \
+	jobs:: neighbours:: patterns::the_ providers:: shares:: topologies:: updates::
+
+.PHONY: build module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
 	examples image dist install
 
 build: module
@@ -33,9 +37,12 @@ run: build
 	@$(WITH_SERVERS) cargo run --locked --quiet --example demo -- "$(POLICY)"
 
 test: module
-	$(WITH_SERVERS) cargo test --locked --no-fail-fast
+	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
 	@test -n "$(ISTIO_CRDS)" || \
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
+
+test-slow: module
+	$(WITH_SERVERS) cargo test --locked --test e2e -- $(SLOW)
 
 lint: wasm-target
 	cargo fmt --check
