@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,8 +28,10 @@ const VERDICTS_PER_CALLBACK: usize = 32;
 /// How long a replaced policy may take to deliver its last refunds.
 const RETIREMENT: Span = Span::seconds(2);
 /// A module update replaces the bridge too. A stream that was opened just before that leads to the
-/// old one, which would cut it off when it has drained.
-const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(5);
+/// old one, which would cut it off when it has drained. A busy proxy is slow to load the new one, so
+/// a new policy changes streams for a while.
+const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(60);
+const RECONNECT_INTERVAL: Span = Span::seconds(5);
 
 thread_local! {
     /// Whether this VM has seen a request, which the main thread's and the throwaway one never do.
@@ -48,8 +51,8 @@ pub(super) struct Worker {
     next_body_warning: Monotonic,
     root: u32,
     stream: Stream,
-    /// When to move to a new stream, once.
-    reconnect_at: Option<Monotonic>,
+    /// When next to move to a new stream, and when to stop that.
+    reconnections: Range<Monotonic>,
     waker: Waker,
     retire_by: Option<Monotonic>,
 }
@@ -67,7 +70,8 @@ impl Worker {
             next_body_warning: Monotonic::LONG_AGO,
             root,
             stream: Stream::new(&policy.redis.envoy_cluster),
-            reconnect_at: Some(now.monotonic + BRIDGE_UPDATED_WITHIN),
+            reconnections: now.monotonic + RECONNECT_INTERVAL
+                ..now.monotonic + BRIDGE_UPDATED_WITHIN,
             waker: Waker::new(random(1)),
             retire_by: None,
             residency: Residency::new(policy, text, now.monotonic),
@@ -211,11 +215,9 @@ impl Worker {
     /// Only for the root's callbacks. A local reply sets a flag that would stop whichever request's
     /// callback was running.
     fn run(&mut self, now: Now) {
-        if self
-            .reconnect_at
-            .take_if(|due| *due <= now.monotonic && self.engine.awaits_nothing())
-            .is_some()
-        {
+        let is_due = !self.reconnections.is_empty() && self.reconnections.start <= now.monotonic;
+        if is_due && self.engine.awaits_nothing() {
+            self.reconnections.start = now.monotonic + RECONNECT_INTERVAL;
             self.stream.close();
         }
         while let Some(message) = self.engine.poll_message(now) {

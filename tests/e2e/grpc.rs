@@ -2,9 +2,8 @@
 
 use serde_json::json;
 use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_client::HealthClient;
 
-use crate::protocols::http2_proxy;
+use crate::protocols::{health_client, http2_proxy};
 use crate::support::process::runtime;
 use crate::support::*;
 
@@ -78,16 +77,7 @@ fn a_grpc_status_counts_as_its_http_equivalent_in_headers_or_trailers() {
                  - {name: unknown, algorithm: fixedWindow, limit: 99, per: 1h, countStatuses: 404}";
     let envoy = http2_proxy(rules, port, &redis);
     runtime().block_on(async {
-        let (_, service) = tonic_health::server::health_reporter();
-        tokio::spawn(
-            tonic::transport::Server::builder()
-                .add_service(service)
-                .serve(([127, 0, 0, 1], port).into()),
-        );
-        let address =
-            tonic::transport::Endpoint::from_shared(format!("http://127.0.0.1:{}", envoy.port))
-                .unwrap();
-        let mut client = HealthClient::new(address.connect().await.unwrap());
+        let mut client = health_client(port, &envoy).await;
         for service in ["", "", "", "none", "none"] {
             assert_eq!(
                 client.check(HealthCheckRequest { service: service.to_owned() }).await.is_ok(),

@@ -128,21 +128,26 @@ fn decides_http2_streams(rules: &str) {
     assert_eq!(statuses, [200, 200, 429, 429, 429]);
 }
 
+/// Serves gRPC's health service on `port`, and reaches it through the proxy.
+pub async fn health_client(port: u16, envoy: &Envoy) -> HealthClient<tonic::transport::Channel> {
+    let (_, service) = tonic_health::server::health_reporter();
+    tokio::spawn(
+        tonic::transport::Server::builder()
+            .add_service(service)
+            .serve(([127, 0, 0, 1], port).into()),
+    );
+    let address =
+        tonic::transport::Endpoint::from_shared(format!("http://127.0.0.1:{}", envoy.port))
+            .unwrap();
+    HealthClient::new(address.connect().await.unwrap())
+}
+
 #[test]
 fn a_grpc_client_gets_resource_exhausted() {
     let (redis, port) = (Redis::start(), free_port());
     let envoy = http2_proxy(TWO, port, &redis);
     runtime().block_on(async {
-        let (_, service) = tonic_health::server::health_reporter();
-        tokio::spawn(
-            tonic::transport::Server::builder()
-                .add_service(service)
-                .serve(([127, 0, 0, 1], port).into()),
-        );
-        let address =
-            tonic::transport::Endpoint::from_shared(format!("http://127.0.0.1:{}", envoy.port))
-                .unwrap();
-        let mut client = HealthClient::new(address.connect().await.unwrap());
+        let mut client = health_client(port, &envoy).await;
         for left in ["1", "0"] {
             let response = client.check(HealthCheckRequest::default()).await.unwrap();
             assert_eq!(response.metadata().get("x-ratelimit-remaining").unwrap(), left);
