@@ -1,5 +1,5 @@
-# Envoy gives a Wasm module's metrics no labels, so the domain and the rule are in each name. The
-# recording rules copy them into labels, and the alerts read those.
+# Weir puts the domain and the rule in each metric's name, so that they need no stats tags in Envoy's
+# bootstrap. The recording rules copy them into labels, and the alerts read those.
 groups:
   - name: weir
     rules:

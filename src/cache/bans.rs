@@ -6,15 +6,19 @@ use crate::limit::{Op, Units};
 use crate::request::{Counter, CounterId};
 use crate::time::{Now, RedisTime, Span};
 
-/// Sets the confirmed units' IDs apart from their counters'.
-const SALT: u128 = 0x636f_6e66_6972_6d21;
+/// These set the entries' IDs apart from their counters'.
+const CONFIRMED_SALT: u128 = 0x636f_6e66_6972_6d21;
+const BAN_SALT: u128 = 0x6261_6e6e_6564_2121;
 
 pub fn confirmed_id(counter: &Counter) -> CounterId {
-    CounterId(counter.id().0 ^ SALT)
+    CounterId(counter.id().0 ^ CONFIRMED_SALT)
 }
 
 fn ban_id(counter: &Counter) -> Option<CounterId> {
-    Some(CounterId(counter.key.digest ^ counter.rule.ban.as_ref()?.identity.hash))
+    counter
+        .rule
+        .has_bans()
+        .then(|| CounterId(counter.key.digest ^ counter.rule.clients.hash ^ BAN_SALT))
 }
 
 /// How long the counter's client is still banned.
@@ -41,8 +45,7 @@ pub fn set(
         entry.reported_at = entry.reported_at.max(reported_at);
         let is_news = entry.state.is_empty() == left.is_some();
         entry.state = left.iter().map(|left| (now.monotonic + *left).0).collect();
-        (entry.priority.refused, entry.priority.spent, entry.priority.life) =
-            (true, u16::MAX, left.unwrap_or_default().0);
+        entry.keep_for(left.unwrap_or_default());
         Some((is_news || left.is_some(), is_news))
     });
     if is_news == Some(true) && left.is_some() && !counter.rule.algorithm().leases() {
@@ -52,7 +55,7 @@ pub fn set(
 
 /// Starts a ban unless one is running, and gives its length.
 pub fn begin(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<Span> {
-    let span = counter.rule.ban.as_ref().filter(|_| left(table, counter, now).is_none())?.span;
+    let span = counter.rule.ban_for.filter(|_| left(table, counter, now).is_none())?;
     set(table, counter, Some(span), RedisTime::default(), now);
     Some(span)
 }

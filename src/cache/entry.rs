@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Liability, Terms, Weight};
 use crate::limit::{MAX_USED, Tally, Units};
 use crate::request::Counter;
-use crate::time::{Micros, Monotonic, Now, RedisTime};
+use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
 
 /// A longer value in Spring's keys is not kept, and so not charged.
 const MAX_PLAIN_KEY_BYTES: usize = 256;
@@ -22,6 +22,16 @@ pub(super) struct Entry {
     /// number, which tells it from earlier ones.
     pub reported_at: RedisTime,
     pub unpaid: Option<Unpaid>,
+    /// It follows the rest, and only if there is one.
+    #[serde(skip)]
+    pub lead: Lead,
+}
+
+/// What was admitted under a `tolerance`, and is on its way to Redis.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Lead {
+    pub units: Units,
+    pub lapses: Monotonic,
 }
 
 /// How much would be lost by evicting an entry.
@@ -54,6 +64,32 @@ impl Entry {
     pub fn fresh(now: Now) -> Self {
         let (skew, reported_at) = (now.wall.0 - now.monotonic.0, RedisTime(-now.monotonic.0));
         Self { skew, reported_at, ..Self::default() }
+    }
+
+    pub fn decode(bytes: &[u8], now: Monotonic) -> Option<Self> {
+        let (entry, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
+        let lead = postcard::from_bytes::<Lead>(rest).ok().filter(|lead| now < lead.lapses);
+        Some(Self { lead: lead.unwrap_or_default(), ..entry })
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let bytes = postcard::to_extend(self, Vec::with_capacity(96));
+        match self.lead.units {
+            Units::ZERO => bytes,
+            _ => bytes.and_then(|bytes| postcard::to_extend(&self.lead, bytes)),
+        }
+        .unwrap_or_default()
+    }
+
+    /// `None` if there is nothing to keep.
+    pub fn expires(&self, now: Monotonic) -> Option<Monotonic> {
+        let by_state = (!self.state.is_empty()).then(|| now + Span(self.priority.life));
+        by_state.max((self.lead.units > Units::ZERO).then_some(self.lead.lapses))
+    }
+
+    /// For an entry that is no counter, and among the last to be evicted.
+    pub fn keep_for(&mut self, Span(life): Span) {
+        self.priority = Priority { refused: true, spent: u16::MAX, life };
     }
 
     pub fn clock(&self, now: Now) -> Micros {
@@ -114,6 +150,15 @@ impl Entry {
         self.priority.spent = (spent * f64::from(u16::MAX)) as u16;
         self.priority.life = reading.reset;
         self.state = tally.state();
+    }
+}
+
+impl Lead {
+    /// Returns whether that changed it.
+    pub fn shorten(&mut self, units: Units) -> bool {
+        let units = units.min(self.units);
+        self.units = self.units - units;
+        units > Units::ZERO
     }
 }
 

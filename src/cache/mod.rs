@@ -1,8 +1,10 @@
 //! The burst cache: the counters that a proxy keeps for itself, shared by its workers.
 
 pub mod bans;
+pub mod client_limits;
 pub mod debt;
 mod entry;
+pub mod lead;
 mod namespace;
 mod set;
 mod shared;
@@ -66,6 +68,8 @@ pub struct Snapshot<'a> {
     pub tally: &'a Tally,
     pub redis_time: RedisTime,
     pub refused: bool,
+    /// The units of this proxy's lead that it answers for.
+    pub caught_up: Units,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,7 +110,8 @@ impl<S: Shared> BurstCache<S> {
         };
         let answer = self.table.edit(counter.id(), now, |entry| {
             let mut tally = entry.open(counter, weight, now)?;
-            let fits = tally.fits(needed);
+            let fits =
+                tally.fits((needed + weight.weigh(entry.lead.units)).min(capacity.max(needed)));
             let hold = (fits && takes).then(|| {
                 tally.overdraw(units, owner);
                 entry.incur(counter, terms, cost.0, now);
@@ -210,9 +215,10 @@ impl<S: Shared> BurstCache<S> {
         let mirrored = self.table.edit(id, now, |entry| {
             // Workers can come to their replies out of order. A longer step back is Redis's clock.
             let is_stale = (1..SECOND).contains(&(entry.reported_at - snapshot.redis_time).0);
+            let is_less_ahead = entry.lead.shorten(snapshot.caught_up);
             if is_stale || entry.unpaid.is_some() {
                 return Some((
-                    false,
+                    is_less_ahead,
                     Mirrored { has_debt: entry.unpaid.is_some(), is_missed: !is_stale },
                 ));
             }
@@ -221,7 +227,7 @@ impl<S: Shared> BurstCache<S> {
             entry.skew = snapshot.redis_time.0 - now.monotonic.0;
             entry.priority.refused |= snapshot.refused;
             entry.record(snapshot.tally);
-            Some((!(was_empty && entry.state.is_empty()), Mirrored::default()))
+            Some((is_less_ahead || !(was_empty && entry.state.is_empty()), Mirrored::default()))
         });
         mirrored.unwrap_or_default()
     }

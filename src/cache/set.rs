@@ -4,7 +4,7 @@
 //! little-endian, and then the entry in postcard's encoding.
 
 use super::entry::{Entry, Priority};
-use crate::time::Micros;
+use crate::time::{Micros, Monotonic};
 
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
@@ -15,8 +15,8 @@ pub(super) struct Record<'a> {
 }
 
 impl Record<'_> {
-    pub fn entry(&self) -> Option<Entry> {
-        postcard::from_bytes(self.body).ok()
+    pub fn entry(&self, now: Monotonic) -> Option<Entry> {
+        Entry::decode(self.body, now)
     }
 
     fn rank(&self, now: Micros) -> (bool, u64) {
@@ -53,18 +53,18 @@ pub(super) fn with(
     now: Micros,
 ) -> (Vec<u8>, bool) {
     let others = || records(set, now).filter(|record| record.id != id);
-    let is_kept = !entry.state.is_empty();
-    let is_full = is_kept && others().count() >= ways;
+    let expires = entry.expires(Monotonic(now));
+    let is_full = expires.is_some() && others().count() >= ways;
     let victim = is_full.then(|| others().min_by_key(|record| record.rank(now))).flatten();
 
     let mut changed = Vec::with_capacity(set.len() + 128);
     for record in others().filter(|record| victim.is_none_or(|victim| victim.id != record.id)) {
         changed.extend_from_slice(record.whole);
     }
-    if is_kept {
-        let body = postcard::to_extend(entry, Vec::with_capacity(96)).unwrap_or_default();
+    if let Some(expires) = expires {
+        let body = entry.encode();
         changed.extend(id.to_le_bytes());
-        changed.extend((now + entry.priority.life).to_le_bytes());
+        changed.extend(expires.0.to_le_bytes());
         changed.extend((body.len() as u32).to_le_bytes());
         changed.extend(body);
     }

@@ -47,7 +47,9 @@ impl<S: Shared> Table<S> {
     pub(super) fn entries(&self, set: SetId, now: Now) -> Vec<(CounterId, Entry)> {
         let (set, _) = self.shared.get(&self.cell(set));
         let records = set::records(&set, now.monotonic.0);
-        records.filter_map(|record| Some((CounterId(record.id), record.entry()?))).collect()
+        records
+            .filter_map(|record| Some((CounterId(record.id), record.entry(now.monotonic)?)))
+            .collect()
     }
 
     /// `change` says whether the entry must be written. It runs again if another worker was quicker.
@@ -59,8 +61,9 @@ impl<S: Shared> Table<S> {
     ) -> Option<T> {
         let (result, evicted) = self.shared.update(&self.cell(self.set_of(id)), |set| {
             let record = set::records(set, now.monotonic.0).find(|record| record.id == id.0);
-            let mut entry =
-                record.and_then(|record| record.entry()).unwrap_or_else(|| Entry::fresh(now));
+            let mut entry = record
+                .and_then(|record| record.entry(now.monotonic))
+                .unwrap_or_else(|| Entry::fresh(now));
             match change(&mut entry) {
                 Some((true, result)) => {
                     let (set, evicted) = set::with(set, id.0, &entry, self.ways, now.monotonic.0);

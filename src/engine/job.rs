@@ -3,6 +3,7 @@
 use crate::cache::{Liability, Origin, traffic};
 use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, Tally, Units};
 use crate::redis::call::{ItemResult, Status};
+use crate::redis::values::ClientLimit;
 use crate::redis::{Cause, Failure};
 use crate::request::Counter;
 use crate::time::{Monotonic, Now, RedisTime, Span};
@@ -30,6 +31,11 @@ pub(super) struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Decide(CheckId),
+    /// Charges a check that was admitted under a `tolerance`. It may wait for company unless urgent.
+    CatchUp {
+        check: CheckId,
+        is_urgent: bool,
+    },
     /// Tells Redis of a permit or a deposit that an admitted request still holds.
     Reassert(CheckId),
     /// A refund, a release or an excess cost. It is worth sending until it expires.
@@ -52,6 +58,9 @@ pub(super) struct Completion {
     /// As Redis now holds it.
     pub state: Vec<i64>,
     pub tally: Tally,
+    /// The job's, or the client's own.
+    pub quota: Quota,
+    pub client_limit: Option<ClientLimit>,
     /// How long the key's ban had left. The state is then empty.
     pub ban: Option<Span>,
     pub sent_at: Monotonic,
@@ -81,12 +90,12 @@ impl Job {
 
     /// The job that goes with a take, if its rule's share is observed.
     pub fn traffic_count(&self) -> Option<Self> {
-        let (Op::Take { cost, .. }, true) = (self.op, self.counter.rule.observes_share()) else {
-            return None;
-        };
-        let requests = match self.purpose {
-            Purpose::Decide(_) => 1,
-            Purpose::Prefetch => cost.0 / self.counter.rule.plan.cost.usual().max(1),
+        let requests = match (self.purpose, self.op) {
+            _ if !self.counter.rule.observes_share() => return None,
+            (Purpose::Decide(_) | Purpose::CatchUp { .. }, _) => 1,
+            (Purpose::Prefetch, Op::Take { cost, .. }) => {
+                cost.0 / self.counter.rule.plan.cost.usual().max(1)
+            }
             _ => return None,
         };
         let life = traffic::horizon(&self.counter);
@@ -108,8 +117,25 @@ impl Job {
     }
 
     pub fn consults_ban(&self) -> bool {
-        self.counter.rule.ban.is_some()
-            && matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. })
+        self.counter.rule.has_bans()
+            && (matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. })
+                || matches!(self.purpose, Purpose::CatchUp { .. }))
+    }
+
+    pub fn consults_client_limit(&self) -> bool {
+        self.counter.rule.adjustable
+            && self.purpose != Purpose::CountTraffic
+            && !matches!(self.op, Op::Reset | Op::Ban { .. })
+    }
+
+    /// The check that must hear how this job went.
+    pub fn check(&self) -> Option<CheckId> {
+        match self.purpose {
+            Purpose::Decide(check) | Purpose::Reassert(check) | Purpose::CatchUp { check, .. } => {
+                Some(check)
+            }
+            _ => None,
+        }
     }
 
     /// The check whose request waits for this job.
@@ -128,18 +154,29 @@ impl Job {
         redis_time: RedisTime,
     ) -> Option<Completion> {
         let ItemResult { status, mut state } = result;
+        let client_limit = self
+            .consults_client_limit()
+            .then(|| ClientLimit::pop(&mut state, redis_time))
+            .flatten();
+        let quota = client_limit.map_or(self.counter.quota, |own| own.over(self.counter.quota));
         let ban = if status == Status::Banned {
             Some(RedisTime(state.pop()?) - redis_time)
         } else {
             None
         };
         // A limit of 0 can start a ban, though no algorithm runs with it.
-        let quota = Quota { limit: self.counter.quota.limit.max(1), ..self.counter.quota };
-        let tally = Tally::open(self.algorithm(), &state, &quota, redis_time.0)?;
+        let tally = Tally::open(
+            self.algorithm(),
+            &state,
+            &Quota { limit: quota.limit.max(1), ..quota },
+            redis_time.0,
+        )?;
         (status != Status::BadKey).then_some(Completion {
             status,
             state,
             tally,
+            quota,
+            client_limit,
             ban,
             sent_at,
             redis_time,

@@ -8,6 +8,7 @@
 
 mod event;
 mod job;
+mod mirror;
 mod signal;
 #[cfg(test)]
 mod testing;
@@ -34,10 +35,9 @@ use self::ledger::Ledger;
 use self::link::Link;
 use self::requests::{Context, Requests};
 use self::timer::{FAST_TICK, Timer};
-use crate::cache::{BurstCache, Mirrored, Shared, Snapshot, Weight, bans, traffic};
+use crate::cache::{BurstCache, Shared, Weight, traffic};
 use crate::limit::{Op, Owner};
-use crate::policy::{LocalShare, OnRedisError, Policy, RuleId, Store};
-use crate::redis::call::Status;
+use crate::policy::{LocalShare, Policy, RuleId, Store};
 use crate::redis::{Cause, Failure};
 use crate::request::Claim;
 use crate::time::{Now, Span};
@@ -178,6 +178,7 @@ impl<S: Shared + Clone> Engine<S> {
         self.ledger.set_retired(true);
         self.answers.retire(now, &mut self.out);
         self.route(now);
+        self.link.hurry();
         let unsent = self.link.take_adjustments();
         self.hand_over(unsent, now);
     }
@@ -257,7 +258,7 @@ impl<S: Shared + Clone> Engine<S> {
                     [job]
                         .into_iter()
                         .chain(traffic_count)
-                        .for_each(|job| self.link.submit(job, clock, out));
+                        .for_each(|job| self.link.submit(job, now, clock, out));
                 }
                 Event::Probe(probe) => self.link.probe(probe),
                 Event::Completed(job, completion) => self.on_completed(&job, &completion, now),
@@ -280,35 +281,18 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now) {
-        let (counter, Completion { tally, redis_time, .. }) = (&job.counter, completion);
+        let (counter, Completion { tally, .. }) = (&job.counter, completion);
         if let (Purpose::CountTraffic, Op::Charge { units, .. }) = (job.purpose, job.op) {
             let sample =
                 traffic::Sample { own: units.0, total: tally.used(), window: tally.receipt().0 };
             return traffic::observe(&self.cache.table, counter, sample, now);
         }
         self.answers.on_completed(job, completion, now, &mut self.out);
-        if job.consults_ban() {
-            bans::set(&self.cache.table, counter, completion.ban, *redis_time, now);
-        }
-        let mut mirrored = Mirrored::default();
-        if counter.rule.on_redis_error == OnRedisError::Local && completion.ban.is_none() {
-            let snapshot = Snapshot {
-                tally,
-                redis_time: *redis_time,
-                refused: completion.status == Status::NoRoom,
-            };
-            match job.op {
-                Op::Reset => bans::clear(&self.cache.table, counter, now),
-                Op::Confirm { .. } => {
-                    self.cache.mirror(bans::confirmed_id(counter), &snapshot, now);
-                }
-                _ => mirrored = self.cache.mirror(counter.id(), &snapshot, now),
-            }
-        }
+        let mirrored = mirror::record(&self.cache, job, completion, now);
         if mirrored.has_debt {
             self.ledger.collect(counter, &self.cache, now, &mut self.out);
         }
-        if let Purpose::Decide(check) | Purpose::Reassert(check) = job.purpose {
+        if let Some(check) = job.check() {
             if mirrored.is_missed {
                 self.requests.on_cache_missed(check);
             }
@@ -328,7 +312,7 @@ impl<S: Shared + Clone> Engine<S> {
             );
         }
         match job.purpose {
-            Purpose::Decide(check) | Purpose::Reassert(check) => {
+            Purpose::Decide(check) | Purpose::Reassert(check) | Purpose::CatchUp { check, .. } => {
                 self.with_requests(now, |requests, cx| requests.on_failed(check, &job, failure, cx))
             }
             Purpose::Prefetch => self.answers.on_prefetch_failed(&job, now),
@@ -364,6 +348,9 @@ impl<S: Shared + Clone> Engine<S> {
                 uses_redis,
                 redis_is_up,
                 replicas,
+                knows_replicas: self.policy.local.replicas.is_some()
+                    || self.health.has_counted_replicas(now),
+                timeout: self.policy.redis.timeout,
                 now,
                 out: &mut self.out,
             },

@@ -71,6 +71,8 @@ pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
         status,
         state: tally.state(),
         tally,
+        quota: counter.quota,
+        client_limit: None,
         ban: None,
         sent_at: Monotonic(0),
         redis_time: RedisTime(0),

@@ -11,6 +11,8 @@ pub struct Verdict {
     /// The rule that refused, or would have, or else the one with the least left.
     pub rule: Rc<Rule>,
     pub decider: Decider,
+    /// Whom the rule refused, or would have.
+    pub client: Option<String>,
     /// Of the enforced limits, the tightest first: the one that refused with the longest wait, or
     /// else the one with the least left.
     pub allowances: Vec<Allowance>,
@@ -44,6 +46,8 @@ pub enum Decider {
     Redis,
     /// From tokens that were fetched ahead.
     Prefetch,
+    /// From this proxy's own copy of the counter, within the rule's `tolerance`.
+    Ahead,
     /// From a refusal that Redis gave less than a second ago.
     Remembered,
     /// `store: local`.
@@ -89,6 +93,7 @@ impl Decider {
         match self {
             Self::Redis => "redis",
             Self::Prefetch => "prefetch",
+            Self::Ahead => "ahead",
             Self::Remembered => "remembered",
             Self::Local => "local",
             Self::Fallback => "fallback",
@@ -111,6 +116,8 @@ pub(super) struct LocalAnswer {
     pub place: usize,
     pub by: Decider,
     pub reading: Reading,
+    /// The claim's, or the client's own.
+    pub quota: Quota,
     /// For units that Redis has granted already. `None` is a refusal.
     pub granted: Option<Receipt>,
 }

@@ -28,7 +28,7 @@ pub(super) enum Phase {
 impl Exchange {
     /// Returns whether a held request may now go on. A later verdict only updates the access log.
     pub fn apply(&mut self, verdict: Verdict) -> bool {
-        filter_state::annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
+        filter_state::annotate_verdict(&verdict);
         if !matches!(self.phase, Phase::Held) {
             return false;
         }

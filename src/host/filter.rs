@@ -89,7 +89,7 @@ impl Filter {
         let mut charged = filter_state::charged();
         for (_, id) in &charged {
             if let Some(verdict) = worker.adopt_redirected(*id) {
-                filter_state::annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
+                filter_state::annotate_verdict(verdict);
                 exchange::write_request_headers(verdict);
                 self.exchanges.push(*id);
             }

@@ -4,7 +4,7 @@ use prost::Message;
 use proxy_wasm::hostcalls;
 
 use super::errors::Reported;
-use crate::engine::{Decider, RequestId};
+use crate::engine::{Decider, RequestId, Verdict};
 use crate::policy::Rule;
 use crate::request::body::Summary;
 
@@ -63,4 +63,9 @@ pub(super) fn annotate(rule: &Rule, outcome: &str, decider: Decider) {
     ] {
         set(name, value.as_bytes());
     }
+}
+
+pub(super) fn annotate_verdict(verdict: &Verdict) {
+    annotate(&verdict.rule, verdict.outcome.name(), verdict.decider);
+    verdict.client.iter().for_each(|client| set("weir.client", client.as_bytes()));
 }

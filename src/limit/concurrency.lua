@@ -45,7 +45,7 @@ end
 function permits.save(c)
   redis.call('ZREMRANGEBYSCORE', KEYS[c.key], '-inf', digits(now))
   local last = summarise(c)
-  if last then redis.call('PEXPIRE', KEYS[c.key], weir.milliseconds_until(last)) end
+  if last then redis.call('PEXPIRE', KEYS[c.key], weir.expiry(c, last)) end
 end
 
 return permits

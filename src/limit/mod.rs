@@ -97,6 +97,20 @@ pub struct Quota {
     pub calendar: Option<Boundaries>,
 }
 
+impl Quota {
+    /// The limit of a client that an `adjustable` rule must still ask Redis about.
+    pub const UNLIMITED: i64 = MAX_AMOUNT + 1;
+
+    pub fn is_unlimited(&self) -> bool {
+        self.limit == Self::UNLIMITED
+    }
+
+    /// Whether the answer depends on a counter.
+    pub fn counts(&self) -> bool {
+        self.limit > 0 && !self.is_unlimited()
+    }
+}
+
 /// One counter's state, brought up to the time at which it was loaded.
 trait Meter {
     /// The form that Redis and the burst cache keep.

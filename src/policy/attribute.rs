@@ -62,6 +62,29 @@ impl Attribute {
         matches!(self, Self::Jwt(_) | Self::Metadata(_) | Self::Ip)
     }
 
+    /// Whether its value is likely to let whoever reads it pass for the client.
+    pub fn looks_secret(&self) -> bool {
+        const SIGNS: [&str; 10] = [
+            "auth",
+            "cookie",
+            "credential",
+            "key",
+            "pass",
+            "secret",
+            "session",
+            "signature",
+            "token",
+            "jwt",
+        ];
+        let name = match self {
+            Self::Bearer | Self::Cookie(_) => return true,
+            Self::Header(name) | Self::Query(name) => name.to_lowercase(),
+            Self::Body(steps) => steps.concat().to_lowercase(),
+            _ => return false,
+        };
+        SIGNS.iter().any(|sign| name.contains(sign))
+    }
+
     pub fn plain_names() -> impl Iterator<Item = &'static str> {
         PLAIN.into_iter().map(|(name, _)| name)
     }

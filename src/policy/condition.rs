@@ -24,6 +24,15 @@ pub struct Tests {
     pub negated: Vec<Tests>,
     /// The exact texts, paths and templates among the patterns, in the order in which they were given.
     pub literals: Vec<Literal>,
+    /// What the values of its first few patterns begin with, where that is known.
+    pub(super) starts: Vec<Start>,
+}
+
+pub(super) struct Start {
+    pub pattern: PatternId,
+    pub text: String,
+    /// Whether every such value matches.
+    pub is_prefix: bool,
 }
 
 pub struct Literal {

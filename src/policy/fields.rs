@@ -173,6 +173,22 @@ pub(super) const RULE: &[Field] = &[
     only(RATES, "responseCost", Map(RESPONSE_COST), "The final cost, read from the response."),
     only(RATES, "resetOnStatuses", List(&Text), "Such a response empties the counter."),
     field("banFor", Duration, "How long a key is banned once it has broken the limit."),
+    field(
+        "adjustable",
+        Flag,
+        "Let `weir set-limit` and `weir ban` treat single clients differently.",
+    ),
+    field(
+        "showKey",
+        Flag,
+        "Put the key's values in `weir top` and the access log, in place of their digest.",
+    ),
+    only(
+        &[TokenBucket, FixedWindow, SlidingWindow],
+        "tolerance",
+        Text,
+        "The excess, such as 2%, that is accepted so that requests need not wait for Redis.",
+    ),
     field("requestHeaders", Flag, "Replaces the top-level requestHeaders."),
     field(
         "overrides",

@@ -83,6 +83,13 @@ fn keys(fields: &Fields, rule: &Rule) {
     if let Some(node) = fields.get("banFor").filter(|_| rule.key.is_empty()) {
         node.warn("bans all clients at once, since the rule has no `key`");
     }
+    if rule.show_key && rule.key.is_empty() {
+        fields.0.child("showKey").warn("has no effect, since the rule has no `key`");
+    }
+    let secret = rule.key.iter().flat_map(|part| &part.first_of).find(|it| it.looks_secret());
+    if let Some(secret) = secret.filter(|_| rule.show_key) {
+        fields.0.child("showKey").warn(format!("puts `{secret}`, which looks like a credential, in Redis and the access log; key on the client's ID, or remove `showKey`"));
+    }
     let always_present = [Attribute::Ip, Attribute::Method, Attribute::Host, Attribute::Path];
     for (node, part) in fields.0.child("key").list().iter().zip(&rule.key) {
         let mut choices = part.first_of.iter();
@@ -95,15 +102,13 @@ fn keys(fields: &Fields, rule: &Rule) {
             node.warn("clients choose this header; use `ip` with `clientIp.trustedProxies`");
         }
     }
-    if fields.get("except").is_some_and(|except| except.value == fields.0.child("match").value) {
-        fields.0.child("except").warn("is the same as `match`, so the rule never applies");
-    }
 }
 
 fn outages(fields: &Fields, rule: &Rule, store: Store) {
     if store == Store::Local {
-        for node in
-            ["onRedisError", "localShare", "prefetch"].iter().filter_map(|it| fields.get(it))
+        for node in ["onRedisError", "localShare", "prefetch", "tolerance"]
+            .iter()
+            .filter_map(|it| fields.get(it))
         {
             node.warn("has no effect with `store: local`");
         }
@@ -120,6 +125,9 @@ pub(super) fn literal(node: &Node, kind: &str, attribute: &Attribute, text: &str
     let warning = match attribute {
         _ if node.value.as_f64().is_some_and(is_inexact) => {
             "is a number, which may lose digits (1.10 becomes 1.1); put it in quotes"
+        }
+        _ if text.contains(['\u{a0}', '\u{200b}']) => {
+            "has a non-breaking or zero-width space, which is compared like any other character"
         }
         Attribute::Path
             if !matches!(kind, "suffix" | "contains") && !text.starts_with(['/', '*']) =>

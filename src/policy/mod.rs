@@ -11,6 +11,7 @@ mod networks;
 mod node;
 mod patterns;
 mod plan;
+pub mod reach;
 mod read;
 mod refusal;
 mod rule;
@@ -22,15 +23,15 @@ pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
 pub use index::Index;
 pub use networks::Networks;
-pub use node::{Finding, nearest};
-pub use patterns::{Matcher, MatcherId, PatternId, address_bytes};
+pub use node::{Finding, nearest, shown};
+pub use patterns::{Matcher, MatcherId, PatternId, address_bytes, address_from};
 pub use plan::{Amount, Limit, Plan, ResponseCost, Term, UsageIn, Window};
 pub use refusal::{Cors, HeaderStyle, HeaderStyles, Refusal};
 pub use rule::{
-    Ban, KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Rule, RuleId, Settings,
-    Statuses,
+    KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Rule, RuleId, Settings, Statuses,
+    Tolerance,
 };
-pub use scalar::duration_text;
+pub use scalar::{duration_text, parse_duration};
 
 use std::rc::Rc;
 

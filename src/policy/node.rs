@@ -171,7 +171,7 @@ pub(super) fn advice(word: &str, candidates: &[&str]) -> String {
 }
 
 /// A user's text, short and on one line.
-fn shown(text: &str) -> String {
+pub fn shown(text: &str) -> String {
     let mut shown: String = text.chars().take(MAX_SHOWN).flat_map(char::escape_debug).collect();
     if text.chars().nth(MAX_SHOWN).is_some() {
         shown.push('…');

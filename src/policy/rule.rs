@@ -33,7 +33,12 @@ pub struct Rule {
     /// `None` counts all.
     pub count_statuses: Option<Statuses>,
     pub reset_on_statuses: Option<Statuses>,
-    pub ban: Option<Ban>,
+    pub ban_for: Option<Span>,
+    /// Names what is kept about a client for all of the rule's periods.
+    pub clients: Identity,
+    pub adjustable: bool,
+    pub show_key: bool,
+    pub tolerance: Option<Tolerance>,
 
     pub shadow: bool,
     pub on_redis_error: OnRedisError,
@@ -48,10 +53,9 @@ pub struct Rule {
     pub leaves_out_preflights: bool,
 }
 
-pub struct Ban {
-    pub span: Span,
-    pub identity: Identity,
-}
+/// A part of a counter's capacity, in millionths.
+#[derive(Clone, Copy)]
+pub struct Tolerance(pub i64);
 
 pub struct Statuses(pub Vec<RangeInclusive<u16>>);
 
@@ -141,6 +145,13 @@ impl Settings {
     }
 }
 
+impl Tolerance {
+    /// One proxy's part, rounded down.
+    pub fn part(self, capacity: i64, proxies: i64) -> i64 {
+        capacity * self.0 / 1_000_000 / proxies
+    }
+}
+
 impl Statuses {
     pub fn contains(&self, status: u16) -> bool {
         self.0.iter().any(|range| range.contains(&status))
@@ -178,8 +189,8 @@ impl Rule {
 
     /// Whether the two are sure to make the same key of any request.
     pub fn has_same_keys_as(&self, other: &Self) -> bool {
-        (&self.key, self.on_missing_key, self.shared_with_spring())
-            == (&other.key, other.on_missing_key, other.shared_with_spring())
+        (&self.key, self.on_missing_key, self.shared_with_spring(), self.show_key)
+            == (&other.key, other.on_missing_key, other.shared_with_spring(), other.show_key)
             && !self.key.iter().flat_map(|part| &part.first_of).any(Attribute::comes_from_match)
     }
 
@@ -205,14 +216,18 @@ impl Rule {
         self.count_statuses.is_some() || self.reset_on_statuses.is_some()
     }
 
+    pub fn has_bans(&self) -> bool {
+        self.ban_for.is_some() || self.adjustable
+    }
+
     /// Whether a ban starts with a refusal, and not with a response that confirms the last unit.
     pub fn bans_on_refusal(&self) -> bool {
-        self.ban.is_some() && self.count_statuses.is_none()
+        self.ban_for.is_some() && self.count_statuses.is_none()
     }
 
     /// Whether it counts, apart from its allowance, the units that responses have confirmed.
     pub fn counts_confirmations(&self) -> bool {
-        self.ban.is_some() && self.count_statuses.is_some()
+        self.ban_for.is_some() && self.count_statuses.is_some()
     }
 
     /// Those of `match`, `except` and the overrides.

@@ -96,6 +96,22 @@ impl Node<'_> {
         Some(span)
     }
 
+    /// In millionths.
+    pub fn percentage(&self) -> Option<i64> {
+        let text = self.text()?;
+        let number =
+            text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        number
+            .filter(|number| (0.0001..=100.0).contains(number))
+            .map(|number| (number * 1e4).round() as i64)
+            .or_else(|| {
+                self.fault(format!(
+                    "must be a percentage above 0 and up to 100, such as 2%, not {}",
+                    quoted(&text)
+                ))
+            })
+    }
+
     /// In bytes, as in `65536`, `64KiB` or `1.5MB`.
     pub fn byte_size(&self, range: RangeInclusive<usize>) -> Option<usize> {
         let text = self.text()?;
@@ -135,7 +151,7 @@ impl Node<'_> {
 }
 
 /// Reads `30s`, `1.5h` or `1h30m`.
-fn parse_duration(mut rest: &str) -> Option<Micros> {
+pub fn parse_duration(mut rest: &str) -> Option<Micros> {
     let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
     let mut total = 0.0;
     loop {

@@ -4,7 +4,7 @@
 //! argument and Lua is slow to parse text.
 
 use super::resp::{self, Value};
-use super::{Cause, Failure, Script};
+use super::{Cause, Failure, Script, values};
 use crate::limit::{Algorithm, MAX_USED, Op, Quota};
 use crate::time::{RedisTime, Span};
 
@@ -21,6 +21,16 @@ pub struct Item<'a> {
     pub ban: Option<BanTerms<'a>>,
     /// Another counter, which a ban or a reset empties too.
     pub companion: Option<&'a [u8]>,
+    /// Where the client may have a limit of its own. The result's state then ends in a [`values::ClientLimit`].
+    pub limit_name: Option<&'a [u8]>,
+    pub label: Option<Label<'a>>,
+}
+
+/// The values of a client's key, to be kept for as long as its counters and its ban.
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    pub name: &'a [u8],
+    pub text: &'a [u8],
 }
 
 /// While the ban's key exists, the item takes nothing.
@@ -36,7 +46,7 @@ pub struct BanTerms<'a> {
 pub enum Status {
     NoRoom,
     Done,
-    /// It fits, but another of its group does not.
+    /// It fits, but another of its group does not, or it has no limit.
     Unused,
     BadKey,
     /// The state is when the ban ends.
@@ -81,6 +91,8 @@ impl<'a> Item<'a> {
             ends_group: true,
             ban: None,
             companion: None,
+            limit_name: None,
+            label: None,
         }
     }
 }
@@ -93,7 +105,9 @@ impl Call {
         let keys = counters.flat_map(|name| {
             algorithm.key_suffixes().iter().map(move |suffix| [name, suffix.as_bytes()])
         });
-        for key in keys.chain(item.ban.map(|ban| [ban.name, b""])) {
+        let extras =
+            [item.ban.map(|ban| ban.name), item.limit_name, item.label.map(|label| label.name)];
+        for key in keys.chain(extras.into_iter().flatten().map(|name| [name, b""])) {
             resp::write_bulk(&mut self.keys, &key);
             self.key_count += 1;
         }
@@ -108,8 +122,15 @@ impl Call {
             Op::Ban { until } => (8, 0, until.0, 0),
         };
         let key_count = (self.key_count - keys_before) as u8;
-        let flags = u8::from(item.shadow)
-            + item.ban.map_or(0, |ban| if ban.follows_refusal { 4 } else { 2 });
+        let follows_refusal = item.ban.is_some_and(|ban| ban.follows_refusal);
+        let flags = [
+            item.shadow,
+            item.ban.is_some(),
+            follows_refusal,
+            item.limit_name.is_some(),
+            item.label.is_some(),
+        ];
+        let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(flag));
         self.items.extend([op, algorithm as u8, key_count, flags, item.ends_group.into()]);
         let calendar = quota.calendar.unwrap_or_default();
         let quota = [quota.limit, quota.capacity, quota.period, quota.max_delay];
@@ -119,6 +140,10 @@ impl Call {
             .chain(item.ban.map(|ban| ban.span.0))
         {
             self.items.extend_from_slice(&(number as f64).to_le_bytes());
+        }
+        if let Some(Label { text, .. }) = item.label {
+            self.items.extend((text.len() as u16).to_le_bytes());
+            self.items.extend_from_slice(text);
         }
     }
 
@@ -161,21 +186,13 @@ fn read_results(bytes: &[u8], item_count: usize) -> Option<Reply> {
     for _ in 0..item_count {
         let (&[status, low, high], tail) = rest.split_first_chunk()?;
         let (state, tail) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
-        let (numbers, []) = state.as_chunks() else { return None };
+
         let status =
             *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey, Status::Banned]
                 .get(usize::from(status))?;
-        results.push(ItemResult {
-            status,
-            state: numbers.iter().map(read_number).collect::<Option<_>>()?,
-        });
+        results.push(ItemResult { status, state: values::unpack(state)? });
         rest = tail;
     }
-    let now = read_number(now).filter(|now| *now >= 0).map(RedisTime)?;
+    let now = values::number(now).filter(|now| *now >= 0).map(RedisTime)?;
     rest.is_empty().then_some(Reply::Ran { now, results })
-}
-
-fn read_number(bytes: &[u8; 8]) -> Option<i64> {
-    let number = f64::from_le_bytes(*bytes);
-    (number.abs() < (1_i64 << 53) as f64).then_some(number as i64)
 }

@@ -3,14 +3,14 @@
 -- Items come in groups, one for each request. Lua does not roll back, so a group is checked whole
 -- before any of it is written. An algorithm supplies load, take, refund and save, and may add
 -- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
-local builders = ...
+local builders, build_clients = ...
 local items = ARGV[1]
 local pack, unpack_from, format, unpack = struct.pack, struct.unpack, string.format, unpack
 local call, try, keys = redis.call, redis.pcall, KEYS
 
 local TAKE, REFUND, CHARGE, RENEW, LOOK, RESET, CONFIRM, BAN = 1, 2, 3, 4, 5, 6, 7, 8
 local NO_ROOM, DONE, UNUSED, BAD_KEY, BANNED = 0, 1, 2, 3, 4
-local HAS_BAN, BANS_ON_REFUSAL = 2, 4
+local SHADOW = 1
 local HEAD, CALENDAR_SIZE, MAX_NUMBERS = '<BBBBBddddddd', 24, 256
 local HORIZON = 20 * 366 * 86400e6
 
@@ -34,13 +34,15 @@ function weir.is_whole(number)
   return number >= 0 and number < 2 ^ 53 and number % 1 == 0
 end
 
--- Never zero, never early, and whole, as Dragonfly's `%d` demands.
-local function milliseconds_until(instant)
+-- The milliseconds that a key of the item's must live: never zero, never too few, and whole, as
+-- Dragonfly's `%d` demands.
+local function expiry(c, instant)
   local span = instant - now
   span = (span < HORIZON and span or HORIZON) / 1e3 + 2
+  c.expires = instant
   return format('%d', span - span % 1)
 end
-weir.milliseconds_until = milliseconds_until
+weir.expiry = expiry
 
 function weir.calendar(c)
   return unpack_from('<ddd', items, c.calendar)
@@ -87,104 +89,84 @@ function weir.save(c, numbers, full_at)
     call('DEL', keys[c.key])
   else
     c.packed = weir.pack(numbers)
-    call('SET', keys[c.key], c.packed, 'PX', milliseconds_until(full_at))
+    call('SET', keys[c.key], c.packed, 'PX', expiry(c, full_at))
   end
 end
 
--- Empties the item's counters. Its last key is the ban's, if it has one.
-local function clear(c)
-  call('DEL', unpack(keys, c.key, c.last_key - (c.ban_for and 1 or 0)))
+function weir.clear(c)
+  call('DEL', unpack(keys, c.key, c.last_key))
   c.used, c.packed, c.changed = 0, '', false
 end
 
--- A ban ends with a fresh allowance, but permits stay with their holders.
-local function ban(c, ends)
-  if not c.algorithm.renew then clear(c) end
-  c.status, c.packed, c.changed = BANNED, pack('<d', ends), false
-  call('SET', keys[c.last_key], c.packed, 'PX', milliseconds_until(ends))
-end
-
--- Gives nothing unless the item is banned, or the ban's key is not Weir's.
-local function check_ban(c)
-  local packed = read('GET', keys[c.last_key])
-  if packed == false then return nil end
-  local ends = packed and #packed == 8 and unpack_from('<d', packed)
-  if not ends or not weir.is_whole(ends) then return BAD_KEY end
-  if ends <= now then return nil end
-  c.packed = packed
-  return BANNED
-end
-
 local function check(c)
-  local algorithm = c.algorithm
-  local verdict = c.ban_for and check_ban(c)
-  if verdict then return verdict end
-  if c.op == RESET or c.op == BAN then return DONE end
+  local algorithm, op = c.algorithm, c.op
+  if op == RESET or op == BAN then return DONE end
   if not algorithm.load(c) then
     c.packed = ''
     return BAD_KEY
   end
-  if c.op ~= TAKE then return DONE end
+  if op ~= TAKE then return DONE end
   local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
   return fits and (not algorithm.admits or algorithm.admits(c)) and DONE or NO_ROOM
 end
 
 -- Returns whether the state changed.
 local function commit(c)
-  local algorithm, units, life = c.algorithm, c.units, c.period
-  if c.op == CHARGE then
+  local algorithm, op, units, life = c.algorithm, c.op, c.units, c.period
+  if op == CHARGE then
     units, life = math.min(units, c.ceiling - c.used), c.mark
-  elseif c.op == REFUND then
+  elseif op == REFUND then
     algorithm.refund(c, units, c.mark)
     return true
-  elseif c.op == RENEW then
+  elseif op == RENEW then
     algorithm.renew(c, c.mark)
     return true
-  elseif c.op == LOOK then
+  elseif op == LOOK then
     c.changed = false
-  elseif c.op == RESET then
-    clear(c)
-  elseif c.op == BAN then
-    if c.mark > now then ban(c, math.min(c.mark, now + c.ban_for)) end
-  elseif c.op == CONFIRM and c.used + units >= c.capacity then
-    ban(c, now + c.ban_for)
-    return false
+  elseif op == RESET then
+    weir.clear(c)
   end
   if units > 0 then algorithm.take(c, units, life, c.mark) end
   return units > 0
 end
 
--- Tables are costly to make, so each group fills those of the last.
+-- Tables are costly to make and to grow, so each group fills those of the last.
 local function blank_item()
   return {
-    op = 0, algorithm = false, key = 0, limit = 0, capacity = 0, period = 0, max_delay = 0, calendar = 0,
-    units = 0, mark = 0, ceiling = 0, state = false, used = 0, packed = '', changed = false, status = 0,
-    last_key = 0, ban_for = false, flags = 0,
+    op = 0, algorithm = false, key = 0, last_key = 0, flags = 0, limit = 0, capacity = 0, period = 0,
+    max_delay = 0, calendar = 0, units = 0, mark = 0, ceiling = 0, state = false, used = 0, packed = '',
+    changed = false, status = 0, expires = 0,
   }
 end
 
 local reply, replies, position, next_key = { pack('<d', now) }, 1, 1, 1
-local group, size, refused = {}, 0, false
+local group, size, refused, clients = {}, 0, false, nil
 while position <= #items do
   size = size + 1
   local c = group[size] or blank_item()
-  local code, key_count, last
+  local code, key_count, last, status
   c.op, code, key_count, c.flags, last, c.limit, c.capacity, c.period, c.max_delay, c.units, c.mark, c.ceiling,
     c.calendar = unpack_from(HEAD, items, position)
   c.algorithm, c.key, c.last_key = algorithms[code] or weir.algorithm(code), next_key, next_key + key_count - 1
-  c.used, c.packed, c.changed, c.ban_for = 0, '', false, false
+  c.used, c.packed, c.changed = 0, '', false
   position, next_key = c.calendar + CALENDAR_SIZE, next_key + key_count
-  if c.flags >= HAS_BAN then c.ban_for, position = unpack_from('<d', items, position) end
-  group[size], c.status = c, check(c)
-  -- An odd flag is a shadow rule's.
-  refused = refused or ((c.status == NO_ROOM or c.status == BANNED) and c.flags % 2 == 0)
+  if c.flags > SHADOW then
+    clients = clients or build_clients(weir, { TAKE = TAKE, CONFIRM = CONFIRM, BAN = BAN },
+      { NO_ROOM = NO_ROOM, DONE = DONE, UNUSED = UNUSED, BAD_KEY = BAD_KEY, BANNED = BANNED })
+    position = clients.read(c, position)
+    status = clients.check(c)
+  end
+  status = status or check(c)
+  group[size], c.status = c, status
+  refused = refused or ((status == NO_ROOM or status == BANNED) and c.flags % 2 ~= SHADOW)
 
   if last == 1 then
     for i = 1, size do
       c = group[i]
       if c.status == DONE and refused then c.status = UNUSED end
-      if c.status == NO_ROOM and c.flags >= BANS_ON_REFUSAL then ban(c, now + c.ban_for) end
+      if c.flags > SHADOW then clients.punish(c) end
       if (c.status == DONE and commit(c)) or c.changed then c.algorithm.save(c) end
+      if c.flags > SHADOW then clients.finish(c) end
       reply[replies + i] = pack('<BHc0', c.status, #c.packed, c.packed)
     end
     replies, size, refused = replies + size, 0, false

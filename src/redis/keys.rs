@@ -27,11 +27,22 @@ pub fn confirmed_name(counter: &Counter) -> Vec<u8> {
 
 /// One for all of a rule's limits, in their hash slot.
 pub fn ban_name(counter: &Counter) -> Option<Vec<u8>> {
-    let ban = counter.rule.ban.as_ref()?;
-    Some(match counter.rule.shared_with_spring() {
+    counter.rule.has_bans().then(|| match counter.rule.shared_with_spring() {
         Some(_) => [counter_name(counter).as_slice(), b":ban"].concat(),
-        None => weir_name(&ban.identity, counter.key.digest, ":ban"),
+        None => weir_name(&counter.rule.clients, counter.key.digest, ":ban"),
     })
+}
+
+/// Where `weir set-limit` puts the client's own limit for the counter's period.
+pub fn limit_name(counter: &Counter) -> Option<Vec<u8>> {
+    counter.rule.adjustable.then(|| [counter_name(counter).as_slice(), b":limit"].concat())
+}
+
+/// Where `showKey` keeps the client's values. Spring's keys have them in their names.
+pub fn label_name(counter: &Counter) -> Option<Vec<u8>> {
+    let rule = &counter.rule;
+    (rule.show_key && !rule.key.is_empty() && rule.shared_with_spring().is_none())
+        .then(|| weir_name(&rule.clients, counter.key.digest, ":client"))
 }
 
 /// Every key that holds the counter, its confirmed units or its ban.

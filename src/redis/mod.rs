@@ -6,6 +6,7 @@ mod failure;
 pub mod keys;
 pub mod resp;
 mod script;
+pub mod values;
 
 pub use failure::{Cause, Failure};
 pub use script::Script;

@@ -1,4 +1,4 @@
-//! The one Lua script: the driver, given each algorithm's file as a function.
+//! The one Lua script: the driver, given each of the other files as a function.
 
 use crate::limit::Algorithm;
 
@@ -17,10 +17,9 @@ impl Script {
         };
         let function = |body: &str| format!("function(...)\n{body}end");
         let algorithms = Algorithm::ALL.map(|algorithm| function(algorithm.lua())).join(",\n");
-        let source = format!(
-            "{select}return ({})({{\n{algorithms}}})",
-            function(include_str!("driver.lua"))
-        );
+        let [driver, clients] =
+            [include_str!("driver.lua"), include_str!("clients.lua")].map(function);
+        let source = format!("{select}return ({driver})({{\n{algorithms}}}, {clients})");
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();
         Self { source, sha1 }
     }

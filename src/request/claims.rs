@@ -6,9 +6,9 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::Unreadable;
-use super::{Counter, CounterId, Key, Request, Scope, keys};
-use crate::limit::{MAX_AMOUNT, Units};
-use crate::policy::{Amount, Attribute, OnUnreadable, Plan, ResponseCost, Rule};
+use super::{Counter, CounterId, Key, Request, Scope, key_parts};
+use crate::limit::{MAX_AMOUNT, Quota, Units};
+use crate::policy::{Amount, Attribute, OnUnreadable, Plan, ResponseCost, Rule, Window};
 use crate::time::Wall;
 
 /// The most counters that the elements of one batch may touch between them.
@@ -61,9 +61,9 @@ pub struct Rejection {
 }
 
 impl Claim {
-    /// A limit of 0 refuses without any counter.
+    /// A limit of 0 refuses without any counter, unless the client may have one of its own.
     pub fn is_closed(&self) -> bool {
-        self.counter.quota.limit == 0
+        self.counter.quota.limit == 0 && !self.counter.rule.adjustable
     }
 
     /// Adds another element of the same batch, which may have had a lower limit.
@@ -114,7 +114,7 @@ impl fmt::Display for Objection {
 type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, Objection>)>;
 
 impl<'a> Request<'a> {
-    /// The claims of the rules that apply, and the objections of those that cannot count it.
+    /// The claims of the rules that apply, rule by rule, and the objections of those that cannot count it.
     pub fn claims(&self, wall: Wall) -> (Vec<Claim>, Vec<Rejection>) {
         let (mut claims, mut rejections): (Vec<Claim>, Vec<Rejection>) = Default::default();
         let mut of_records: FxHashMap<CounterId, usize> = FxHashMap::default();
@@ -151,6 +151,9 @@ impl<'a> Request<'a> {
             Judgement::Objects(objection) => reject(rule, objection),
             _ => {}
         });
+        if !of_records.is_empty() {
+            claims.sort_by_key(|claim| claim.counter.rule.id.0);
+        }
         (claims, rejections)
     }
 
@@ -233,83 +236,100 @@ impl<'a> Request<'a> {
         if rule.leaves_out_preflights && self.is_preflight() {
             return Judgement::Preflight;
         }
-        let (by_override, plan) = match self.plan(rule, scope) {
-            Ok(chosen) => chosen,
-            Err(by_override) => return Judgement::Unlimited { by_override },
-        };
+        let (by_override, plan) = self.plan(rule, scope);
+        let unlimited = by_override
+            .filter(|_| plan.is_none())
+            .map(|by_override| Judgement::Unlimited { by_override });
+        if !rule.adjustable
+            && let Some(unlimited) = unlimited
+        {
+            return unlimited;
+        }
         let key = match last_key.take().filter(|(other, _)| rule.has_same_keys_as(other)) {
             Some((_, key)) => key,
-            None => keys::key(self, rule, scope),
+            None => key_parts::key(self, rule, scope),
         };
         *last_key = Some((rule, key.clone()));
         match key
             .and_then(|key| key.map(|key| self.price(rule, plan, &key, scope, wall)).transpose())
         {
             Ok(Some(claims)) => Judgement::Applies { claims, by_override },
-            Ok(None) => Judgement::Skipped,
-            Err(objection) => Judgement::Objects(objection),
+            Ok(None) => unlimited.unwrap_or(Judgement::Skipped),
+            Err(objection) => unlimited.unwrap_or(Judgement::Objects(objection)),
         }
     }
 
-    /// The claims of a request that is taken to be within the rule, and not to be unlimited.
+    /// The client of a request that is taken to be within the rule.
+    pub fn key_under(&self, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
+        key_parts::key(self, rule, scope)
+    }
+
+    /// What such a request would claim for that client, if it were not unlimited.
     pub fn claims_under(
         &self,
         rule: &Rc<Rule>,
+        key: &Key,
         scope: Scope,
         wall: Wall,
-    ) -> Result<Option<Vec<Claim>>, Objection> {
-        let plan = self.plan(rule, scope).map_or(&rule.plan, |(_, plan)| plan);
-        keys::key(self, rule, scope)?
-            .map(|key| self.price(rule, plan, &key, scope, wall))
-            .transpose()
+    ) -> Result<Vec<Claim>, Objection> {
+        let plan = self.plan(rule, scope).1.or((!rule.adjustable).then_some(&rule.plan));
+        self.price(rule, plan, key, scope, wall)
     }
 
-    /// With the place of the override that gave it. Fails with that place if it is unlimited.
-    fn plan<'r>(&self, rule: &'r Rule, scope: Scope) -> Result<(Option<usize>, &'r Plan), usize> {
+    /// With the place of the override that gave it. `None` is unlimited.
+    fn plan<'r>(&self, rule: &'r Rule, scope: Scope) -> (Option<usize>, Option<&'r Plan>) {
         let mut candidates = self
             .candidates(&rule.override_index)
             .into_iter()
             .filter_map(|it| Some((it, rule.overrides.get(it)?)));
-        match candidates.find(|(_, it)| self.qualifies(&it.matches, scope)) {
-            None => Ok((None, &rule.plan)),
-            Some((place, chosen)) => {
-                chosen.plan.as_ref().map(|plan| (Some(place), plan)).ok_or(place)
-            }
-        }
+        let chosen = candidates.find(|(_, it)| self.qualifies(&it.matches, scope));
+        chosen
+            .map_or((None, Some(&rule.plan)), |(place, chosen)| (Some(place), chosen.plan.as_ref()))
     }
 
     fn price(
         &self,
         rule: &Rc<Rule>,
-        plan: &Plan,
+        plan: Option<&Plan>,
         key: &Key,
         scope: Scope,
         wall: Wall,
     ) -> Result<Vec<Claim>, Objection> {
+        let (limits, plan) =
+            (plan.map_or(&[][..], |plan| &plan.limits), plan.unwrap_or(&rule.plan));
         let repeats = scope
             .record
             .filter(|_| !rule.body_fields.is_empty() && !rule.algorithm().leases())
             .map_or(1, |it| it.repeats());
         let cost =
             Units(self.amount(&plan.cost, scope)?.saturating_mul(repeats).min(MAX_AMOUNT + 1));
-        let claims = plan.limits.iter().map(|limit| {
-            let quota =
-                rule.quota(&limit.window, self.amount(&limit.limit, scope)?, limit.burst, wall);
-            Ok(Claim {
-                counter: Counter::new(rule, &limit.window, key, quota),
-                cost,
-                response_cost: plan.response_cost.clone(),
-            })
+        let claim = |window: &Rc<Window>, quota| Claim {
+            counter: Counter::new(rule, window, key, quota),
+            cost,
+            response_cost: plan.response_cost.clone(),
+        };
+        let limited = limits.iter().map(|it| {
+            Ok(claim(
+                &it.window,
+                rule.quota(&it.window, self.amount(&it.limit, scope)?, it.burst, wall),
+            ))
         });
-        claims.collect()
+        // A client's own limit beats an override, even one that leaves its period out.
+        let others = rule
+            .windows
+            .iter()
+            .filter(|window| rule.adjustable && !limits.iter().any(|it| it.window == **window));
+        let unlimited = others
+            .map(|window| Ok(claim(window, rule.quota(window, Quota::UNLIMITED, None, wall))));
+        limited.chain(unlimited).collect()
     }
 
     fn amount(&self, amount: &Amount, scope: Scope) -> Result<i64, Objection> {
         let Amount::From { attribute, default, min, max } = amount else {
             return Ok(amount.usual());
         };
-        let given =
-            keys::sole_value(self, attribute, false, scope)?.and_then(|value| whole_number(&value));
+        let given = key_parts::sole_value(self, attribute, false, scope)?
+            .and_then(|value| whole_number(&value));
         Ok(given.filter(|given| given >= min).map_or(*default, |given| given.min(*max)))
     }
 }

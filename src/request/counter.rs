@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use sha2::{Digest, Sha256};
 
+use super::key::{Key, digest};
 use crate::limit::Quota;
 use crate::policy::{Identity, Policy, Rule, Window};
 use crate::time::{Span, Wall};
@@ -61,6 +62,11 @@ impl Counter {
         CounterId(self.key.digest ^ self.identity().hash)
     }
 
+    /// As the access log and the command write it.
+    pub fn client(&self) -> String {
+        self.key.text(&self.rule)
+    }
+
     pub fn period(&self) -> Span {
         Span(self.quota.period)
     }
@@ -69,34 +75,4 @@ impl Counter {
     pub fn hash_tag(&self) -> u128 {
         if self.rule.shared_with_spring().is_some() { self.id().0 } else { self.key.digest }
     }
-}
-
-/// A client, as a rule tells it from others. Its digest is part of the stored format.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key {
-    /// The same for rules that count by the same values, so that they share a Redis Cluster slot.
-    pub digest: u128,
-    /// The value itself, only for a rule that counts in Spring's keys.
-    pub plain: Vec<u8>,
-}
-
-impl Key {
-    /// `parts` has, for each part of the rule's key, which of its choices was present and its value.
-    pub(super) fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
-        let mut hasher = Sha256::new();
-        for (choice, value) in parts {
-            hasher.update([*choice]);
-            hasher.update((value.as_ref().len() as u32).to_be_bytes());
-            hasher.update(value);
-        }
-        let plain = parts.first().filter(|_| rule.shared_with_spring().is_some());
-        Self {
-            digest: digest(hasher),
-            plain: plain.map(|(_, value)| value.as_ref().to_vec()).unwrap_or_default(),
-        }
-    }
-}
-
-fn digest(hasher: Sha256) -> u128 {
-    u128::from_be_bytes(hasher.finalize().first_chunk().copied().unwrap_or_default())
 }

@@ -5,12 +5,14 @@ pub mod body;
 mod claims;
 mod counter;
 mod fields;
-mod keys;
+mod key;
+mod key_parts;
 mod matching;
 pub mod metadata;
 
 pub use claims::{Claim, Judgement, Objection, Rejection, whole_number};
-pub use counter::{Counter, CounterId, Key};
+pub use counter::{Counter, CounterId};
+pub use key::Key;
 pub use matching::Scope;
 
 use std::borrow::Cow;

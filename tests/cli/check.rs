@@ -41,6 +41,8 @@ fn a_file_that_cannot_be_read_says_why() {
         (b"domain: a\nrules:\n\t- name: a\n".to_vec(), "line 3"),
         (b"# nothing\n".to_vec(), "holds no policy"),
         (b"just text".to_vec(), "must be a map"),
+        (CLEAN.replace("domain: ", "domain:\u{a0}").into_bytes(), ":1: has a non-breaking space"),
+        (CLEAN.replace("b, limit: ", "b, limit:\u{a0}").into_bytes(), "has a non-breaking space"),
     ] {
         let text = complaint(weir("check").arg(file(content).path()));
         assert!(text.contains(expected), "{text}");
@@ -100,4 +102,111 @@ fn faults_in_a_manifest_have_their_whole_path_also_in_json() {
         (&report["valid"], &report["warnings"][1]["path"]),
         (&json!(true), &json!("rules[1].per"))
     );
+}
+
+fn warnings(rules: &str) -> Vec<String> {
+    let report =
+        yaml(&stdout(weir("check --json").arg(file(format!("domain: a\nrules:\n{rules}")).path())));
+    report["warnings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| {
+            format!(
+                "{} {} {}",
+                it["line"],
+                it["path"].as_str().unwrap(),
+                it["message"].as_str().unwrap()
+            )
+        })
+        .collect()
+}
+
+#[test]
+fn rules_that_never_match_or_never_bind_are_pointed_out_by_line() {
+    let rule =
+        |fields: &str| format!("- {{name: r{}, limit: 5, per: 1s, {fields}}}\n", fields.len());
+    for (rules, expected) in [
+        (
+            rule("match: {path: /api/a}, except: {path: {prefix: /api/}}"),
+            "3 rules[0].except covers all",
+        ),
+        (
+            rule("match: {bearer: {present: false}}, key: bearer, onMissingKey: skip"),
+            "3 rules[0].match holds only without",
+        ),
+        (
+            rule("group: g") + &rule("group: g, match: {method: GET}"),
+            "4 rules[1].group has `r8` first",
+        ),
+        (
+            rule(
+                "overrides: [{match: {method: [GET, PUT]}, limit: 1},\n  {match: {method: GET, path: /}, limit: 2}]",
+            ),
+            "4 rules[0].overrides[1] never applies",
+        ),
+        (
+            "- name: a\n  limits:\n  - {limit: 1, per: 1s}\n  - {limit: 60, per: 1m}".to_owned(),
+            "6 rules[0].limits[1] never binds",
+        ),
+        (
+            rule("key: ip") + "- {name: b, key: ip, match: {path: /a}, limit: 6, per: 1s}",
+            "4 rules[1].name never binds, since `r7`",
+        ),
+        (
+            rule("key: header.x-api-key, showKey: true"),
+            "3 rules[0].showKey puts `header.x-api-key`",
+        ),
+        (rule("key: cookie.id, showKey: true"), "3 rules[0].showKey puts `cookie.id`"),
+    ] {
+        let found = warnings(&rules);
+        assert!(matches!(&found[..], [only] if only.starts_with(expected)), "{rules}: {found:?}");
+    }
+    for rules in [
+        rule("match: {path: {prefix: /api/}}, except: {path: /api/a}"),
+        rule("group: g, match: {method: GET}") + &rule("group: g"),
+        rule("key: ip, match: {path: /a}") + "- {name: b, key: ip, limit: 6, per: 1s}",
+        "- {name: a, algorithm: fixedWindow, limits: [{limit: 1, per: 1s}, {limit: 60, per: 1m}]}"
+            .to_owned(),
+    ] {
+        assert_eq!(warnings(&rules), [""; 0], "{rules}");
+    }
+}
+
+#[test]
+fn strict_fails_on_a_warning_and_errors_have_their_line() {
+    let policy = file(format!("---\n---\n{}", CLEAN.replace("1s", "1d")));
+    stdout(weir("check").arg(policy.path()));
+    assert!(
+        complaint(weir("check --strict").arg(policy.path()))
+            .contains(":6: rules[1].per: a token bucket")
+    );
+    let list = file(
+        "kind: List\nitems:\n- kind: WasmPlugin\n  spec:\n    pluginConfig:\n      domain: a\n      rules:\n      - name: a\n        limit: x\n",
+    );
+    let text = complaint(weir("check").arg(list.path()));
+    assert!(
+        text.contains(":9: items[0].spec.pluginConfig.rules[0].limit: must")
+            && text.contains(":8: items[0].spec.pluginConfig.rules[0].per: is required"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_wrong_tolerance_or_adjustable_says_what_to_write() {
+    for (fields, expected) in [
+        ("rules: {name: a, limit: 1, per: 1s, tolerance: 0.02}", "such as 2%"),
+        (
+            "rules: {name: a, limit: 1, per: 1s, tolerance: 2%, prefetch: true}",
+            "cannot be used with `prefetch`",
+        ),
+        (
+            "rules: {name: a, limit: 1, algorithm: concurrency, tolerance: 2%}",
+            "it is for tokenBucket, fixedWindow, slidingWindow",
+        ),
+        ("store: local, rules: {name: a, limit: 1, per: 1s, adjustable: true}", "needs Redis"),
+    ] {
+        let text = complaint(weir("check").arg(file(format!("{{domain: a, {fields}}}")).path()));
+        assert!(text.contains(expected), "{text}");
+    }
 }

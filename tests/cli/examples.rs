@@ -59,6 +59,20 @@ fn every_example_policy_is_valid_and_draws_no_warning() {
 }
 
 #[test]
+fn every_shipped_policy_passes_its_cases() {
+    for policy in files("envoy/policies", "yaml").into_iter().chain([project("envoy/policy.yaml")])
+    {
+        let cases = project("envoy/cases").join(policy.file_name().unwrap());
+        let output = weir("test").arg(&policy).arg(cases).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+    }
+}
+
+#[test]
 fn generated_files_are_current() {
     let istio = |policy: &str, flags: &str| {
         format!(

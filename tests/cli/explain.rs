@@ -23,7 +23,7 @@ fn it_says_why_each_rule_does_or_does_not_apply() {
         [
             "plans: applies, with overrides[0]",
             "  tokenBucket, 50 per 1m, 9 at once; costs 1",
-            "writes: does not apply: `match` fails on `method`",
+            "writes: does not apply: `match` fails on `method` (expected \"POST\", found \"GET\")",
             "office: does not apply: `except` holds",
             "keyed: answers 403: the request lacks bearer",
             "sessions: does not apply: the request lacks its key, and is skipped",

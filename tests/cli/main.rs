@@ -3,13 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cases;
 mod check;
 mod envoy;
 mod examples;
 mod explain;
 mod istio;
 mod plot;
+mod replay;
 mod schema;
+mod teams;
 
 use std::process::Command;
 
@@ -31,9 +34,22 @@ fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
 #[test]
 fn help_has_examples_and_there_are_completions() {
     let run = |arguments: &str| support::process::stdout(&mut weir(arguments));
-    for command in
-        ["", "check", "envoy", "istio", "explain", "inspect", "reset", "schema", "completions"]
-    {
+    for command in [
+        "",
+        "check",
+        "envoy",
+        "istio",
+        "explain",
+        "inspect",
+        "reset",
+        "top",
+        "ban",
+        "set-limit",
+        "test",
+        "replay",
+        "schema",
+        "completions",
+    ] {
         assert!(run(&format!("{command} --help")).contains("Example"), "{command}");
     }
     assert_eq!(run("--version"), format!("weir {}\n", env!("CARGO_PKG_VERSION")));

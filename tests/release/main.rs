@@ -67,7 +67,8 @@ fn every_query_of_the_dashboard_has_data_and_the_alerts_fire() {
     let (folder, port) = (TempDir::new().unwrap(), free_port());
     let target = json!({"targets": [format!("127.0.0.1:{}", stack.envoy.admin_port)]});
     let settings = json!({
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        // As Debian and Prometheus's own example have it. Rules and subqueries then run once a minute.
+    "global": {"scrape_interval": "15s"},
         "rule_files": [project("envoy/monitoring/alerts.yaml")],
         "scrape_configs": [{"job_name": "envoy", "metrics_path": "/stats/prometheus", "static_configs": [target]}],
     });
@@ -85,7 +86,7 @@ fn every_query_of_the_dashboard_has_data_and_the_alerts_fire() {
         .unwrap();
 
     let keys: Vec<_> = (0..1000).map(|key| get("/").header("x-api-key", key.to_string())).collect();
-    let load = Load::start(&stack.envoy, 2, &keys, Duration::from_secs(120));
+    let load = Load::start(&stack.envoy, 2, &keys, Duration::from_secs(400));
     let query = |expression: &str| -> Vec<Value> {
         let response = get(&format!(
             "/api/v1/query?query={}",
@@ -108,12 +109,12 @@ fn every_query_of_the_dashboard_has_data_and_the_alerts_fire() {
             .unwrap()
             .replace("$__rate_interval", "1m")
             .replace("${domain:raw}", ".+");
-        eventually(60, &expression, || {
+        eventually(90, &expression, || {
             query(&expression).iter().any(|series| series["value"][1] != "NaN")
         });
     }
     stack.redis.process.kill();
-    eventually(60, "real metrics set the alerts off", || {
+    eventually(240, "real metrics set the alerts off", || {
         query("ALERTS{alertname=~'WeirDecidingLocally|WeirRedisErrors', domain='api'}").len() >= 2
     });
     load.stop();

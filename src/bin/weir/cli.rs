@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{check, counters, envoy, explain, istio};
+use crate::{check, counters, envoy, explain, istio, offline};
 
 /// A rate limiter that runs inside stock Envoy and Istio, and shares its limits through Redis.
 #[derive(Parser)]
@@ -25,6 +25,7 @@ pub enum Command {
     /// Validate a policy, or the one in an Istio manifest, with the filter's own code
     #[command(after_help = "Examples:
   weir check policy.yaml
+  weir check --strict platform.yaml orders.yaml search.yaml
   kubectl get wasmplugin weir-shop -o yaml | weir check -")]
     Check(check::Arguments),
 
@@ -45,16 +46,50 @@ pub enum Command {
   weir explain policy.yaml --method POST --path /api/orders --header 'x-user: ada' --attr jwt.plan=pro")]
     Explain(explain::Arguments),
 
-    /// Show one client's counter
+    /// Run test cases on the filter's own code, in virtual time
+    #[command(after_help = "Example:
+  weir test policy.yaml cases.yaml
+
+where cases.yaml is:
+  - name: the sixth order is refused
+    steps:
+      - {path: /api/orders, headers: {x-user: ada}, times: 5, expect: allowed}
+      - {path: /api/orders, headers: {x-user: ada}, expect: {refusedBy: per-user}}
+      - {wait: 12s}
+      - {path: /api/orders, headers: {x-user: ada}, expect: allowed}")]
+    Test(offline::test::Arguments),
+    /// Run access logs through a policy, to see whom it would refuse and what limit would not
+    #[command(after_help = "Examples:
+  weir replay policy.yaml access.log access.log.1.gz
+  kubectl logs deploy/public-istio | weir replay policy.yaml -")]
+    Replay(offline::replay::Arguments),
+    /// List the clients that have used most of their allowance
+    #[command(after_help = "Example:
+  weir top policy.yaml --redis redis://localhost --rule per-user --count 10")]
+    Top(counters::top::Arguments),
+    /// Show one client's counter, or all that a request would touch
     #[command(after_help = "Examples:
   weir inspect policy.yaml --redis redis://localhost --rule per-user ada
-  weir inspect policy.yaml --redis redis://localhost --rule user-or-ip ip=203.0.113.7")]
-    Inspect(counters::Arguments),
+  weir inspect policy.yaml --redis redis://localhost --rule user-or-ip ip=203.0.113.7
+  weir inspect policy.yaml --redis redis://localhost --path /api/orders --header 'x-user: ada'")]
+    Inspect(counters::inspect::Arguments),
 
-    /// Clear one client's counter; proxies follow within a second
+    /// Clear one client's counter, and lift its ban; proxies follow within a second
     #[command(after_help = "Example:
   weir reset policy.yaml --redis redis://localhost --rule per-user ada")]
-    Reset(counters::Arguments),
+    Reset(counters::reset::Arguments),
+    /// Refuse one client for a while
+    #[command(after_help = "Examples:
+  weir ban policy.yaml --redis redis://localhost --rule per-user --for 1h mallory
+  weir ban policy.yaml --redis redis://localhost --rule per-user --for 1h --client 3UShQ9_Z66ujGu5VcQxEiA")]
+    Ban(counters::ban::Arguments),
+    /// Give one client a limit of its own for a while, keeping what it has used
+    #[command(after_help = "Examples:
+  weir set-limit policy.yaml --redis redis://localhost --rule per-user --limit 500 --for 1w ada
+  weir set-limit policy.yaml --redis redis://localhost --rule per-user --clear ada
+  weir set-limit policy.yaml --redis redis://localhost --rule per-user --for 30d --from contracts.yaml
+  weir set-limit policy.yaml --redis redis://localhost --list")]
+    SetLimit(counters::set_limit::Arguments),
 
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Example:

@@ -1,4 +1,4 @@
-//! A request that is described on the command line.
+//! A request that is described on the command line, in a test case or in a log.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir::policy::{Attribute, Policy};
 use weir::request::body::{BodyReader, Summary};
-use weir::request::{Header, JWT_NAMESPACE, Request, Source};
+use weir::request::{Header, JWT_NAMESPACE, Request, Scope, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -41,38 +41,66 @@ pub struct Described {
     metadata: Vec<(Vec<String>, String)>,
 }
 
-impl Described {
-    pub fn new(flags: &RequestFlags, policy: &Policy) -> Result<Self> {
-        let mut request = Self { peer: Some("127.0.0.1".to_owned()), ..Self::default() };
-        request.replace(":authority", "localhost");
-        request.replace(":method", &flags.method);
-        request.replace(":path", &flags.path);
-        for header in &flags.header {
+impl RequestFlags {
+    pub fn request(&self, policy: &Policy) -> Result<Described> {
+        let mut attributes = Vec::new();
+        for header in &self.header {
             let (name, value) = header.split_once(':').context("--header must be 'NAME: VALUE'")?;
-            request.set(
-                &parse_attribute(&format!("header.{}", name.trim()))?,
-                value.trim(),
-                policy,
-            )?;
+            attributes.push((format!("header.{}", name.trim()), value.trim().to_owned()));
         }
-        for attribute in &flags.attr {
+        for attribute in &self.attr {
             let (name, value) = attribute.split_once('=').context("--attr must be NAME=VALUE")?;
-            request.set(&parse_attribute(name)?, value, policy)?;
+            attributes.push((name.to_owned(), value.to_owned()));
+        }
+        Described::new(&self.method, self.path.as_bytes()).with(
+            &attributes,
+            self.body.as_deref(),
+            policy,
+        )
+    }
+}
+
+impl Described {
+    pub fn new(method: &str, path: &[u8]) -> Self {
+        let mut headers = Vec::with_capacity(4);
+        headers.extend([(":method".to_owned(), method.into()), (":path".to_owned(), path.into())]);
+        Self { headers, ..Self::default() }
+    }
+
+    /// One that a user has described, from 127.0.0.1 to localhost unless the attributes say otherwise.
+    pub fn with(
+        mut self,
+        attributes: &[(String, String)],
+        body: Option<&str>,
+        policy: &Policy,
+    ) -> Result<Self> {
+        self.set_peer("127.0.0.1");
+        self.replace(":authority", "localhost");
+        for (name, value) in attributes {
+            self.set(&parse_attribute(name)?, value, policy)?;
         }
         // As Envoy would append it.
-        let is_forwarded = request.headers.iter().any(|(name, _)| name == "x-forwarded-for");
-        if let Some(peer) = request.peer.clone().filter(|_| is_forwarded) {
-            request.add("x-forwarded-for", &peer);
+        let is_forwarded = self.headers.iter().any(|(name, _)| name == "x-forwarded-for");
+        if let Some(peer) = self.peer.clone().filter(|_| is_forwarded) {
+            self.add("x-forwarded-for", &peer);
         }
-        if let Some(text) = &flags.body {
-            let mut reader = BodyReader::new(
-                &Request::new(policy, &request),
-                Request::new(policy, &request).wanted_body_fields(false),
-            );
+        if let Some(text) = body {
+            let request = Request::new(policy, &self);
+            let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
             reader.feed(text.as_bytes());
-            request.body = Some(reader.finish());
+            self.body = Some(reader.finish());
         }
-        Ok(request)
+        Ok(self)
+    }
+
+    /// With or without a port.
+    pub fn set_peer(&mut self, address: &str) {
+        self.peer = Some(address.to_owned());
+    }
+
+    /// For its body, or the first element of a batch.
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { endpoint: None, record: self.body.as_ref().and_then(|body| body.records().next()) }
     }
 
     pub fn set(&mut self, attribute: &Attribute, value: &str, policy: &Policy) -> Result<()> {
@@ -83,7 +111,8 @@ impl Described {
                 let address = value.split('/').next().unwrap_or_default();
                 ensure!(
                     address.parse::<std::net::IpAddr>().is_ok(),
-                    "`{value}` is not an IP address"
+                    "`{}` is not an IP address",
+                    weir::policy::shown(value)
                 );
                 self.peer = Some(address.to_owned());
             }

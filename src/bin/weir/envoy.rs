@@ -9,14 +9,15 @@ use weir::policy::{Attribute, Policy, Store};
 
 use crate::redis_target::{Endpoint, RedisFlags};
 use crate::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, merged, socket_address, typed};
-use crate::{load, output};
+use crate::{access_log, load, output};
 
 const UPSTREAM: &str = "upstream";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The policy, in YAML or JSON
-    policy: PathBuf,
+    /// The policy, in YAML or JSON. Several files with one domain, or a folder of them, become one
+    #[arg(value_name = "POLICY", required = true)]
+    policies: Vec<PathBuf>,
     /// Where Envoy listens
     #[arg(long, value_name = "IP:PORT", required_unless_present = "fragments")]
     listen: Option<SocketAddr>,
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// The module, as Envoy will find it [default: the installed one]
     #[arg(long, value_name = "FILE")]
     wasm: Option<PathBuf>,
+    /// Log each request to this file, as JSON with Weir's verdict, which `weir replay` reads
+    #[arg(long, value_name = "PATH")]
+    access_log: Option<PathBuf>,
     /// Print only the pieces to add to an existing bootstrap
     #[arg(long)]
     fragments: bool,
@@ -60,13 +64,17 @@ struct Pieces {
 
 pub fn run(arguments: &Arguments) -> Result<String> {
     let load::Loaded { policy, document } =
-        arguments.redis.complete(load::policy(&arguments.policy)?)?;
+        arguments.redis.complete(load::one_policy(&arguments.policies)?)?;
     let Pieces { http_filters, mut listeners, mut clusters, top_level } =
         pieces(arguments, &policy, document)?;
+    let mut manager = json!({"http_filters": http_filters});
+    if let Some(path) = &arguments.access_log {
+        manager["access_log"] = access_log::settings(&std::path::absolute(path)?, &policy);
+    }
     let (Some(listen), Some(upstream), false) =
         (arguments.listen, &arguments.upstream, arguments.fragments)
     else {
-        let mut fragments = json!({"http_filters": http_filters});
+        let mut fragments = manager;
         if !clusters.is_empty() {
             fragments["static_resources"] = json!({"listeners": listeners, "clusters": clusters});
         }
@@ -82,7 +90,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         !is_taken,
         "redis.envoyCluster cannot be `{UPSTREAM}`, the name of the upstream's cluster"
     );
-    listeners.insert(0, http_listener(listen, http_filters, &policy));
+    listeners.insert(0, http_listener(listen, manager, &policy));
     clusters.insert(0, upstream_cluster(upstream, arguments.upstream_http2));
     let mut bootstrap = merged(
         json!({"static_resources": {"listeners": listeners, "clusters": clusters}}),
@@ -102,6 +110,9 @@ fn advice(arguments: &Arguments, policy: &Policy) -> String {
             .to_owned(),
         "Merge the rest into the top level of the bootstrap.".to_owned(),
     ];
+    if arguments.access_log.is_some() {
+        lines.insert(1, "Add access_log to the connection manager.".to_owned());
+    }
     if arguments.name.is_some() && policy.store == Store::Redis {
         lines.push(
             "One bootstrap takes only one internal_listener extension, which all sets share."
@@ -197,14 +208,15 @@ fn installed_module() -> Result<PathBuf> {
     )
 }
 
-fn http_listener(listen: SocketAddr, mut filters: Vec<Value>, policy: &Policy) -> Value {
+fn http_listener(listen: SocketAddr, mut own: Value, policy: &Policy) -> Value {
     let router = typed("envoy.extensions.filters.http.router.v3.Router", json!({}));
-    filters.push(json!({"name": "envoy.filters.http.router", "typed_config": router}));
+    let router = json!({"name": "envoy.filters.http.router", "typed_config": router});
+    own["http_filters"].as_array_mut().into_iter().for_each(|filters| filters.push(router.clone()));
     let manager = json!({
         "stat_prefix": "ingress",
         // Envoy then appends the peer to x-forwarded-for, which `ip` relies on.
         "use_remote_address": true,
-        "http_filters": filters,
+        "http_filters": null,
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         "route_config": {"virtual_hosts": [{
             "name": "all",
@@ -213,8 +225,10 @@ fn http_listener(listen: SocketAddr, mut filters: Vec<Value>, policy: &Policy) -
             "routes": [{"name": "default", "match": {"prefix": "/"}, "route": {"cluster": UPSTREAM, "timeout": "0s"}}],
         }]},
     });
-    let manager =
-        typed(wiring::MANAGER, merged(manager, wiring::http2_options(policy).unwrap_or_default()));
+    let manager = typed(
+        wiring::MANAGER,
+        merged(merged(manager, own), wiring::http2_options(policy).unwrap_or_default()),
+    );
     let mut listener = json!({
         "name": "ingress",
         "address": socket_address(&listen.ip().to_string(), listen.port()),

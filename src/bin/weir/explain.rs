@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir::policy::{Policy, Rule, Store};
-use weir::request::{Claim, Judgement, Request, Scope, Source};
+use weir::policy::{Attribute, Policy, Rule, Store, address_from, shown};
+use weir::request::{Claim, Judgement, Request, Scope};
 
-use crate::described::{Described, RequestFlags};
+use crate::described::RequestFlags;
 use crate::wiring::merged;
-use crate::{load, output};
+use crate::{load, output, yaml};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,8 +23,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
-    let policy = load::policy(&arguments.policy)?.policy;
-    let described = Described::new(&arguments.request, &policy)?;
+    let load::Loaded { policy, document } = load::policy(&arguments.policy)?;
+    let described = arguments.request.request(&policy)?;
     let request = Request::new(&policy, &described);
 
     let mut judgements: Vec<Vec<Judgement>> = policy.rules.iter().map(|_| Vec::new()).collect();
@@ -34,13 +34,18 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         }
     });
     let (mut text, mut rules) = (String::new(), Vec::new());
-    let scope =
-        Scope { endpoint: None, record: described.body().and_then(|body| body.records().next()) };
+    let scope = described.scope();
     for (rule, mut judgements) in policy.rules.iter().zip(judgements) {
         judgements.resize_with(judgements.len().max(1), || Judgement::NoMatch);
         // One for each kind of element in a batch.
         for judgement in judgements {
-            let reason = reason(&request, rule, &judgement, scope);
+            let reason = reason(
+                &request,
+                rule,
+                &yaml::items(&document["rules"])[rule.id.0],
+                &judgement,
+                scope,
+            );
             text += &format!("{}: {reason}\n", rule.name);
             let mut entry = json!({"name": rule.name, "applies": false, "reason": reason});
             match &judgement {
@@ -72,7 +77,13 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     })
 }
 
-fn reason(request: &Request, rule: &Rule, judgement: &Judgement, scope: Scope) -> String {
+fn reason(
+    request: &Request,
+    rule: &Rule,
+    written: &Value,
+    judgement: &Judgement,
+    scope: Scope,
+) -> String {
     let in_shadow = if rule.shadow { " in shadow" } else { "" };
     match judgement {
         Judgement::Applies { by_override: None, .. } => format!("applies{in_shadow}"),
@@ -80,9 +91,10 @@ fn reason(request: &Request, rule: &Rule, judgement: &Judgement, scope: Scope) -
             format!("applies{in_shadow}, with overrides[{place}]")
         }
         Judgement::NoMatch => {
-            let failed = request
-                .mismatches(&rule.matches, scope)
-                .map(|clause| format!("`{}`", clause.attribute));
+            let failed =
+                request.mismatches(&rule.matches, scope).zip(yaml::items(&written["match"]));
+            let failed =
+                failed.map(|(clause, tests)| mismatch(request, &clause.attribute, tests, scope));
             format!(
                 "does not apply: `match` fails on {}",
                 failed.collect::<Vec<_>>().join(", and then on ")
@@ -101,6 +113,26 @@ fn reason(request: &Request, rule: &Rule, judgement: &Judgement, scope: Scope) -
             format!("answers {}{in_shadow}: the request {objection}", objection.status())
         }
     }
+}
+
+/// `tests` is the map in which the policy tests the attribute.
+fn mismatch(request: &Request, attribute: &Attribute, tests: &Value, scope: Scope) -> String {
+    let mut entries = tests.as_object().into_iter().flatten();
+    let expected = match entries.find(|(name, _)| name.parse().as_ref() == Ok(attribute)) {
+        // The policy's value may be an API key.
+        Some((_, test)) if !attribute.looks_secret() || test.get("present").is_some() => {
+            test.to_string()
+        }
+        _ => "a value that is not shown".to_owned(),
+    };
+    let spell = |value: &[u8]| match attribute {
+        Attribute::Ip => address_from(value).map(|address| address.to_string()).unwrap_or_default(),
+        _ => format!("\"{}\"", shown(&String::from_utf8_lossy(value))),
+    };
+    let found: Vec<String> =
+        request.values(attribute, scope).iter().map(|value| spell(value)).collect();
+    let found = if found.is_empty() { "none".to_owned() } else { found.join(" and ") };
+    format!("`{attribute}` (expected {expected:.400}, found {found})")
 }
 
 fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {

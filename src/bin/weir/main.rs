@@ -4,6 +4,7 @@
 #![cfg_attr(target_family = "wasm", no_main)]
 #![cfg(not(target_family = "wasm"))]
 
+mod access_log;
 mod check;
 mod cli;
 mod counters;
@@ -12,12 +13,13 @@ mod envoy;
 mod explain;
 mod istio;
 mod load;
+mod offline;
 mod output;
 mod redis_target;
 mod schema;
 mod wiring;
+mod yaml;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -26,7 +28,7 @@ use clap::{CommandFactory, Parser};
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command).and_then(|text| print(&text)) {
+    match run(Cli::parse().command).and_then(|text| output::print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             format!("{error:#}").lines().for_each(|line| eprintln!("error: {line}"));
@@ -42,21 +44,18 @@ fn run(command: Command) -> Result<String> {
         Command::Envoy(arguments) => envoy::run(&arguments),
         Command::Istio(arguments) => istio::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
-        Command::Inspect(arguments) => counters::inspect(&arguments),
-        Command::Reset(arguments) => counters::reset(&arguments),
+        Command::Inspect(arguments) => counters::inspect::run(&arguments),
+        Command::Reset(arguments) => counters::reset::run(&arguments),
+        Command::Top(arguments) => counters::top::run(&arguments),
+        Command::Ban(arguments) => counters::ban::run(&arguments),
+        Command::SetLimit(arguments) => counters::set_limit::run(&arguments),
+        Command::Test(arguments) => offline::test::run(&arguments),
+        Command::Replay(arguments) => offline::replay::run(&arguments),
         Command::Schema => Ok(output::json(&schema::policy())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
             Ok(String::from_utf8(script)?)
         }
-    }
-}
-
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }

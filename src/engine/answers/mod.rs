@@ -47,13 +47,14 @@ impl Answers {
         for (place, claim) in claims
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.counter.rule.prefetches() && !it.is_closed())
+            .filter(|(_, it)| it.counter.rule.prefetches() && it.counter.quota.counts())
         {
-            if let Some((reading, receipt)) = self.pools.spend(claim, now) {
+            if let Some((reading, quota, receipt)) = self.pools.spend(claim, now) {
                 answers.push(LocalAnswer {
                     place,
                     by: Decider::Prefetch,
                     reading,
+                    quota,
                     granted: Some(receipt),
                 });
             }
@@ -77,8 +78,9 @@ impl Answers {
         let mut refusals = Vec::new();
         for (place, claim) in claims.iter().enumerate() {
             if !claim.counter.rule.shadow && !self.pools.covers(claim, now) {
-                let reading = self.refusals.recall(claim, now)?;
-                let answer = LocalAnswer { place, by: Decider::Remembered, reading, granted: None };
+                let (reading, quota) = self.refusals.recall(claim, now)?;
+                let answer =
+                    LocalAnswer { place, by: Decider::Remembered, reading, quota, granted: None };
                 refusals.extend((reading.wait != Wait::None).then_some(answer));
             }
         }
@@ -94,7 +96,11 @@ impl Answers {
             !is_done || matches!(job.op, Op::Refund { .. }),
         );
         if job.counter.rule.prefetches() {
-            self.pools.observe(&job.counter, completion.tally.reading(Units::ONE));
+            self.pools.observe(
+                &job.counter,
+                completion.tally.reading(Units::ONE),
+                completion.quota,
+            );
         }
         if let (Purpose::Prefetch, Op::Take { cost, .. }) = (job.purpose, job.op) {
             let units = if is_done { cost } else { Units::ZERO };

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::limit::{Reading, Receipt, Units};
+use crate::limit::{Quota, Reading, Receipt, Units};
 use crate::request::{Claim, Counter, CounterId};
 use crate::time::{Monotonic, Now, Span};
 
@@ -26,7 +26,7 @@ struct Pool {
     blocks: VecDeque<Block>,
     is_fetching: bool,
     /// What Redis last said was left, besides the blocks.
-    reading: Option<Reading>,
+    reading: Option<(Reading, Quota)>,
     /// Units asked for since `window_start`, and in the window before.
     demand: i64,
     earlier_demand: i64,
@@ -67,15 +67,15 @@ impl Pools {
     }
 
     /// Also gives the receipt for the tokens.
-    pub fn spend(&mut self, claim: &Claim, now: Now) -> Option<(Reading, Receipt)> {
+    pub fn spend(&mut self, claim: &Claim, now: Now) -> Option<(Reading, Quota, Receipt)> {
         let pool = self.pool(&claim.counter)?;
-        let reading = pool.reading?;
+        let (reading, quota) = pool.reading?;
         let block = pool.blocks.iter_mut().find(|block| block.covers(claim.cost.0, now))?;
         block.units -= claim.cost.0;
         let receipt = block.receipt;
         let remaining =
             (reading.remaining + pool.units_at(now.monotonic)).min(reading.capacity - claim.cost.0);
-        Some((Reading { remaining, ..reading }, receipt))
+        Some((Reading { remaining, ..reading }, quota, receipt))
     }
 
     /// Counts a request, and says how large a block to fetch if one is due.
@@ -94,16 +94,16 @@ impl Pools {
         let pool = self.pool(&claim.counter)?;
         pool.demand = pool.demand.saturating_add(claim.cost.0);
         // Near the limit, blocks shrink to nothing, so no worker sits on the last tokens.
-        let size = (pool.demand.max(pool.earlier_demand) / 2).min(pool.reading?.remaining / 4);
+        let size = (pool.demand.max(pool.earlier_demand) / 2).min(pool.reading?.0.remaining / 4);
         let is_low = pool.units_at(now.monotonic + BLOCK_LIFE / 8) < size / 2;
         let is_due = is_low && !pool.is_fetching && size >= MIN_BLOCK * claim.cost.0.max(1);
         pool.is_fetching |= is_due;
         is_due.then_some(Units(size))
     }
 
-    pub fn observe(&mut self, counter: &Counter, reading: Reading) {
+    pub fn observe(&mut self, counter: &Counter, reading: Reading, quota: Quota) {
         if let Some(pool) = self.pool(counter) {
-            pool.reading = Some(reading);
+            pool.reading = Some((reading, quota));
         }
     }
 

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::engine::job::Completion;
-use crate::limit::{Reading, Tally};
+use crate::limit::{Quota, Reading, Tally};
 use crate::request::{Claim, Counter, CounterId};
 use crate::time::{Monotonic, Now, RedisTime, Span};
 
@@ -23,8 +23,10 @@ pub(super) struct Refusals {
 struct LastKnown {
     state: Vec<i64>,
     ban: Option<Span>,
-    limit: i64,
-    capacity: i64,
+    /// The limit and the capacity that the policy gave.
+    asked: (i64, i64),
+    /// The same, or the client's own.
+    quota: Quota,
     /// Redis ran the call no earlier than this, so its clock is no further on than is reckoned.
     sent_at: Monotonic,
     redis_time: RedisTime,
@@ -39,19 +41,19 @@ impl Refusals {
     pub fn observe(&mut self, counter: &Counter, completion: &Completion, begin: bool) {
         // Any other refusal under `banFor` must reach Redis, to start the ban.
         let (id, rule, ban_is_known) = (counter.id(), &counter.rule, completion.ban.is_some());
-        let begins = (ban_is_known || (begin && !rule.refunds() && rule.ban.is_none()))
+        let begins = (ban_is_known || (begin && !rule.refunds() && rule.ban_for.is_none()))
             && !rule.shadow
             && self.known.len() < MAX_KEYS;
         if begins || self.known.contains_key(&id) {
-            let Completion { ban, sent_at, redis_time, .. } = *completion;
-            let (limit, capacity) = (counter.quota.limit, counter.quota.capacity);
+            let Completion { ban, quota, sent_at, redis_time, .. } = *completion;
+            let asked = (counter.quota.limit, counter.quota.capacity);
             self.known.insert(
                 id,
                 LastKnown {
                     state: completion.state.clone(),
                     ban,
-                    limit,
-                    capacity,
+                    asked,
+                    quota,
                     sent_at,
                     redis_time,
                 },
@@ -59,22 +61,32 @@ impl Refusals {
         }
     }
 
-    pub fn recall(&self, Claim { counter, cost, .. }: &Claim, now: Now) -> Option<Reading> {
-        let (known, quota) = (self.known.get(&counter.id())?, &counter.quota);
-        let age = now.monotonic - known.sent_at;
-        if age >= MEMORY || (known.limit, known.capacity) != (quota.limit, quota.capacity) {
+    pub fn recall(
+        &self,
+        Claim { counter, cost, .. }: &Claim,
+        now: Now,
+    ) -> Option<(Reading, Quota)> {
+        let known = self.known.get(&counter.id())?;
+        let (age, quota) = (
+            now.monotonic - known.sent_at,
+            Quota { calendar: counter.quota.calendar, ..known.quota },
+        );
+        if age >= MEMORY || known.asked != (counter.quota.limit, counter.quota.capacity) {
             return None;
         }
-        if counter.rule.ban.is_some() {
-            return known
-                .ban
-                .filter(|left| age < *left)
-                .map(|left| Reading::banned(quota.capacity, left - age));
-        }
-        Some(
-            Tally::open(counter.rule.algorithm(), &known.state, quota, (known.redis_time + age).0)?
-                .reading(*cost),
-        )
+        let reading = match known.ban {
+            Some(left) => (age < left).then(|| Reading::banned(quota.capacity, left - age))?,
+            None if counter.rule.ban_for.is_some() => return None,
+            None if quota.limit == 0 => Reading::CLOSED,
+            None => Tally::open(
+                counter.rule.algorithm(),
+                &known.state,
+                &quota,
+                (known.redis_time + age).0,
+            )?
+            .reading(*cost),
+        };
+        Some((reading, quota))
     }
 
     pub fn forget_old(&mut self, now: Now) {

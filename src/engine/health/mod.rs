@@ -41,6 +41,8 @@ pub(super) struct Health<S> {
     last_success: Monotonic,
     last_cause: Option<Cause>,
     next_heartbeat: Monotonic,
+    /// From when every other proxy has had time to count this one, and this one them.
+    counted_at: Option<Monotonic>,
     next_poll: Monotonic,
     /// As this worker last read it.
     seen: Status,
@@ -60,6 +62,7 @@ impl<S: Shared> Health<S> {
             last_success: Monotonic::LONG_AGO,
             last_cause: None,
             next_heartbeat: Monotonic::LONG_AGO,
+            counted_at: None,
             next_poll: Monotonic::LONG_AGO,
             seen: Status::default(),
         }
@@ -71,6 +74,11 @@ impl<S: Shared> Health<S> {
 
     pub fn replicas(&self) -> i64 {
         self.seen.replicas.max(1)
+    }
+
+    pub fn has_counted_replicas(&self, now: Now) -> bool {
+        self.counted_at.is_some_and(|time| time <= now.monotonic)
+            && now.monotonic - self.next_heartbeat < HEARTBEAT_INTERVAL
     }
 
     pub fn has_started(&self) -> bool {
@@ -228,11 +236,11 @@ impl<S: Shared> Health<S> {
             if is_due {
                 heartbeat.next = now.monotonic + HEARTBEAT_INTERVAL;
             }
-            (is_due, heartbeat.next)
+            (is_due, heartbeat.next, Some(heartbeat.unbroken_since + RECOUNT))
         });
         let is_mine;
-        (is_mine, self.next_heartbeat) =
-            claimed.unwrap_or((false, now.monotonic + HEARTBEAT_INTERVAL));
+        (is_mine, self.next_heartbeat, self.counted_at) =
+            claimed.unwrap_or((false, now.monotonic + HEARTBEAT_INTERVAL, None));
         is_mine
     }
 
@@ -273,6 +281,7 @@ impl<S: Shared> Health<S> {
                 }
                 if was_down || passing_fault.is_some() {
                     // Redis may have restarted empty.
+                    self.counted_at = None;
                     self.edit_heartbeat(|heartbeat| heartbeat.unbroken_since = now.monotonic);
                 }
                 if std::mem::replace(&mut self.seen.recoveries, recoveries) != recoveries

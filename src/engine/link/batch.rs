@@ -2,7 +2,7 @@
 
 use crate::engine::job::{Job, Probe, Purpose};
 use crate::limit::{Algorithm, Op, Quota, Units};
-use crate::redis::call::{BanTerms, Call, Item};
+use crate::redis::call::{BanTerms, Call, Item, Label};
 use crate::redis::keys;
 use crate::time::SECOND;
 
@@ -100,6 +100,9 @@ fn push(call: &mut Call, job: &Job, ends_group: bool) {
         _ => (keys::counter_name(counter), None),
     };
     let ban_name = job.consults_ban().then(|| keys::ban_name(counter)).flatten();
+    let limit_name = job.consults_client_limit().then(|| keys::limit_name(counter)).flatten();
+    let has_label = !counter.key.plain.is_empty() && job.purpose != Purpose::CountTraffic;
+    let label_name = has_label.then(|| keys::label_name(counter)).flatten();
     // A look that costs nothing is no attempt to break the limit.
     let follows_refusal = rule.bans_on_refusal()
         && job.awaited_by().is_some()
@@ -107,11 +110,13 @@ fn push(call: &mut Call, job: &Job, ends_group: bool) {
     call.push(&Item {
         shadow: rule.shadow,
         ends_group,
-        ban: ban_name.as_deref().zip(rule.ban.as_ref()).map(|(name, ban)| BanTerms {
+        ban: ban_name.as_deref().map(|name| BanTerms {
             name,
-            span: ban.span,
+            span: rule.ban_for.unwrap_or_default(),
             follows_refusal,
         }),
+        limit_name: limit_name.as_deref(),
+        label: label_name.as_deref().map(|name| Label { name, text: &counter.key.plain }),
         companion: companion.as_deref(),
         ..Item::alone(job.algorithm(), &name, &counter.quota, job.op)
     });

@@ -27,6 +27,8 @@ const TIMEOUT_PER_JOB: Span = Span(200);
 /// A message costs far more than a job in it. So while one is out, the next gathers jobs until that
 /// is answered, but no longer than this.
 const MAX_GATHERING: Span = Span::milliseconds(4);
+/// How long a charge that no request waits for may gather others.
+const MAX_CATCH_UP_DELAY: Span = Span::milliseconds(10);
 /// In an outage, a stream that is silent for this long is replaced.
 const MAX_SILENCE: Span = Span::seconds(3);
 
@@ -36,6 +38,8 @@ pub(super) struct Link {
     sharded: bool,
     timeout: Span,
     queue: Queue,
+    /// The queue may be held back until then.
+    due: Monotonic,
     probes: Vec<Probe>,
     /// Calls that Redis answered with `NOSCRIPT`, and their deadline.
     resend: Option<Message>,
@@ -80,6 +84,7 @@ impl Link {
             sharded: policy.redis.sharded,
             timeout: policy.redis.timeout,
             queue: Queue::default(),
+            due: Monotonic::LONG_AGO,
             probes: Vec::new(),
             resend: None,
             in_flight: VecDeque::new(),
@@ -107,9 +112,20 @@ impl Link {
         self.in_flight.is_empty()
     }
 
-    pub fn submit(&mut self, job: Job, clock: Responsive, out: &mut Output) {
+    pub fn submit(&mut self, job: Job, now: Now, clock: Responsive, out: &mut Output) {
+        let can_wait = matches!(
+            job.purpose,
+            Purpose::CatchUp { is_urgent: false, .. } | Purpose::CountTraffic
+        );
+        let due = if can_wait { now.monotonic + MAX_CATCH_UP_DELAY } else { Monotonic::LONG_AGO };
+        self.due = if self.queue.len() == 0 { due } else { self.due.min(due) };
         let refused = if self.is_down { Some(job) } else { self.queue.push(job, clock) };
         refused.into_iter().for_each(|job| out.emit(Event::Failed(job, NEVER_SENT)));
+    }
+
+    /// Holds nothing back that is in the queue.
+    pub fn hurry(&mut self) {
+        self.due = Monotonic::LONG_AGO;
     }
 
     pub fn probe(&mut self, probe: Probe) {
@@ -162,8 +178,9 @@ impl Link {
             (0, _) => None,
             _ if self.is_full() => None,
             (..JOBS_PER_CALL, Some(last)) => {
-                Some(last.sent_at + MAX_GATHERING.min(self.timeout / 20))
+                Some(self.due.max(last.sent_at + MAX_GATHERING.min(self.timeout / 20)))
             }
+            (..JOBS_PER_CALL, None) => Some(self.due),
             _ => Some(Monotonic::LONG_AGO),
         }
     }

@@ -38,6 +38,11 @@ pub(super) enum Step {
         hold: Hold,
         maybe_in_redis: bool,
     },
+    /// The call for a request that went ahead has failed, and the cache has the deposit instead.
+    LeftBehind {
+        hold: Hold,
+        maybe_in_redis: bool,
+    },
     /// The final cost is known.
     Closed,
 }
@@ -73,7 +78,8 @@ impl Charge {
                 (Locally { hold, maybe_in_redis: maybe_ran }, none)
             }
 
-            (Nowhere | Locally { .. }, CountedLocally { hold, maybe_in_redis }) => {
+            (Nowhere | Locally { .. }, CountedLocally { hold, maybe_in_redis })
+            | (Asking { .. } | Closing { .. }, LeftBehind { hold, maybe_in_redis }) => {
                 (Locally { hold, maybe_in_redis }, none)
             }
             (Asking { .. }, CountedLocally { hold, .. }) => (Asking { local: Some(hold) }, none),

@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::charge::{Charge, Corrections, Step};
-use crate::cache::{Liability, Shared, Terms, Weight, bans, debt, traffic};
+use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, lead, traffic};
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Completion, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
@@ -10,11 +10,13 @@ use crate::limit::{Op, Owner, Reading, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule};
 use crate::redis::Failure;
 use crate::redis::call::Status;
-use crate::request::Claim;
-use crate::time::Monotonic;
+use crate::request::{Claim, Counter};
+use crate::time::{Monotonic, Span};
 
 /// A permit outlives two lost renewals.
 const RENEWALS_PER_LEASE: i64 = 3;
+/// With ten timeouts on top, longer than any call stays out.
+const LEAD_PATIENCE: Span = Span::seconds(10);
 
 pub(super) struct Check {
     pub claim: Claim,
@@ -139,6 +141,29 @@ impl Check {
         cx.out.emit(Event::Submit(Job { counter: self.claim.counter.clone(), op, purpose }));
     }
 
+    /// Admits it from the cache and charges Redis afterwards, if the rule's `tolerance` has room.
+    pub fn go_ahead(&mut self, id: CheckId, cx: &mut Context<impl Shared>) -> bool {
+        let (table, cost) = (&cx.cache.table, self.claim.cost);
+        let counter = Counter {
+            quota: client_limits::quota(table, &self.claim.counter, cx.now),
+            ..self.claim.counter.clone()
+        };
+        let admission = counter
+            .rule
+            .tolerance
+            .filter(|_| counter.quota.limit > 0 && bans::left(table, &counter, cx.now).is_none())
+            .and_then(|tolerance| {
+                let part = Units(tolerance.part(counter.quota.capacity, cx.replicas));
+                lead::extend(table, &counter, cost, part, LEAD_PATIENCE + cx.timeout * 10, cx.now)
+            });
+        let Some(lead::Admission { reading, is_urgent }) = admission else { return false };
+        let op = Op::Charge { units: cost, ceiling: Units::MAX, life: counter.period() };
+        self.ask(op, Purpose::CatchUp { check: id, is_urgent }, cx);
+        self.decide(true, Decider::Ahead, counter.quota.counts().then_some(reading));
+        self.claim.counter = counter;
+        true
+    }
+
     pub fn on_completed(
         &mut self,
         completion: &Completion,
@@ -154,6 +179,10 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_waiting() || self.is_unanswered() {
+            self.claim.counter.quota = completion.quota;
+            if completion.quota.is_unlimited() && completion.ban.is_none() {
+                return self.exempt(Decider::Redis);
+            }
             let reading = completion.ban.map_or_else(
                 || tally.reading(cost),
                 |left| Reading::banned(self.claim.counter.quota.capacity, left),
@@ -179,6 +208,12 @@ impl Check {
     ) {
         // Releasing a permit that was never granted does no harm.
         let step = match job.op {
+            Op::Charge { units, .. }
+                if let Some(hold) =
+                    lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
+            {
+                Step::LeftBehind { hold, maybe_in_redis: maybe_ran }
+            }
             Op::Renew { owner, .. } => Step::Granted(owner.into()),
             Op::Take { owner, .. } if maybe_ran && job.algorithm().leases() => {
                 Step::Granted(owner.into())
@@ -193,16 +228,19 @@ impl Check {
 
     /// Decides it without Redis. Unless it `takes`, it only looks.
     pub fn decide_alone(&mut self, takes: bool, owner: Owner, cx: &mut Context<impl Shared>) {
-        let (rule, maybe_ran) =
-            (self.rule(), matches!(self.progress, Progress::Unanswered { maybe_ran: true }));
+        let maybe_ran = matches!(self.progress, Progress::Unanswered { maybe_ran: true });
         let by = if cx.uses_redis { Decider::Fallback } else { Decider::Local };
+        let quota = client_limits::quota(&cx.cache.table, &self.claim.counter, cx.now);
+        self.claim.counter.quota = quota;
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
-            return self.decide(
-                false,
-                by,
-                Some(Reading::banned(self.claim.counter.quota.capacity, left)),
-            );
+            return self.decide(false, by, Some(Reading::banned(quota.capacity, left)));
+        } else if quota.is_unlimited() {
+            return self.exempt(by);
+        } else if quota.limit == 0 {
+            self.decide(false, by, Some(Reading::CLOSED));
+            return self.ban(true, cx);
         }
+        let rule = self.rule();
         let liability = match rule.on_redis_error {
             _ if !cx.uses_redis => Liability::None,
             OnRedisError::Allow => return self.decide(true, by, None),
@@ -235,6 +273,12 @@ impl Check {
         }
     }
 
+    /// For a client that turns out to have no limit, and so is charged nothing.
+    fn exempt(&mut self, by: Decider) {
+        self.decide(true, by, None);
+        self.final_cost = Some(Units::ZERO);
+    }
+
     /// Follows a refusal that Redis had no part in.
     pub fn ban(&mut self, tells_redis: bool, cx: &mut Context<impl Shared>) {
         let counter = &self.claim.counter;
@@ -253,6 +297,7 @@ impl Check {
 
     pub fn settle(&mut self, settlement: Settlement) {
         let (cost, follow_up) = match settlement {
+            _ if self.claim.counter.quota.is_unlimited() => return,
             Settlement::Cost(cost) => (Some(cost), None),
             Settlement::Reset => (Some(Units::ZERO), Some(Op::Reset)),
             Settlement::Confirmed => {

@@ -21,7 +21,7 @@ use crate::limit::{Op, Owner, Reading};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::Failure;
 use crate::request::Claim;
-use crate::time::{Monotonic, Now};
+use crate::time::{Monotonic, Now, Span};
 
 /// What a request needs to know of the world, and where its events go.
 pub(super) struct Context<'a, S> {
@@ -29,6 +29,9 @@ pub(super) struct Context<'a, S> {
     pub uses_redis: bool,
     pub redis_is_up: bool,
     pub replicas: i64,
+    /// Whether all the proxies divide by that number, as a `tolerance` needs.
+    pub knows_replicas: bool,
+    pub timeout: Span,
     pub now: Now,
     pub out: &'a mut Output,
 }
@@ -91,13 +94,29 @@ impl Requests {
             check.decide(false, Decider::Policy, Some(Reading::CLOSED));
             check.ban(true, cx);
         }
-        for LocalAnswer { place, by, reading, granted } in answers {
+        for LocalAnswer { place, by, reading, quota, granted } in answers {
             if let Some(check) = request.checks.get_mut(place) {
+                check.claim.counter.quota = quota;
                 check.decide(granted.is_some(), by, Some(reading));
                 granted.into_iter().for_each(|receipt| check.step(Step::Granted(receipt), cx));
             }
         }
         let is_refused = request.enforced().any(Check::refuses);
+        // A request that must wait for one rule has the others decided exactly too.
+        let is_tolerant = |check: &Check| !check.is_waiting() || check.rule().tolerance.is_some();
+        if !is_refused
+            && may_wait
+            && cx.redis_is_up
+            && cx.knows_replicas
+            && request.enforced().all(is_tolerant)
+        {
+            let mut checks = request.checks.iter_mut().enumerate();
+            checks.all(|(place, check)| {
+                check.rule().shadow
+                    || !check.is_waiting()
+                    || check.go_ahead(CheckId { request: id, place }, cx)
+            });
+        }
         for (place, check) in
             request.checks.iter_mut().enumerate().filter(|(_, check)| check.is_waiting())
         {
@@ -112,7 +131,8 @@ impl Requests {
                 (true, false) if check.rule().shadow => check.progress = Progress::Skipped,
                 // Not from the burst cache, or a flood would widen the limit.
                 (true, false) => check.decide(
-                    check.rule().on_redis_error == OnRedisError::Allow,
+                    check.rule().on_redis_error == OnRedisError::Allow
+                        || check.claim.counter.quota.is_unlimited(),
                     Decider::Overloaded,
                     None,
                 ),

@@ -9,7 +9,7 @@ use super::check::{Check, Progress};
 use crate::cache::Shared;
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
-use crate::limit::{Owner, Units, Wait};
+use crate::limit::{Owner, Quota, Reading, Units, Wait};
 use crate::time::Monotonic;
 
 pub(super) struct Request {
@@ -89,7 +89,6 @@ impl Request {
                 Progress::Unanswered { .. } => check.decide_alone(true, self.owner, cx),
                 Progress::Decided(_) | Progress::Skipped => {}
             }
-            count(check, self.stage, cx);
             if is_turned_away
                 || check.refuses()
                 || (self.is_ended && check.rule().algorithm().leases())
@@ -102,6 +101,9 @@ impl Request {
             check.follow_response(cx);
             check.schedule_renewal(cx.now.monotonic);
         }
+        self.checks
+            .chunk_by_mut(|a, b| a.rule().id == b.rule().id)
+            .for_each(|checks| count(checks, self.stage, cx));
     }
 
     fn conclude(&mut self, cx: &mut Context<impl Shared>) {
@@ -159,14 +161,24 @@ impl Request {
             }
             _ => (Outcome::Allowed, self.checks.first()?),
         };
+        // A client with no limit has no allowance to describe, but a ban has a wait.
+        let banned = |check: &Check| {
+            Some(Reading { capacity: 0, ..reading(check)? }).filter(|_| check.refuses())
+        };
         let mut enforced: Vec<&Check> = self.enforced().collect();
         enforced.sort_by_key(tightness);
         let allowances = enforced.into_iter().filter_map(|check| {
             let (counter, cost) = (&check.claim.counter, check.claim.cost);
             Some(Allowance {
-                reading: reading(check)?,
+                reading: reading(check)
+                    .filter(|_| !counter.quota.is_unlimited())
+                    .or(banned(check))?,
                 rule: Rc::clone(&counter.rule),
-                quota: counter.quota,
+                quota: if counter.quota.is_unlimited() {
+                    Quota { limit: 0, capacity: 0, ..counter.quota }
+                } else {
+                    counter.quota
+                },
                 cost,
             })
         });
@@ -175,28 +187,34 @@ impl Request {
             outcome,
             rule: Rc::clone(&check.claim.counter.rule),
             decider,
+            client: check.refuses().then(|| check.claim.counter.client()),
             allowances: allowances.collect(),
         })
     }
 }
 
-fn count(check: &mut Check, stage: Stage, cx: &mut Context<impl Shared>) {
-    let Some(decision) = check.decision().filter(|_| !check.is_counted) else { return };
-    check.is_counted = true;
+/// Counts the request once for a rule, when all of that rule's checks have been answered.
+fn count(checks: &mut [Check], stage: Stage, cx: &mut Context<impl Shared>) {
+    let decisions = checks.iter().filter_map(Check::decision);
+    let Some(first) = checks.first().filter(|first| !first.is_counted) else { return };
+    if checks.iter().any(Check::is_waiting) || decisions.clone().next().is_none() {
+        return;
+    }
+    let (rule, fits) = (first.rule(), decisions.clone().all(|decision| decision.fits));
     log::debug!(
-        "weir: rule {:?} for client {:032x}: {decision:?}",
-        check.rule().name,
-        check.claim.counter.key.digest
+        "weir: rule {:?} for client {}: {:?}",
+        rule.name,
+        first.claim.counter.key.digest_text(),
+        decisions.clone().collect::<Vec<_>>()
     );
-    let result = match (stage, decision.fits, check.rule().shadow) {
+    let result = match (stage, fits, rule.shadow) {
         (Stage::Admitted | Stage::Held { .. }, true, _) => Some(RuleCount::Allowed),
         (Stage::Admitted | Stage::Held { .. }, false, _) => Some(RuleCount::WouldRefuse),
         (Stage::Refused, false, false) => Some(RuleCount::Refused),
         _ => None,
     };
-    let locally = (decision.by == Decider::Fallback).then_some(RuleCount::DecidedLocally);
-    result
-        .into_iter()
-        .chain(locally)
-        .for_each(|count| cx.out.count(Metric::Rule(check.rule().id, count)));
+    let locally =
+        decisions.clone().any(|it| it.by == Decider::Fallback).then_some(RuleCount::DecidedLocally);
+    result.into_iter().chain(locally).for_each(|count| cx.out.count(Metric::Rule(rule.id, count)));
+    checks.iter_mut().for_each(|check| check.is_counted = true);
 }

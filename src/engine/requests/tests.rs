@@ -17,6 +17,8 @@ fn with(
     let (policy, mut out) = (policy(fields), Output::default());
     let cache = BurstCache::new(Memory::default(), &policy);
     let mut cx = Context {
+        knows_replicas: true,
+        timeout: crate::time::Span::ZERO,
         cache: &cache,
         uses_redis: true,
         redis_is_up,

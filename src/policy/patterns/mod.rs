@@ -176,7 +176,7 @@ pub fn address_bytes(address: IpAddr) -> Vec<u8> {
     }
 }
 
-fn address_from(bytes: &[u8]) -> Option<IpAddr> {
+pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
     v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }

@@ -2,11 +2,13 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::policy::condition::Start;
 use crate::policy::node::Node;
 use crate::policy::patterns::{MatcherId, Pattern, Place, Regex, fold_case};
 use crate::policy::{Attribute, Clause, Condition, Literal, Tests, fields, lint};
 use crate::uri;
 
+const MAX_STARTS: usize = 16;
 const MAX_REGEXES: usize = 1_000;
 const MAX_REGEX_BYTES: usize = 1_024;
 
@@ -76,6 +78,20 @@ impl Subject<'_> {
         }?;
         let pattern = node.findings.patterns.borrow_mut().add(self.matcher, pattern);
         tests.patterns.push(pattern);
+        let has_start =
+            matches!(kind, "exact" | "template" | "prefix") && *self.attribute != Attribute::Ip;
+        if has_start && !ignore_case && tests.starts.len() < MAX_STARTS {
+            let text = value.text()?;
+            let text = text
+                .split_once('{')
+                .map_or(text.trim_end_matches("/**"), |(start, _)| start)
+                .to_owned();
+            tests.starts.push(Start {
+                pattern,
+                is_prefix: kind == "prefix" && text == value.text()?,
+                text,
+            });
+        }
         if matches!(kind, "exact" | "template") {
             tests.literals.push(Literal {
                 matcher: self.matcher,

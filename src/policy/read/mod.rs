@@ -23,6 +23,7 @@ const MAX_RULES: usize = 1_000;
 /// What rules take from the top level.
 struct Inherited<'a> {
     domain: &'a str,
+    store: Store,
     refusal: Refusal,
     response_headers: HeaderStyles,
     request_headers: bool,
@@ -104,6 +105,7 @@ fn read_fields(fields: &Fields) -> Policy {
     let response_headers = fields.optional("responseHeaders", HeaderStyles::read);
     let inherited = Inherited {
         domain: &domain,
+        store,
         refusal: refusal.unwrap_or_default(),
         response_headers: response_headers.unwrap_or(HeaderStyles::DEFAULT),
         request_headers: fields.optional("requestHeaders", Node::flag).unwrap_or(false),

@@ -12,8 +12,8 @@ use crate::policy::fields::{KEY_PART, RULE};
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Attribute, Ban, Condition, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
-    OnRedisError, Rule, RuleId, Settings, nearest,
+    Attribute, Condition, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
+    OnRedisError, Rule, RuleId, Settings, Store, Tolerance, nearest,
 };
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
@@ -46,7 +46,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         shadow,
     };
     let ban_for = fields.optional("banFor", |span| span.duration(MILLISECOND..=YEAR));
-    let ban = ban_for.map(|span| Ban { span: Span(span), identity: Identity::of(&shape, 0) });
+    let clients = Identity::of(&shape, 0);
     let mut plans = PlanReader { shape, algorithm, zone: zone.clone(), windows: Vec::new() };
     let plan = plans.own(&fields);
     let overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
@@ -70,7 +70,11 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         overrides,
         count_statuses: fields.optional("countStatuses", costs::statuses),
         reset_on_statuses: fields.optional("resetOnStatuses", costs::statuses),
-        ban,
+        ban_for: ban_for.map(Span),
+        clients,
+        adjustable: flag("adjustable").unwrap_or(false),
+        show_key: flag("showKey").unwrap_or(false),
+        tolerance: fields.optional("tolerance", Node::percentage).map(Tolerance),
         shadow,
         on_redis_error: fields
             .optional("onRedisError", |it| it.choice(&OnRedisError::CHOICES))
@@ -91,6 +95,12 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     if rule.prefetches() && rule.refunds() {
         node.child("prefetch")
             .reject("cannot be used with `countStatuses`, `resetOnStatuses` or `responseCost`");
+    }
+    if rule.prefetches() && rule.tolerance.is_some() {
+        node.child("tolerance").reject("cannot be used with `prefetch`; keep `prefetch` for a few busy keys, or else `tolerance`");
+    }
+    if rule.adjustable && inherited.store == Store::Local {
+        node.child("adjustable").reject("needs Redis, so remove it or `store: local`");
     }
     check_endpoint(node, &rule);
     Some(rule)

@@ -30,6 +30,7 @@ pub fn check(world: &World) {
             "logins" | "tokens" | "trial" | "ahead" => {
                 costs_are_conserved(world, rule, counter, requests)
             }
+            "tolerant" => the_excess_is_within_the_tolerance(world, counter, requests),
             "jail" => a_ban_holds(world, requests),
             "burst" => a_burst_is_no_outage(world, counter, requests),
             _ => {}
@@ -77,7 +78,7 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         world.scenario.weather == Weather::Rough
             || is_near
             || (outage.start..outage.end + SECOND).contains(&request.arrived)
-                && !was_immediate(request)
+                && (!was_immediate(request) || is_by(request, Decider::Ahead))
     };
     let doubts = requests.iter().filter(is_in_doubt);
     let (less, more) = doubts.fold((0, 0), |(less, more), it| (less + final_cost(it), more + it.1));
@@ -86,6 +87,31 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         rule == "ahead" || range.contains(&charged),
         "{rule}: Redis holds {charged}, not {range:?}"
     );
+}
+
+/// Guarantee 9.
+fn the_excess_is_within_the_tolerance(
+    world: &World,
+    counter: &Counter,
+    requests: &[(&Request, i64)],
+) {
+    let (scenario, capacity) = (&world.scenario, counter.quota.capacity);
+    let admitted = requests.iter().filter(|it| it.0.passed()).count() as i64;
+    let tolerance = (capacity * scenario.tolerance.unwrap() / 100).max(scenario.proxies as i64);
+    match scenario.weather {
+        // A leap of Redis's clock makes the proxies lose count of each other.
+        _ if world.clock_stepped() => {}
+        Weather::Rough => {}
+        // What was on its way when the connection broke may never be charged.
+        Weather::Outage(Failure::Refusing) => {
+            assert!(admitted <= capacity + 2 * tolerance, "9: admitted {admitted}")
+        }
+        _ => assert!(admitted <= capacity + tolerance, "9: admitted {admitted}"),
+    }
+    if scenario.weather == Weather::Calm {
+        assert!(admitted >= capacity, "9: refused what fits, and admitted {admitted}");
+        assert_eq!(charged(world, counter), admitted, "9: the excess is charged");
+    }
 }
 
 /// A ban empties the counter, so only the ban keeps a client out. A proxy that has told a client of

@@ -17,7 +17,7 @@ use crate::fixtures::setting;
 #[test]
 fn the_guarantees_hold_in_rare_races() {
     for seed in [3334, 6507, 6647, 7738, 8100, 9073, 12587, 13499, 14376] {
-        guarantees::check(&world::World::run(scenario::Scenario::random(seed)));
+        guarantees::check(&world::World::run(scenario::Scenario::with(seed, None)));
     }
 }
 

@@ -74,7 +74,7 @@ impl Redis {
             || f64::from_le_bytes(items.split_off(..8).unwrap().try_into().unwrap()) as i64;
         let [limit, capacity, period, max_delay, units, mark, ceiling, ..] =
             [(); 10].map(|()| number());
-        let (ban, units) = ((flags >= 2).then(|| (number(), flags >= 4)), Units(units));
+        let (ban, units) = ((flags & 2 != 0).then(|| (number(), flags & 4 != 0)), Units(units));
         let op = match op {
             1 => Op::Take { cost: units, owner: Owner(mark) },
             2 => Op::Refund { units, receipt: Receipt(mark) },

@@ -45,10 +45,19 @@ pub struct Scenario {
     pub replaced_at: Option<Micros>,
     /// How many requests come to one worker at the same moment.
     pub burst: usize,
+    /// In percent, for some of the rules.
+    pub tolerance: Option<i64>,
 }
 
 impl Scenario {
     pub fn random(seed: u64) -> Self {
+        Self::with(
+            seed,
+            [None, None, Some(2), Some(25)][Rng::with_seed(seed.rotate_left(32)).usize(..4)],
+        )
+    }
+
+    pub fn with(seed: u64, tolerance: Option<i64>) -> Self {
         let mut random = Rng::with_seed(seed);
         let failures = [Failure::Refusing, Failure::Frozen, Failure::ReadOnly];
         let weather = [Weather::Calm, Weather::Outage(failures[random.usize(..3)]), Weather::Rough]
@@ -76,10 +85,11 @@ impl Scenario {
             )
         };
         let (user, team, sharded) = (quota(5..40), quota(30..120), random.bool());
+        let tolerant = tolerance.map_or(String::new(), |percent| format!("tolerance: {percent}%,"));
         // These two never refuse, so Redis must end up with exactly what their requests cost.
         let [logins, tokens] = [(); 2].map(|()| {
             let algorithm = ["tokenBucket", "fixedWindow", "slidingWindow"][random.usize(..3)];
-            format!("key: query.user, algorithm: {algorithm}, limit: 9000, per: 366d, cost: 4")
+            format!("{tolerant} key: query.user, algorithm: {algorithm}, limit: 9000, per: 366d, cost: 4")
         });
         let share = ["full", "observed"][random.usize(..2)];
         let policy = format!(
@@ -95,8 +105,9 @@ impl Scenario {
               {{name: ahead, match: {{path: /ahead}}, limit: 9000, per: 366d, prefetch: true, onRedisError: deny}},
               {{name: jail, match: {{path: /jail}}, key: query.team, limits: [{{limit: 5, per: 366d}}, {{limit: 99, per: 1d}}], banFor: 1d}},
               {{name: guesses, match: {{path: /guesses}}, key: query.team, limit: 3, per: 366d, countStatuses: 401, resetOnStatuses: 200, banFor: 1s}},
-              {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
-            random.bool()
+              {{name: tolerant, match: {{path: /tolerant}}, {tolerant} algorithm: {}, limit: 120, per: 366d, onRedisError: deny}},
+                {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
+ random.bool(), ["tokenBucket", "fixedWindow", "slidingWindow"][seed as usize % 3]
         );
         let other = "{domain: test, redis: {envoyCluster: other}, local: {maxKeys: 128}, rules:
             {name: neighbour, algorithm: fixedWindow, limit: 9000, per: 1d, onRedisError: deny}}";
@@ -117,6 +128,7 @@ impl Scenario {
             policies: [policy, other.to_owned()],
             replaced_at: random.bool().then(|| random.i64(0..LAST_REQUEST)),
             burst,
+            tolerance,
         }
     }
 

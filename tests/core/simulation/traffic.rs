@@ -39,11 +39,14 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
             460..500 => ("/ahead", (crowded, (last_crowd_end - during_crowd / 4).max(0)), None),
             500..520 => ("/jail", anywhere, None),
             520..540 => ("/guesses", anywhere, Some(random.i64(0..5).min(1))),
-            _ => ("/burst", (crowded, burst_start), None),
+            _ if place < 540 + scenario.burst => ("/burst", (crowded, burst_start), None),
+            // A trickle, and then a flood on every worker.
+            _ if place % 5 == 0 => ("/tolerant", anywhere, None),
+            _ => ("/tolerant", (anywhere.0, crowd_start + during_crowd / 8), None),
         };
         let policy = usize::from(path == "/neighbour");
         let path = format!("{path}?user={user}&team={}&cost={cost}", user % 2);
         Arrival { path, policy, worker, time, final_cost }
     };
-    (0..540 + scenario.burst).map(arrival).collect()
+    (0..540 + scenario.burst + scenario.tolerance.map_or(0, |_| 250)).map(arrival).collect()
 }

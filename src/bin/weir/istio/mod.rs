@@ -28,7 +28,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         "--for waypoint needs --gateway, because waypoints ignore selectors"
     );
     let load::Loaded { policy, mut document } =
-        arguments.redis.complete(load::policy(&arguments.policy)?)?;
+        arguments.redis.complete(load::one_policy(&arguments.policies)?)?;
     let name = arguments.name.clone().unwrap_or_else(|| default_name(&policy.domain));
 
     let (mut resources, mut patches, mut notes) = (Vec::new(), Vec::new(), String::new());

@@ -1,0 +1,6 @@
+- name: only failures count
+  steps:
+    - {method: POST, path: /login, times: 20, expect: allowed}
+    - {method: POST, path: /login, response: {status: 401}, times: 5, expect: allowed}
+    - {method: POST, path: /login, expect: {refusedBy: failed-logins}}
+    - {method: POST, path: /login, attrs: {ip: 203.0.113.7}, expect: allowed}

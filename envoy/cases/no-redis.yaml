@@ -1,0 +1,4 @@
+- name: a hundred pass at once
+  steps:
+    - {times: 100, expect: allowed}
+    - {expect: {refusedBy: per-proxy}}

@@ -1,0 +1,76 @@
+//! For `tolerance`: the units by which this proxy is ahead of Redis.
+//!
+//! They stand beside the state that Redis last reported, and unlike a debt they do not fade. Every
+//! proxy's copy refills, and each would take that for room of its own.
+
+use super::{Hold, Liability, Origin, Shared, Table, Terms, Weight};
+use crate::limit::{Owner, Reading, Units};
+use crate::request::Counter;
+use crate::time::{Now, Span};
+
+/// A request that has gone ahead.
+pub struct Admission {
+    pub reading: Reading,
+    /// The key is busy enough to use up the proxy's part before Redis would be told.
+    pub is_urgent: bool,
+}
+
+/// Adds `cost` to the lead, if the counter has room for it and the lead stays within `part`. One
+/// request may always go ahead. A worker that says nothing for `patience` is taken to be gone.
+pub fn extend(
+    table: &Table<impl Shared>,
+    counter: &Counter,
+    cost: Units,
+    part: Units,
+    patience: Span,
+    now: Now,
+) -> Option<Admission> {
+    table.edit(counter.id(), now, |entry| {
+        let mut tally = entry.open(counter, Weight::ONE, now)?;
+        let (before, after) = (entry.lead.units, entry.lead.units + cost);
+        let is_first = before == Units::ZERO;
+        if entry.unpaid.is_some()
+            || !(is_first || after <= part)
+            || !tally.fits(before + cost.max(Units::ONE))
+        {
+            return None;
+        }
+        let reported = tally.state();
+        tally.overdraw(after, Owner::default());
+        entry.record(&tally);
+        entry.state = reported;
+        (entry.lead.units, entry.lead.lapses) = (after, now.monotonic + patience);
+        Some((
+            true,
+            Admission {
+                reading: tally.reading(cost),
+                is_urgent: !is_first && after + after > part,
+            },
+        ))
+    })
+}
+
+/// For units that Redis has answered for without a state, as it does for a banned client.
+pub fn shorten(table: &Table<impl Shared>, counter: &Counter, units: Units, now: Now) {
+    table.edit(counter.id(), now, |entry| Some((entry.lead.shorten(units), ())));
+}
+
+/// Makes a deposit in the cache of units whose call has failed.
+pub fn abandon(
+    table: &Table<impl Shared>,
+    counter: &Counter,
+    units: Units,
+    now: Now,
+) -> Option<Hold> {
+    table.edit(counter.id(), now, |entry| {
+        let mut tally = entry.open(counter, Weight::ONE, now)?;
+        entry.lead.shorten(units);
+        tally.overdraw(units, Owner::default());
+        entry.record(&tally);
+        let terms = Terms { weight: Weight::ONE, liability: Liability::Deferred };
+        Some((
+            true,
+            Hold { terms, receipt: tally.receipt(), origin: Origin::of(entry, &tally, now) },
+        ))
+    })
+}
