@@ -15,7 +15,7 @@ SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:
 	jobs:: neighbours:: patterns::the_ providers:: shares:: topologies:: updates::
 
 .PHONY: build module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
-	examples image dist install
+	test-peers examples image dist install
 
 build: module
 	cargo build --locked --release --bin weir
@@ -86,6 +86,13 @@ test-istio: image
 		KUBECTL=$$(tests/setup.sh conda kubernetes-client kubectl) && \
 		export ETCD KUBE_APISERVER KUBECTL && ISTIO=$(abspath $(ISTIO)) \
 		tests/istio/isolate.sh cargo test --locked --offline --test istio -- --test-threads 1 $(ONLY)
+
+test-peers: module
+	@test -x "$(RATELIMIT)" || { echo "set RATELIMIT to the program of envoyproxy/ratelimit" >&2; exit 1; }
+	$$(tests/setup.sh system maven mvn) --quiet --batch-mode --file tests/peers/gateway/pom.xml \
+		-Doutput=$(abspath $(TARGET_DIR))/gateway -Dmaven.test.skip package
+	$(WITH_SERVERS) RATELIMIT=$(abspath $(RATELIMIT)) GATEWAY_JAR=$(abspath $(TARGET_DIR))/gateway/gateway.jar \
+		cargo test --locked --test peers -- --nocapture $(ONLY)
 
 # Rewrites the generated files in envoy/ and docs/, which the tests otherwise compare.
 examples:

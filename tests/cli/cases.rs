@@ -40,7 +40,7 @@ fn a_case_that_could_not_mean_anything_is_an_error() {
         ("{header: {a: b}, expect: allowed}", ":3: unknown field `header`"),
         ("{wait: 12, expect: allowed}", "`wait`: must be a duration"),
         ("{times: 0, expect: allowed}", "`times`: must be a whole number from 1"),
-        ("{attrs: {jtw.sub: a}, expect: allowed}", "did you mean `jwt.sub`?"),
+        ("{attrs: {headers.a: b}, expect: allowed}", "did you mean `header.a`?"),
         ("{expect:\u{a0}allowed}", ":3: has a non-breaking space"),
     ] {
         let text = complaint(

@@ -32,7 +32,7 @@ fn a_form_that_cannot_work_says_why_and_keeps_the_secret() {
         ("", "give --redis"),
         ("--redis localhost:6379", "must be redis://"),
         ("--redis redis://:hunter2@a:99999", "must be redis://"),
-        ("--redis redis://a/3", "redis.database"),
+        ("--redis redis://a/x", "[/database]"),
         ("--redis redis://:hunter2@a", "--inline-secrets"),
         ("--redis redis://me@a", "names a user"),
         ("--redis redis://a --redis rediss://b", "the same scheme"),

@@ -47,6 +47,9 @@ fn help_has_examples_and_there_are_completions() {
         "set-limit",
         "test",
         "replay",
+        "import",
+        "import ratelimit",
+        "import spring",
         "schema",
         "completions",
     ] {

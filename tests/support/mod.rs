@@ -12,6 +12,7 @@ pub mod istio;
 pub mod jwt;
 pub mod load;
 pub mod process;
+pub mod ratelimit;
 pub mod redis;
 pub mod relay;
 pub mod upstream;

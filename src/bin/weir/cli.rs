@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{check, counters, envoy, explain, istio, offline};
+use crate::{check, counters, envoy, explain, import, istio, offline};
 
 /// A rate limiter that runs inside stock Envoy and Istio, and shares its limits through Redis.
 #[derive(Parser)]
@@ -91,6 +91,14 @@ where cases.yaml is:
   weir set-limit policy.yaml --redis redis://localhost --list")]
     SetLimit(counters::set_limit::Arguments),
 
+    /// Print the policy that does what another limiter's configuration does
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  weir import ratelimit config.yaml --envoy envoy.yaml > policy.yaml
+  weir import spring application.yaml --key userKeyResolver=header.x-user > policy.yaml"
+    )]
+    Import(import::Source),
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Example:
   weir schema > weir.schema.json")]

@@ -11,6 +11,7 @@ mod counters;
 mod described;
 mod envoy;
 mod explain;
+mod import;
 mod istio;
 mod load;
 mod offline;
@@ -51,6 +52,7 @@ fn run(command: Command) -> Result<String> {
         Command::SetLimit(arguments) => counters::set_limit::run(&arguments),
         Command::Test(arguments) => offline::test::run(&arguments),
         Command::Replay(arguments) => offline::replay::run(&arguments),
+        Command::Import(source) => import::run(&source),
         Command::Schema => Ok(output::json(&schema::policy())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

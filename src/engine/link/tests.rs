@@ -13,7 +13,12 @@ fn link_with(requests: u32) -> (Link, Output) {
             Op::Take { cost: Units::ONE, owner: Owner(1) },
             Purpose::Decide(CheckId { request, place: 0 }),
         );
-        link.submit(Job { counter: claim(&policy, 0).counter, op, purpose }, clock(0), &mut out);
+        link.submit(
+            Job { counter: claim(&policy, 0).counter, op, purpose },
+            at(0),
+            clock(0),
+            &mut out,
+        );
     }
     (link, out)
 }

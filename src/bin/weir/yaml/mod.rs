@@ -47,7 +47,11 @@ impl File {
             String::from_utf8(bytes).context("is not UTF-8 text; save it as UTF-8")
         };
         let name = path.display().to_string();
-        Ok(Self { text: read().with_context(|| name.clone())?, name, lines: OnceCell::new() })
+        Ok(Self::of(name.clone(), read().context(name)?))
+    }
+
+    pub fn of(name: String, text: String) -> Self {
+        Self { name, text, lines: OnceCell::new() }
     }
 
     /// Its documents, apart from empty ones.

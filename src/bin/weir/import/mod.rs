@@ -1,0 +1,41 @@
+//! `weir import`: the policy that does what another limiter's configuration does.
+
+mod condition;
+mod draft;
+mod node;
+mod ratelimit;
+mod region;
+mod spring;
+mod test;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Source {
+    /// From envoyproxy/ratelimit's descriptors, and the Envoy configuration that holds the actions
+    #[command(after_help = "Examples:
+  weir import ratelimit config/*.yaml --envoy envoy.yaml > policy.yaml
+  weir import ratelimit configmap.yaml --envoy envoyfilters.yaml --shadow > policy.yaml")]
+    Ratelimit(ratelimit::Arguments),
+    /// From the RequestRateLimiter routes of Spring Cloud Gateway
+    #[command(after_help = "Example:
+  weir import spring application.yaml --key userKeyResolver=header.x-user > policy.yaml")]
+    Spring(spring::Arguments),
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// Make every rule a shadow, to run beside the old limiter first
+    #[arg(long)]
+    shadow: bool,
+    /// Print the policy even if something cannot be translated, and list that in it
+    #[arg(long)]
+    accept_losses: bool,
+}
+
+pub fn run(source: &Source) -> Result<String> {
+    match source {
+        Source::Ratelimit(arguments) => ratelimit::run(arguments),
+        Source::Spring(arguments) => spring::run(arguments),
+    }
+}
