@@ -9,34 +9,39 @@ RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 # Runs a command with ENVOY and REDIS_SERVER set, installing whichever the user has not given.
 WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 	REDIS_SERVER=$${REDIS_SERVER:-$$(tests/setup.sh redis)} && export ENVOY REDIS_SERVER &&
+WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=dist/weir
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
 SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:: istio::a_replaced \
-	jobs:: neighbours:: patterns::the_ providers:: shares:: topologies:: updates::
+	jobs:: neighbours:: patterns::the_ providers:: readme::the_demo recipes:: shares:: tolerance:: top:: topologies:: updates::
 
 .PHONY: build module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
 	test-peers examples image dist install
 
 build: module
+	@echo "== Building the weir command, which carries the module"
 	cargo build --locked --release --bin weir
 	install -m 755 $(TARGET_DIR)/release/weir dist/weir
 
+# The same command and folder as in src/build.rs, so that it is built once.
 module: wasm-target
-	cargo rustc --locked --lib --crate-type cdylib --profile module --target $(WASM)
+	@echo "== Building the Wasm module. The first time, this takes a minute or two."
+	cargo rustc --locked --lib --crate-type cdylib --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
 	mkdir -p dist
-	install -m 644 $(TARGET_DIR)/$(WASM)/module/weir.wasm dist/weir.wasm
+	install -m 644 $(TARGET_DIR)/wasm/$(WASM)/module/weir.wasm dist/weir.wasm
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM) || \
-		{ echo "install Rust's $(WASM) target" >&2; exit 1; }
+		{ echo "install Rust's $(WASM) target: rustup target add $(WASM)" >&2; exit 1; }
 
 demo: build
-	@$(WITH_SERVERS) cargo run --locked --quiet --example demo
+	@$(WITH_DEMO) envoy/demo.sh
 
 run: build
-	@$(WITH_SERVERS) cargo run --locked --quiet --example demo -- "$(POLICY)"
+	@$(WITH_DEMO) envoy/demo.sh "$(POLICY)"
 
 test: module
+	tests/setup.sh system curl curl
 	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
 	@test -n "$(ISTIO_CRDS)" || \
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
@@ -50,8 +55,8 @@ lint: wasm-target
 	cargo clippy --locked --target $(WASM) --lib --example noop -- -D warnings
 
 bench: build
-	cargo build --locked --example noop --profile module --target $(WASM)
-	$(WITH_SERVERS) NOOP_WASM=$(abspath $(TARGET_DIR))/$(WASM)/module/examples/noop.wasm \
+	cargo build --locked --example noop --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
+	$(WITH_SERVERS) NOOP_WASM=$(abspath $(TARGET_DIR))/wasm/$(WASM)/module/examples/noop.wasm \
 		cargo bench --locked --bench proxy
 
 fuzz:
@@ -99,7 +104,8 @@ examples:
 	UPDATE_EXAMPLES=1 cargo test --locked --test cli examples::
 
 image: module
-	python3 envoy/istio/image.py dist/weir.wasm dist/image $(VERSION)
+	rm -rf dist/image
+	cargo run --locked --quiet --bin weir -- image dist/image
 
 dist: build
 	rm -rf dist/$(RELEASE)

@@ -88,6 +88,11 @@ pub(super) const REDIS: &[Field] = &[
     field("envoyCluster", Text, "The Envoy cluster that leads to Redis. Default: weir."),
     field("timeout", Duration, "The longest a request waits for Redis. Default: 100ms."),
     field("sharded", Flag, "True for Redis Cluster."),
+    field(
+        "slots",
+        Number,
+        "With `sharded`, keep the keys in so many hash slots, so that a call carries more. Default: all.",
+    ),
     field("database", Number, "The number of the database. Default: 0."),
 ];
 

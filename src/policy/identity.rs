@@ -32,9 +32,12 @@ pub(super) struct Shape<'a> {
 }
 
 impl Identity {
-    /// What all of a domain's keys begin with. The number is the version of the stored format.
+    /// The version of the stored format.
+    pub const FORMAT: u32 = 1;
+
+    /// What all of a domain's keys begin with.
     pub fn domain_prefix(domain: &str) -> String {
-        format!("weir:1:{}:", utf8_percent_encode(domain, ESCAPED_IN_KEYS))
+        format!("weir:{}:{}:", Self::FORMAT, utf8_percent_encode(domain, ESCAPED_IN_KEYS))
     }
 
     /// A rule's bans have the period 0, since they hold for all its windows.

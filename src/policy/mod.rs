@@ -16,6 +16,7 @@ mod read;
 mod refusal;
 mod rule;
 mod scalar;
+mod slots;
 
 pub use attribute::Attribute;
 pub use condition::{Clause, Condition, Literal, Tests};

@@ -36,6 +36,8 @@ pub struct Rule {
     pub ban_for: Option<Span>,
     /// Names what is kept about a client for all of the rule's periods.
     pub clients: Identity,
+    /// Those of `redis.slots`. With none, each client is its own.
+    pub hash_tags: Rc<[String]>,
     pub adjustable: bool,
     pub show_key: bool,
     pub tolerance: Option<Tolerance>,

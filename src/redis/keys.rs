@@ -11,7 +11,7 @@ pub fn counter_name(counter: &Counter) -> Vec<u8> {
         Some(route) => {
             [b"request_rate_limiter.{", route.as_bytes(), &counter.key.plain, b"}"].concat()
         }
-        None => weir_name(counter.identity(), counter.key.digest, ""),
+        None => weir_name(counter.identity(), counter, ""),
     }
 }
 
@@ -29,7 +29,7 @@ pub fn confirmed_name(counter: &Counter) -> Vec<u8> {
 pub fn ban_name(counter: &Counter) -> Option<Vec<u8>> {
     counter.rule.has_bans().then(|| match counter.rule.shared_with_spring() {
         Some(_) => [counter_name(counter).as_slice(), b":ban"].concat(),
-        None => weir_name(&counter.rule.clients, counter.key.digest, ":ban"),
+        None => weir_name(&counter.rule.clients, counter, ":ban"),
     })
 }
 
@@ -42,7 +42,7 @@ pub fn limit_name(counter: &Counter) -> Option<Vec<u8>> {
 pub fn label_name(counter: &Counter) -> Option<Vec<u8>> {
     let rule = &counter.rule;
     (rule.show_key && !rule.key.is_empty() && rule.shared_with_spring().is_none())
-        .then(|| weir_name(&rule.clients, counter.key.digest, ":client"))
+        .then(|| weir_name(&rule.clients, counter, ":client"))
 }
 
 /// Every key that holds the counter, its confirmed units or its ban.
@@ -56,10 +56,15 @@ pub fn all(counter: &Counter) -> Vec<Vec<u8>> {
     keys.chain(ban_name(counter)).collect()
 }
 
-fn weir_name(identity: &Identity, digest: u128, suffix: &str) -> Vec<u8> {
-    let mut tag = [0; 22];
-    BASE64URL_NOPAD.encode_mut(&digest.to_be_bytes(), &mut tag);
-    [identity.key_prefix.as_bytes(), b"{", &tag, b"}", suffix.as_bytes()].concat()
+fn weir_name(identity: &Identity, counter: &Counter, suffix: &str) -> Vec<u8> {
+    let mut client = [0; 22];
+    BASE64URL_NOPAD.encode_mut(&counter.key.digest.to_be_bytes(), &mut client);
+    let (prefix, suffix) = (identity.key_prefix.as_bytes(), suffix.as_bytes());
+    match counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot)) {
+        // Only a name's first braces choose its slot.
+        Some(tag) => [prefix, b"{", tag.as_bytes(), b"}{", &client, b"}", suffix].concat(),
+        None => [prefix, b"{", &client, b"}", suffix].concat(),
+    }
 }
 
 /// The set in which a domain's proxies count themselves. Numbers above 0 name spares in other hash

@@ -73,6 +73,14 @@ impl Counter {
 
     /// Equal for counters that Redis Cluster is sure to keep in one hash slot.
     pub fn hash_tag(&self) -> u128 {
-        if self.rule.shared_with_spring().is_some() { self.id().0 } else { self.key.digest }
+        match self.rule.shared_with_spring() {
+            Some(_) => self.id().0,
+            None => self.shared_slot().map_or(self.key.digest, |slot| slot as u128),
+        }
+    }
+
+    /// Which of `redis.slots` has its keys.
+    pub fn shared_slot(&self) -> Option<usize> {
+        ((self.key.digest >> 96) as usize).checked_rem(self.rule.hash_tags.len())
     }
 }

@@ -17,7 +17,7 @@ const BEFORE_DIGEST: char = '~';
 /// Its digest is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
-    /// The same for rules that count by the same values, so that they share a Redis Cluster slot.
+    /// The same for rules that count by the same values, so that they share a hash slot.
     pub digest: u128,
     /// The value itself for a rule that counts in Spring's keys, the label for one with `showKey`,
     /// and otherwise nothing.

@@ -1,20 +1,17 @@
 //! The proxies under test. All have the same limit, key and response headers.
 
-use std::net::TcpStream;
-use std::process::Command;
-
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::peers::{limitador_case, other_case, ratelimit_case, with_local_ratelimit, with_noop};
 use crate::support::client::Request;
-use crate::support::envoy::manager;
 use crate::support::process::Process;
 use crate::support::*;
 
 pub const PLAIN: &str = "Plain Envoy";
 /// High enough never to refuse, and slow enough that every key stays alive.
-const LIMIT: u64 = 10_000_000;
-const PERIOD_DAYS: u64 = 366;
+pub const LIMIT: u64 = 10_000_000;
+pub const PERIOD_DAYS: u64 = 366;
 
 pub struct Case {
     pub name: &'static str,
@@ -23,19 +20,19 @@ pub struct Case {
     /// One for each key.
     pub requests: Vec<Request>,
     pub envoy: Envoy,
-    pub redis: Option<Redis>,
+    pub redis: Vec<Redis>,
     pub service: Option<(Process, TempDir)>,
 }
 
 impl Case {
-    fn counting(envoy: Envoy, keys: usize) -> Self {
+    pub fn counting(envoy: Envoy, keys: usize) -> Self {
         Self {
             name: "",
             expects: Expects::Counting,
             connections: 64,
             requests: requests(keys),
             envoy,
-            redis: None,
+            redis: Vec::new(),
             service: None,
         }
     }
@@ -66,7 +63,7 @@ pub fn requests(keys: usize) -> Vec<Request> {
 }
 
 pub fn weir_case(upstream: &Upstream, store: &str, rules: Value, keys: usize) -> Case {
-    weir_case_with(upstream, store, rules, keys, None)
+    weir_case_with(upstream, store, rules, keys, Deployment::default())
 }
 
 /// Both cases of a pair have the body reader in their chain, but only one's requests are on its `path`.
@@ -100,41 +97,69 @@ fn costly_case(upstream: &Upstream, bytes: usize) -> Case {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Deployment<'a> {
+    /// In place of this checkout's.
+    module: Option<&'a str>,
+    is_sharded: bool,
+    slots: Option<u32>,
+    has_two_workers: bool,
+}
+
 fn weir_case_with(
     upstream: &Upstream,
     store: &str,
     rules: Value,
     keys: usize,
-    module: Option<String>,
+    deployment: Deployment,
 ) -> Case {
     let mut command = weir();
-    command.args(["envoy", "--wasm"]).arg(module.map_or(project("dist/weir.wasm"), Into::into));
-    let setup = Setup::by(
-        command,
-        &json!({"domain": "test", "store": store, "rules": rules}).to_string(),
-        upstream.port,
-    );
-    let redis = (store == "redis").then(Redis::start);
+    command
+        .args(["envoy", "--wasm"])
+        .arg(deployment.module.map_or(project("dist/weir.wasm"), Into::into));
+    let (mut policy, mut redis) =
+        (json!({"domain": "test", "store": store, "rules": rules}), Vec::new());
+    if store == "redis" {
+        policy["redis"] = json!({"sharded": deployment.is_sharded, "timeout": "1s"});
+        deployment.slots.into_iter().for_each(|slots| policy["redis"]["slots"] = json!(slots));
+        redis =
+            if deployment.is_sharded { Cluster::start(&[]).shards } else { vec![Redis::start()] };
+    }
+    let setup = Setup::by(command, &policy.to_string(), upstream.port)
+        .workers(1 + usize::from(deployment.has_two_workers));
     let envoy = redis.iter().fold(setup, |setup, redis| setup.redis(redis.url())).start();
     Case { redis, ..Case::counting(envoy, keys) }
-}
-
-/// Envoy with something else in Weir's place.
-fn other_case(upstream: &Upstream, keys: usize, adjust: impl FnOnce(Setup) -> Setup) -> Case {
-    let setup = Setup::new("{domain: test, store: local, rules: []}", upstream);
-    let setup = setup.patch(|bootstrap, _| {
-        drop(manager(bootstrap)["http_filters"].as_array_mut().unwrap().remove(0))
-    });
-    Case::counting(adjust(setup).start(), keys)
 }
 
 pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case> {
     let exact = |rules: Value, keys| weir_case(upstream, "redis", rules, keys);
     let usual = || rule(json!({}));
     let unlimited = |case: Case| Case { expects: Expects::NoLimit, ..case };
-    let limitador = std::env::var("LIMITADOR").ok();
+    let [limitador, ratelimit, baseline] =
+        ["LIMITADOR", "RATELIMIT", "BASELINE"].map(|name| std::env::var(name).ok());
+    let three = || {
+        ["user", "second", "third"]
+            .map(|name| rule(json!({"name": name})))
+            .into_iter()
+            .collect::<Value>()
+    };
+    let (prefetching, sharded) = (
+        || rule(json!({"prefetch": true})),
+        Deployment { is_sharded: true, ..Deployment::default() },
+    );
+    let deployed =
+        |rules, deployment| Some(weir_case_with(upstream, "redis", rules, 10_000, deployment));
+    let earlier = |rules, keys, deployment| {
+        Some(weir_case_with(
+            upstream,
+            "redis",
+            rules,
+            keys,
+            Deployment { module: Some(baseline.as_deref()?), ..deployment },
+        ))
+    };
 
-    let recipes: [(&str, &dyn Fn() -> Option<Case>); 22] = [
+    let recipes: [(&str, &dyn Fn() -> Option<Case>); 33] = [
         (PLAIN, &|| Some(unlimited(other_case(upstream, 10_000, |setup| setup)))),
         ("Wasm filter that does nothing", &|| {
             Some(unlimited(other_case(upstream, 10_000, with_noop)))
@@ -146,11 +171,28 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
         ("Limitador redis_cached, 4 keys", &|| {
             Some(limitador_case(upstream, limitador.as_ref()?, "redis_cached", 4))
         }),
-        ("Weir exact", &|| Some(exact(usual(), 10_000))),
-        ("Earlier Weir exact", &|| {
-            let module = std::env::var("BASELINE").ok()?;
-            Some(weir_case_with(upstream, "redis", usual(), 10_000, Some(module)))
+        ("Limitador redis_cached", &|| {
+            Some(limitador_case(upstream, limitador.as_ref()?, "redis_cached", 10_000))
         }),
+        ("envoyproxy/ratelimit", &|| Some(ratelimit_case(upstream, ratelimit.as_ref()?, "0"))),
+        ("envoyproxy/ratelimit, pipelined", &|| {
+            Some(ratelimit_case(upstream, ratelimit.as_ref()?, "150us"))
+        }),
+        ("Weir exact", &|| Some(exact(usual(), 10_000))),
+        ("Earlier Weir exact", &|| earlier(usual(), 10_000, Deployment::default())),
+        ("Weir exact, 3 rules", &|| Some(exact(three(), 10_000))),
+        ("Earlier Weir exact, 3 rules", &|| earlier(three(), 10_000, Deployment::default())),
+        ("Weir exact, Redis Cluster", &|| deployed(usual(), sharded)),
+        ("Weir exact, Redis Cluster, slots: 3", &|| {
+            deployed(usual(), Deployment { slots: Some(3), ..sharded })
+        }),
+        ("Earlier Weir exact, Redis Cluster", &|| earlier(usual(), 10_000, sharded)),
+        ("Weir exact, 2 workers", &|| {
+            deployed(usual(), Deployment { has_two_workers: true, ..Deployment::default() })
+        }),
+        ("Weir tolerance", &|| Some(exact(rule(json!({"tolerance": "2%"})), 10_000))),
+        ("Weir prefetch, 4 keys", &|| Some(exact(prefetching(), 4))),
+        ("Earlier Weir prefetch, 4 keys", &|| earlier(prefetching(), 4, Deployment::default())),
         ("Weir exact, 2 KB body unread", &|| {
             Some(with_body(exact(by_user_or_body("/other"), 1), 2_000))
         }),
@@ -165,12 +207,15 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
         }),
         ("Weir exact, costly 5.8 KB path", &|| Some(costly_case(upstream, 5_800))),
         ("Weir exact, costly 58 KB path", &|| Some(costly_case(upstream, 58_000))),
-        ("Weir prefetch, 4 keys", &|| Some(exact(rule(json!({"prefetch": true})), 4))),
         ("Weir refusing, 4 keys", &|| {
             Some(Case { expects: Expects::Refusals, ..exact(rule(json!({"limit": 1})), 4) })
         }),
         ("Weir in an outage", &|| {
-            Some(Case { expects: Expects::CountingAlone, redis: None, ..exact(usual(), 10_000) })
+            Some(Case {
+                expects: Expects::CountingAlone,
+                redis: Vec::new(),
+                ..exact(usual(), 10_000)
+            })
         }),
         ("Weir store: local", &|| Some(weir_case(upstream, "local", usual(), 10_000))),
         ("Weir, no rule matches", &|| {
@@ -198,72 +243,4 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
     let wanted = recipes.into_iter().filter(|(name, _)| is_wanted(name));
     let cases = wanted.filter_map(|(name, recipe)| Some(Case { name, ..recipe()? }));
     cases.inspect(crate::measure::warm_up).collect()
-}
-
-fn with_noop(setup: Setup) -> Setup {
-    let code = json!({"local": {"filename": std::env::var("NOOP_WASM").expect("`make bench` sets NOOP_WASM")}});
-    setup.filter(
-        0,
-        "wasm.v3.Wasm",
-        json!({"config": {"vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": code}}}),
-    )
-}
-
-fn with_local_ratelimit(setup: Setup) -> Setup {
-    let always = json!({"default_value": {"numerator": 100}});
-    setup.filter(
-        0,
-        "local_ratelimit.v3.LocalRateLimit",
-        json!({
-            "stat_prefix": "local",
-            "token_bucket": {"max_tokens": LIMIT, "tokens_per_fill": 1, "fill_interval": "3s"},
-            "filter_enabled": always,
-            "filter_enforced": always,
-            "enable_x_ratelimit_headers": "DRAFT_VERSION_03",
-        }),
-    )
-}
-
-fn limitador_case(upstream: &Upstream, program: &str, storage: &str, keys: usize) -> Case {
-    let (redis, folder, port) = (Redis::start(), TempDir::new().unwrap(), free_port());
-    // It watches the whole folder of its limits, so the log must be outside that.
-    let limits = folder.path().join("watched/limits.yaml");
-    std::fs::create_dir(limits.parent().unwrap()).unwrap();
-    let seconds = PERIOD_DAYS * 86_400;
-    let limit = json!([{"namespace": "test", "max_value": LIMIT, "seconds": seconds, "conditions": [], "variables": ["descriptors[0].user"]}]);
-    std::fs::write(&limits, limit.to_string()).unwrap();
-    let mut command = Command::new(program);
-    command.args([
-        "--rls-ip",
-        "127.0.0.1",
-        "--rls-port",
-        &port.to_string(),
-        "--http-ip",
-        "127.0.0.1",
-    ]);
-    command.args([
-        "--http-port",
-        &free_port().to_string(),
-        "--rate-limit-headers",
-        "DRAFT_VERSION_03",
-    ]);
-    command.arg(limits).args([storage, &redis.url()]);
-    let mut process = Process::spawn(&mut command, &folder.path().join("log"));
-    process.wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok()).unwrap();
-
-    let service = json!({"grpc_service": {"envoy_grpc": {"cluster_name": "limitador"}}, "transport_api_version": "V3"});
-    let filter = json!({"domain": "test", "timeout": "1s", "failure_mode_deny": true, "rate_limit_service": service});
-    let case = other_case(upstream, keys, |setup| {
-        setup.filter(0, "ratelimit.v3.RateLimit", filter).patch(move |bootstrap, _| {
-            manager(bootstrap)["route_config"]["virtual_hosts"][0]["rate_limits"] =
-                json!([{"actions": [{"request_headers": {"header_name": "x-user", "descriptor_key": "user"}}]}]);
-            let endpoint = json!({"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": port}}}});
-            bootstrap["static_resources"]["clusters"].as_array_mut().unwrap().push(json!({
-                "name": "limitador",
-                "http2_protocol_options": {},
-                "load_assignment": {"cluster_name": "limitador", "endpoints": [{"lb_endpoints": [endpoint]}]},
-            }));
-        })
-    });
-    Case { redis: Some(redis), service: Some((process, folder)), ..case }
 }

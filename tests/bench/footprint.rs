@@ -16,7 +16,7 @@ use crate::support::*;
 pub fn report(upstream: &Upstream) -> String {
     eprintln!("measuring the footprint");
     let case = weir_case(upstream, "redis", rule(json!({"limit": 100})), 1);
-    let (envoy, redis) = (&case.envoy, case.redis.as_ref().unwrap());
+    let (envoy, redis) = (&case.envoy, &case.redis[0]);
     let in_redis = || redis.info("used_memory").parse::<f64>().unwrap();
     Load::count(envoy, 64, &[get("/unlimited")], 20_000);
     let before = (envoy.process.megabytes(), in_redis());
@@ -47,7 +47,7 @@ pub fn report(upstream: &Upstream) -> String {
     text
 }
 
-/// Over 10,000 keys, with 16 calls in each write. A slot's release is counted with its request.
+/// Over 10,000 keys, with 16 calls in each write. A permit's release is counted with its request.
 fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
     const REQUESTS: usize = 128_000;
     let (redis, script) = (Redis::start(), Script::assemble(0));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::cases::{Case, Expects};
 use crate::support::load::{Load, Results};
 use crate::support::process::Process;
-use crate::support::{Redis, pause};
+use crate::support::{Redis, host_calls, pause};
 
 /// Times are in microseconds, and `cpu` and `calls` are for each request.
 #[derive(Clone, Copy)]
@@ -19,6 +19,18 @@ pub struct Sample {
     pub megabytes: f64,
 }
 
+/// For each of 200 requests in turn, or none if no module runs.
+pub fn host_calls(case: &Case) -> f64 {
+    let requests: Vec<_> = case
+        .requests
+        .iter()
+        .cycle()
+        .take(if case.connections < 64 { 4 } else { 200 })
+        .cloned()
+        .collect();
+    host_calls::count(&case.envoy, &requests).values().sum::<usize>() as f64 / requests.len() as f64
+}
+
 /// Until every key has been used.
 pub fn warm_up(case: &Case) {
     eprintln!("warming up  {}", case.name);
@@ -28,20 +40,23 @@ pub fn warm_up(case: &Case) {
 }
 
 pub fn sample(case: &Case, duration: Duration) -> Sample {
-    let redis = case.redis.as_ref();
-    let processes = [
-        Some(&case.envoy.process),
-        redis.map(|it| &it.process),
-        case.service.as_ref().map(|it| &it.0),
+    let servers = [
+        vec![&case.envoy.process],
+        case.redis.iter().map(|it| &it.process).collect(),
+        case.service.iter().map(|it| &it.0).collect(),
     ];
-    let cpu =
-        || processes.map(|process| process.map_or(0.0, |it| it.cpu_time().as_secs_f64() * 1e6));
+    let cpu = || {
+        servers.each_ref().map(|processes| {
+            processes.iter().map(|it| it.cpu_time().as_secs_f64() * 1e6).sum::<f64>()
+        })
+    };
+    let calls = || case.redis.iter().map(Redis::script_calls).sum::<u64>();
     let left = || case.requests[0].send(&case.envoy).remaining();
 
     let (left_before, alone_before) = (left(), case.envoy.metric("rule_.*_decided_locally"));
-    let (calls_before, cpu_before) = (redis.map_or(0, Redis::script_calls), cpu());
+    let (calls_before, cpu_before) = (calls(), cpu());
     let results = Load::start(&case.envoy, case.connections, &case.requests, duration).finish();
-    let (cpu_after, calls_after) = (cpu(), redis.map_or(0, Redis::script_calls));
+    let (cpu_after, calls_after) = (cpu(), calls());
     pause(150);
     let spent =
         left_before.zip(left()).map(|(before, after)| before.saturating_sub(after) as usize);
@@ -63,7 +78,7 @@ pub fn sample(case: &Case, duration: Duration) -> Sample {
         loaded: latency(&results),
         alone: latency(&alone),
         calls: (calls_after - calls_before) as f64 / total,
-        megabytes: processes.into_iter().flatten().map(Process::megabytes).sum(),
+        megabytes: servers.into_iter().flatten().map(Process::megabytes).sum(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `make bench`: what Weir costs beside its alternatives, in interleaved rounds of one run.
 //!
 //! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases that it names, with
-//! semicolons between them, and `LIMITADOR` is the path of a `limitador-server` to compare with.
+//! semicolons between them. `LIMITADOR` and `RATELIMIT` are the paths of services to compare with, and
 //! `BASELINE` is the path of an earlier module.
 
 #[path = "../support/mod.rs"]
@@ -10,6 +10,7 @@ mod support;
 mod cases;
 mod footprint;
 mod measure;
+mod peers;
 mod report;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::cases::{Case, Expects};
-use crate::measure::Sample;
+use crate::measure::{self, Sample};
 
 pub struct Row<'a> {
     case: &'a Case,
@@ -50,9 +50,9 @@ pub fn table(rows: &[Row]) -> String {
     let mut text = format!(
         "Plain Envoy takes {:.1} µs of CPU per request.\n\n\
          | Case | Added CPU, µs (quartiles) | × plain | In Redis, µs | Requests/s | p50 / p99 at one connection, µs \
-         | p50 / p99 under load, ms | Redis calls per request | Memory, MB |\n| --- |{}\n",
+         | p50 / p99 under load, ms | Redis calls per request | Host calls, one at a time | Memory, MB |\n| --- |{}\n",
         rows[0].plain,
-        " --: |".repeat(8)
+        " --: |".repeat(9)
     );
     for row in rows {
         let [low, added, high] = quartiles(&row.added);
@@ -69,6 +69,7 @@ pub fn table(rows: &[Row]) -> String {
                 row.median(|it| it.loaded[1]) / 1e3
             ),
             format!("{:.4}", row.median(|it| it.calls)),
+            format!("{:.0}", measure::host_calls(row.case)),
             format!("{:.0}", row.median(|it| it.megabytes)),
         ];
         writeln!(text, "| {} |", cells.join(" | ")).unwrap();
@@ -76,10 +77,15 @@ pub fn table(rows: &[Row]) -> String {
     text
 }
 
-/// Refusals are left out: they never reach the upstream, so they do not compare with the rest.
+/// Refusals never reach the upstream, and large requests cost more in any proxy, so neither compares
+/// with the rest.
 pub fn chart(rows: &[Row]) -> String {
-    let rows: Vec<&Row> =
-        rows[1..].iter().filter(|row| row.case.expects != Expects::Refusals).collect();
+    let rows: Vec<&Row> = rows[1..]
+        .iter()
+        .filter(|row| {
+            row.case.expects != Expects::Refusals && row.case.requests[0].bytes().len() < 1_000
+        })
+        .collect();
     let scale = 400.0 / rows.iter().map(|row| quartiles(&row.added)[2]).fold(1.0, f64::max);
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='{}' font-family='sans-serif' font-size='13'>\n\

@@ -70,11 +70,3 @@ fn fragments_are_what_the_bootstrap_has_for_weir() {
             .all(|key| fragments[key] == whole[key] && !whole[key].is_null())
     );
 }
-
-#[test]
-fn without_the_module_it_says_how_to_get_it() {
-    assert!(
-        complaint(&mut weir("envoy envoy/policy.yaml --fragments --redis redis://a"))
-            .contains("make install")
-    );
-}

@@ -12,7 +12,7 @@ fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
 }
 
-fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+pub fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     files("docs", "md")
         .into_iter()
         .chain([project("README.md")])
@@ -76,7 +76,7 @@ fn every_shipped_policy_passes_its_cases() {
 fn generated_files_are_current() {
     let istio = |policy: &str, flags: &str| {
         format!(
-            "istio {policy} --image oci://registry.example.com/weir:0.1.0 --namespace shop {flags}"
+            "istio {policy} --image oci://registry.example.com/weir:0.2.0 --namespace shop {flags}"
         )
     };
     let (policy, redis) = ("envoy/policy.yaml", "--redis redis://redis.shop.svc.cluster.local");
@@ -115,18 +115,4 @@ fn generated_files_are_current() {
         );
     }
     assert_current("docs/algorithms.svg", &plot::draw());
-}
-
-#[test]
-fn the_manual_s_links_lead_somewhere() {
-    for (path, page) in pages() {
-        let targets = page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for target in targets.filter(|target| !target.starts_with("http")) {
-            assert!(
-                path.with_file_name(target).exists() || target.is_empty(),
-                "{}: {target}",
-                path.display()
-            );
-        }
-    }
 }

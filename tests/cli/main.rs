@@ -8,7 +8,10 @@ mod check;
 mod envoy;
 mod examples;
 mod explain;
+mod import;
 mod istio;
+mod manual;
+mod module;
 mod plot;
 mod replay;
 mod schema;
@@ -47,6 +50,8 @@ fn help_has_examples_and_there_are_completions() {
         "set-limit",
         "test",
         "replay",
+        "module",
+        "image",
         "import",
         "import ratelimit",
         "import spring",
@@ -55,7 +60,7 @@ fn help_has_examples_and_there_are_completions() {
     ] {
         assert!(run(&format!("{command} --help")).contains("Example"), "{command}");
     }
-    assert_eq!(run("--version"), format!("weir {}\n", env!("CARGO_PKG_VERSION")));
+    assert_eq!(run("--version"), format!("weir {} (stored format 1)\n", env!("CARGO_PKG_VERSION")));
     assert!(
         ["bash", "zsh", "fish"]
             .iter()

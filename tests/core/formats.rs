@@ -61,6 +61,26 @@ fn the_names_and_values_of_keys_in_redis() {
 }
 
 #[test]
+fn the_names_of_a_client_s_other_keys_and_of_shared_slots() {
+    let rules = "rules: {name: rule, limit: 5, per: 1m, key: header.x-user, adjustable: true, showKey: true}";
+    let names = |redis: &str| {
+        let counter = request("/")
+            .with("x-user", "ada")
+            .claim(&crate::fixtures::policy(&format!("{{domain: test, redis: {redis}, {rules}}}")))
+            .counter;
+        [
+            Some(keys::counter_name(&counter)),
+            keys::limit_name(&counter),
+            keys::ban_name(&counter),
+            keys::label_name(&counter),
+        ]
+        .map(|name| String::from_utf8(name.unwrap()).unwrap())
+    };
+    assert_eq!(names("{}"), ["A", "B", "C", "D"]);
+    assert_eq!(names("{sharded: true, slots: 6}")[0], "E");
+}
+
+#[test]
 fn a_burst_cache_entry_in_shared_data() {
     const CELL: &str = "weir:1:test:646";
     const RECORD: &str = "82e3e8ba5e8504913eb7e03ac94a8baa40787d01000000003600000000e6cc0180d8f116050400\

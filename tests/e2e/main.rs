@@ -22,6 +22,7 @@ mod outages;
 mod patterns;
 mod protocols;
 mod providers;
+mod readme;
 mod recipes;
 mod responses;
 mod shares;

@@ -47,3 +47,31 @@ fn prometheus_and_the_access_log_show_what_was_decided() {
     eventually(10, "Envoy merges its histograms", || value("redis_latency_us_count") >= Some(4));
     assert!(!envoy.process.log().contains("secret-key"));
 }
+
+/// Most of what a request costs is crossing between Envoy and the module.
+#[test]
+fn a_request_makes_no_more_host_calls_than_it_must() {
+    const REQUESTS: usize = 200;
+    let stack = Stack::start(&patient(
+        "- {name: a, match: {path: /api}, key: header.x-user, limit: 9000, per: 1s}",
+    ));
+    let per_request = |path| {
+        let counts = host_calls::count(&stack.envoy, &vec![get(path).user("ada"); REQUESTS]);
+        // Ticks and heartbeats follow the time, so they are what is left over.
+        let timed = [
+            "on_tick",
+            "get_log_level",
+            "set_tick_period_milliseconds",
+            "clock_time_get",
+            "get_shared_data",
+            "on_memory_allocate",
+        ];
+        counts
+            .into_iter()
+            .filter(|(name, _)| !timed.contains(&name.as_str()))
+            .map(|(_, count)| count / REQUESTS)
+            .sum::<usize>()
+    };
+    get("/api").send(&stack.envoy);
+    assert_eq!([per_request("/other"), per_request("/api")], [0, 0]);
+}

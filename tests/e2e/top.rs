@@ -52,8 +52,13 @@ fn a_million_keys_are_walked_in_bounded_memory_and_in_short_steps() {
 
 #[test]
 fn top_bans_and_limits_reach_every_shard_of_a_cluster() {
+    ["~", "3"].into_iter().for_each(operate_on_a_cluster);
+}
+
+fn operate_on_a_cluster(slots: &str) {
     let (cluster, upstream) = (Cluster::start(&[]), Upstream::start());
-    let policy = patient(RULE).replace("timeout: 10s", "timeout: 10s, sharded: true");
+    let policy = patient(RULE)
+        .replace("timeout: 10s", &format!("timeout: 10s, sharded: true, slots: {slots}"));
     let envoy = Setup::new(&policy, &upstream).redis(cluster.shards[0].url()).start();
     let operate = |arguments: &str| stdout(&mut command(&envoy, &cluster.shards[0], arguments));
     let send = |user: usize, count| get("/").user(&format!("u{user}")).passes(count, &envoy);

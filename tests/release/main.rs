@@ -13,7 +13,7 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use support::load::Load;
-use support::process::{Process, complaint, stdout};
+use support::process::{Process, stdout};
 use support::*;
 use tempfile::TempDir;
 
@@ -120,16 +120,21 @@ fn every_query_of_the_dashboard_has_data_and_the_alerts_fire() {
     load.stop();
 }
 
-/// With no `--wasm`, the command must find its own module.
-fn limits_traffic(command: &Path) {
-    let (upstream, redis, mut weir) = (Upstream::start(), Redis::start(), Command::new(command));
-    weir.arg("envoy");
-    let envoy = Setup::by(weir, &patient("- {name: all, limit: 3, per: 1m}"), upstream.port)
-        .redis(redis.url())
-        .start();
-    assert_eq!((get("/").passes(5, &envoy), redis.keys_of("all").len()), (3, 1));
+/// With no `--wasm`, the command must find or write its own module.
+fn shares_a_limit(command: &Path) {
+    let (upstream, redis, data) = (Upstream::start(), Redis::start(), TempDir::new().unwrap());
+    let envoys = [(); 2].map(|()| {
+        let mut weir = Command::new(command);
+        weir.arg("envoy").env("XDG_DATA_HOME", data.path());
+        Setup::by(weir, &patient("- {name: all, limit: 3, per: 1h, burst: 3}"), upstream.port)
+            .redis(redis.url())
+            .start()
+    });
+    assert_eq!(envoys.each_ref().map(|envoy| get("/").passes(2, envoy)), [2, 1]);
     assert!(
-        !fs::read_to_string(envoy.file("envoy.yaml")).unwrap().contains(env!("CARGO_MANIFEST_DIR"))
+        !fs::read_to_string(envoys[0].file("envoy.yaml"))
+            .unwrap()
+            .contains(env!("CARGO_MANIFEST_DIR"))
     );
 }
 
@@ -140,21 +145,31 @@ fn the_archive_works_in_an_empty_folder() {
         folder.path(),
         "cp $PROJECT/dist/weir-*.tar.gz* .; sha256sum -c *.sha256; tar -xzf *.tar.gz --strip-components 1; sha256sum -c SHA256SUMS",
     );
-    limits_traffic(&folder.path().join("weir"));
+    shares_a_limit(&folder.path().join("weir"));
 }
 
 #[test]
-fn a_clone_installs_and_cargo_install_says_how_to_get_the_module() {
+fn the_readme_s_install_command_works_from_a_git_url() {
+    let (folder, readme) =
+        (TempDir::new().unwrap(), fs::read_to_string(project("README.md")).unwrap());
+    let install = readme
+        .lines()
+        .find(|line| line.starts_with("cargo install"))
+        .unwrap()
+        .replace("URL", "file://$PROJECT");
+    shell(
+        folder.path(),
+        &format!("unset CARGO_TARGET_DIR MAKEFLAGS; export CARGO_INSTALL_ROOT=$PWD; {install}"),
+    );
+    shares_a_limit(&folder.path().join("bin/weir"));
+}
+
+#[test]
+fn make_install_puts_the_module_where_older_bootstraps_look() {
     let folder = TempDir::new().unwrap();
     shell(
         folder.path(),
-        "unset CARGO_TARGET_DIR MAKEFLAGS; git clone -q file://$PROJECT clone; make -C clone install PREFIX=$PWD/prefix
-         cargo install -q --locked --path clone --root cargo; rm -rf clone",
+        "unset MAKEFLAGS; make -C $PROJECT install PREFIX=$PWD; bin/weir module | cmp - lib/weir/weir.wasm",
     );
-    limits_traffic(&folder.path().join("prefix/bin/weir"));
-    let mut alone = Command::new(folder.path().join("cargo/bin/weir"));
-    assert!(
-        complaint(alone.args(["envoy", "--fragments"]).arg(project("envoy/policy.yaml")))
-            .contains("make install")
-    );
+    shares_a_limit(&folder.path().join("bin/weir"));
 }

@@ -1,4 +1,4 @@
-//! Real servers on loopback, for the tests, the demo and the benchmark. Each stops when dropped.
+//! Real servers on loopback, for the tests and the benchmark. Each stops when dropped.
 
 // Every suite uses a different part.
 #![allow(dead_code, unused_imports)]
@@ -7,6 +7,7 @@ pub mod burst;
 pub mod certificates;
 pub mod client;
 pub mod envoy;
+pub mod host_calls;
 pub mod http;
 pub mod istio;
 pub mod jwt;

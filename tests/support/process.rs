@@ -119,7 +119,7 @@ pub fn program(variable: &str, name: &str) -> Command {
 }
 
 pub fn weir() -> Command {
-    Command::new(option_env!("CARGO_BIN_EXE_weir").map_or(project("dist/weir"), PathBuf::from))
+    Command::new(env!("CARGO_BIN_EXE_weir"))
 }
 
 /// Runs a command that must succeed, and gives its standard output.

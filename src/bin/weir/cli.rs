@@ -2,13 +2,13 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{check, counters, envoy, explain, import, istio, offline};
+use crate::{check, counters, envoy, explain, image, import, istio, module, offline};
 
 /// A rate limiter that runs inside stock Envoy and Istio, and shares its limits through Redis.
 #[derive(Parser)]
 #[command(
     name = "weir",
-    version,
+    version = format!("{} (stored format {})", env!("CARGO_PKG_VERSION"), weir::policy::Identity::FORMAT),
     after_help = "Examples:
   weir check policy.yaml
   weir envoy policy.yaml --listen 127.0.0.1:8080 --upstream localhost:3000 --redis redis://localhost
@@ -37,7 +37,7 @@ pub enum Command {
 
     /// Print the Istio manifests that enforce a policy
     #[command(after_help = "Example:
-  weir istio policy.yaml --image oci://registry.example.com/weir:0.1.0 --namespace shop \\
+  weir istio policy.yaml --image oci://registry.example.com/weir:0.2.0 --namespace shop \\
     --for gateway --gateway public --redis redis://redis.shop.svc.cluster.local | kubectl apply -f -")]
     Istio(istio::Arguments),
 
@@ -99,6 +99,14 @@ where cases.yaml is:
   weir import spring application.yaml --key userKeyResolver=header.x-user > policy.yaml"
     )]
     Import(import::Source),
+    /// Write out the Wasm module, which this command carries
+    #[command(after_help = "Example:
+  weir module /etc/envoy/weir.wasm")]
+    Module(module::Arguments),
+    /// Write the module as an OCI image, for Istio
+    #[command(after_help = "Example:
+  weir image image && skopeo copy oci:image docker://registry.example.com/weir:0.2.0")]
+    Image(image::Arguments),
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Example:
   weir schema > weir.schema.json")]

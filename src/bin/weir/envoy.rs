@@ -1,15 +1,15 @@
 //! `weir envoy`.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use weir::policy::{Attribute, Policy, Store};
 
 use crate::redis_target::{Endpoint, RedisFlags};
 use crate::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, merged, socket_address, typed};
-use crate::{access_log, load, output};
+use crate::{access_log, load, module, output};
 
 const UPSTREAM: &str = "upstream";
 
@@ -30,7 +30,7 @@ pub struct Arguments {
     /// Where Envoy's admin interface listens; it serves the metrics
     #[arg(long, value_name = "IP:PORT")]
     admin: Option<SocketAddr>,
-    /// The module, as Envoy will find it [default: the installed one]
+    /// The module, as Envoy will find it [default: this command's own, written out if need be]
     #[arg(long, value_name = "FILE")]
     wasm: Option<PathBuf>,
     /// Log each request to this file, as JSON with Weir's verdict, which `weir replay` reads
@@ -148,11 +148,9 @@ fn pieces(arguments: &Arguments, policy: &Policy, mut document: Value) -> Result
     if cluster != policy.redis.envoy_cluster && policy.store == Store::Redis {
         document["redis"]["envoyCluster"] = json!(cluster);
     }
-    let module = arguments
-        .wasm
-        .as_ref()
-        .map_or_else(installed_module, |path| Ok(std::path::absolute(path)?))?;
-    let code = json!({"local": {"filename": module}});
+    let file =
+        arguments.wasm.as_ref().map_or_else(module::file, |path| Ok(std::path::absolute(path)?))?;
+    let code = json!({"local": {"filename": file}});
     let (text, strategy, reader) =
         (wiring::policy_text(&document), arguments.fail_strategy, format!("{name}_body"));
     let reader = policy.reads_body.then(|| json!({"name": reader, "typed_config": wiring::body_reader(&reader, &code, &text, false, strategy)}));
@@ -195,17 +193,6 @@ fn pieces(arguments: &Arguments, policy: &Policy, mut document: Value) -> Result
             "layered_runtime": {"layers": [{"name": name, "static_layer": {DRAIN_CLOSE: 0}}]},
         }),
     })
-}
-
-/// Where `make install` puts it, or beside the command as in `dist` and the archive.
-fn installed_module() -> Result<PathBuf> {
-    let command = std::env::current_exe()?.canonicalize()?;
-    let folder = command.parent().unwrap_or(Path::new("/"));
-    let mut places = ["weir.wasm", "../lib/weir/weir.wasm"].into_iter();
-    places.find_map(|place| folder.join(place).canonicalize().ok()).context(
-        "the module, weir.wasm, is not installed with this command. Run `make install` in Weir's source, \
-         or take it from a release archive or `make build`, and give --wasm FILE",
-    )
 }
 
 fn http_listener(listen: SocketAddr, mut own: Value, policy: &Policy) -> Value {

@@ -11,9 +11,11 @@ mod counters;
 mod described;
 mod envoy;
 mod explain;
+mod image;
 mod import;
 mod istio;
 mod load;
+mod module;
 mod offline;
 mod output;
 mod redis_target;
@@ -53,6 +55,8 @@ fn run(command: Command) -> Result<String> {
         Command::Test(arguments) => offline::test::run(&arguments),
         Command::Replay(arguments) => offline::replay::run(&arguments),
         Command::Import(source) => import::run(&source),
+        Command::Module(arguments) => module::run(&arguments),
+        Command::Image(arguments) => image::run(&arguments),
         Command::Schema => Ok(output::json(&schema::policy())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

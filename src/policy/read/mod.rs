@@ -14,7 +14,7 @@ use super::fields::{BODY, CLIENT_IP, JWT, LOCAL, POLICY, REDIS};
 use super::node::{Fields, Findings, Node, quoted};
 use super::{
     BodySettings, ClientIp, Finding, HeaderStyles, Index, LocalSettings, MAX_BODY_FIELDS, Networks,
-    OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store, lint, metric_word,
+    OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store, lint, metric_word, slots,
 };
 use crate::time::{MILLISECOND, MINUTE, Span};
 
@@ -24,6 +24,7 @@ const MAX_RULES: usize = 1_000;
 struct Inherited<'a> {
     domain: &'a str,
     store: Store,
+    hash_tags: Rc<[String]>,
     refusal: Refusal,
     response_headers: HeaderStyles,
     request_headers: bool,
@@ -69,6 +70,11 @@ fn read_fields(fields: &Fields) -> Policy {
             .reject("must be 0 with `sharded`, since Redis Cluster has no other");
     }
 
+    let slot_count = section.optional("slots", |slots| match redis.sharded {
+        true => slots.integer(1..=slots::MAX_SLOTS),
+        false => slots.fault("is for Redis Cluster; remove it, or set `sharded: true`"),
+    });
+
     let section = fields.section("local", LOCAL);
     let max_keys = section.optional("maxKeys", |keys| keys.integer(1..=10_000_000));
     let local = LocalSettings {
@@ -106,6 +112,7 @@ fn read_fields(fields: &Fields) -> Policy {
     let inherited = Inherited {
         domain: &domain,
         store,
+        hash_tags: slots::hash_tags(slot_count.unwrap_or(0) as usize).into(),
         refusal: refusal.unwrap_or_default(),
         response_headers: response_headers.unwrap_or(HeaderStyles::DEFAULT),
         request_headers: fields.optional("requestHeaders", Node::flag).unwrap_or(false),

@@ -72,6 +72,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         reset_on_statuses: fields.optional("resetOnStatuses", costs::statuses),
         ban_for: ban_for.map(Span),
         clients,
+        hash_tags: std::rc::Rc::clone(&inherited.hash_tags),
         adjustable: flag("adjustable").unwrap_or(false),
         show_key: flag("showKey").unwrap_or(false),
         tolerance: fields.optional("tolerance", Node::percentage).map(Tolerance),

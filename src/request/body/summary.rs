@@ -134,7 +134,7 @@ impl Collector {
                 self.fail(Unreadable::TooLarge)
             }
             Some(Some(earlier)) if earlier.as_deref() != value => self.fail(Unreadable::Ambiguous),
-            Some(slot) => *slot = Some(value.map(<[u8]>::to_vec)),
+            Some(unset) => *unset = Some(value.map(<[u8]>::to_vec)),
             None => {}
         }
     }

@@ -100,7 +100,9 @@ impl<'a> Names<'a> {
         let (open, close) = (memchr::memchr(b'{', name)?, memchr::memrchr(b'}', name)?);
         let (tag, suffix) = (name.get(open + 1..close)?, &name[close + 1..]);
         let (rule, window, key) = match self.windows.get(&name[..open]) {
-            Some(&(rule, window)) => (rule, window, Key::from_digest_text(tag)?),
+            Some(&(rule, window)) => {
+                (rule, window, Key::from_digest_text(tag.rsplit(|byte| *byte == b'{').next()?)?)
+            }
             None if name.starts_with(SPRING_PREFIX.as_bytes()) => {
                 self.spring.iter().find_map(|&(prefix, rule)| {
                     Some((

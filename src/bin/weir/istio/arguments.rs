@@ -13,7 +13,7 @@ pub struct Arguments {
     /// The policy, in YAML or JSON. Several files with one domain, or a folder of them, become one
     #[arg(value_name = "POLICY", required = true)]
     pub(super) policies: Vec<PathBuf>,
-    /// The module's image, as `make image` writes it
+    /// The module's image, as `weir image` writes it
     #[arg(long, value_name = "oci://REF", value_parser = parse_image)]
     pub(super) image: String,
     /// The workload's namespace
