@@ -18,17 +18,16 @@ SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:
 .PHONY: build module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
 	test-peers examples image dist install
 
-build: module
-	@echo "== Building the weir command, which carries the module"
+build: wasm-target
+	@echo "== Building the weir command, and the Wasm module that it carries. The first time takes minutes."
 	cargo build --locked --release --bin weir
-	install -m 755 $(TARGET_DIR)/release/weir dist/weir
-
-# The same command and folder as in src/build.rs, so that it is built once.
-module: wasm-target
-	@echo "== Building the Wasm module. The first time, this takes a minute or two."
-	cargo rustc --locked --lib --crate-type cdylib --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
 	mkdir -p dist
-	install -m 644 $(TARGET_DIR)/wasm/$(WASM)/module/weir.wasm dist/weir.wasm
+	install -m 755 $(TARGET_DIR)/release/weir dist/weir
+	dist/weir module dist/weir.wasm
+
+module: wasm-target
+	mkdir -p dist
+	cargo run --locked --bin weir -- module dist/weir.wasm
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM) || \

@@ -27,8 +27,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .output()?;
     let libraries = PathBuf::from(String::from_utf8(printed.stdout)?.trim());
     if libraries.is_dir() {
-        fs::copy(build_module(&out)?, out.join("weir.wasm"))?;
-        return Ok(());
+        return Ok(fs::write(
+            out.join("weir.wasm"),
+            without_log_callback(fs::read(build_module(&out)?)?)?,
+        )?);
     }
     // An editor's `cargo check` can do without the module, but nothing that is installed can.
     let level = if env::var("PROFILE")? == "release" { "error" } else { "warning" };
@@ -43,8 +45,7 @@ fn watch(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
 }
 
-/// Cargo has locked its own folders, so this uses one beside them, which all profiles and `make
-/// module` share.
+/// Cargo has locked its own folders, so this uses one beside them, which all profiles share.
 fn build_module(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let folder = out.ancestors().nth(4).unwrap_or(out).join("wasm");
     let mut cargo = Command::new(env::var("CARGO")?);
@@ -69,4 +70,16 @@ fn build_module(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         return Err("the module did not build".into());
     }
     Ok(folder.join(TARGET).join("module/weir.wasm"))
+}
+
+/// The SDK exports every callback, and Envoy pays to call this one for each request though Weir has
+/// no use for it. Under another name of the same length, it is never looked for.
+fn without_log_callback(mut module: Vec<u8>) -> Result<Vec<u8>, Box<dyn Error>> {
+    let (export, renamed) = (b"\x0cproxy_on_log\x00", b"\x0cunused_onlog\x00");
+    let start = module
+        .windows(export.len())
+        .position(|bytes| bytes == export)
+        .ok_or("the module has no proxy_on_log")?;
+    module[start..][..renamed.len()].copy_from_slice(renamed);
+    Ok(module)
 }

@@ -1,4 +1,4 @@
-# Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.1.0 --namespace shop --for gateway --gateway public --redis redis://redis.shop.svc.cluster.local
+# Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.2.0 --namespace shop --for gateway --gateway public --redis redis://redis.shop.svc.cluster.local
 # Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it
 # drains, and reports Envoy's stats about Redis.
 #
@@ -128,7 +128,7 @@ spec:
               code:
                 remote:
                   http_uri:
-                    uri: oci://registry.example.com/weir:0.1.0
+                    uri: oci://registry.example.com/weir:0.2.0
                     cluster: _
                     timeout: 30s
                   sha256: nil
@@ -147,7 +147,7 @@ spec:
     kind: Gateway
     name: public
   phase: AUTHZ
-  url: oci://registry.example.com/weir:0.1.0
+  url: oci://registry.example.com/weir:0.2.0
   failStrategy: FAIL_CLOSE
   pluginConfig:
     domain: shop

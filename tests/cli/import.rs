@@ -36,8 +36,8 @@ fn manager(filter: &str, routes: Value) -> Value {
     settings["@type"] = json!(ratelimit::FILTER);
     let mut manager =
         json!({"stat_prefix": "a", "http_filters": [{"name": "limit", "typed_config": settings}]});
-    manager[if routes.get("route_config_name").is_some() { "rds" } else { "route_config" }] =
-        routes;
+    let field = if routes.get("route_config_name").is_some() { "rds" } else { "route_config" };
+    manager[field] = routes;
     manager
 }
 

@@ -82,3 +82,26 @@ fn permits_take_no_more_room_however_many_are_held() {
     (0..20_000).for_each(|n| assert!(proxy.take("/a", Liability::None, n * 2_000)));
     assert!(proxy.cache.table.shared.bytes() < 400);
 }
+
+#[test]
+fn a_lead_does_not_refill_and_outlasts_an_empty_counter() {
+    use weir::cache::lead;
+    let policy = rule("limit: 1000, per: 1s, tolerance: 1%");
+    let (cache, counter) =
+        (BurstCache::new(Memory::default(), &policy), request("/").claim(&policy).counter);
+    let extend = |time| {
+        lead::extend(
+            &cache.table,
+            &counter,
+            Units(4),
+            Units(10),
+            weir::time::Span::seconds(9),
+            at(time),
+        )
+        .is_some()
+    };
+    assert_eq!([0, 0, 0, 5 * SECOND].map(extend), [true, true, false, false]);
+    lead::shorten(&cache.table, &counter, Units(4), at(5 * SECOND));
+    // Its worker is then taken to be gone.
+    assert_eq!([5 * SECOND, 13 * SECOND, 14 * SECOND].map(extend), [true, false, true]);
+}

@@ -76,8 +76,17 @@ fn the_names_of_a_client_s_other_keys_and_of_shared_slots() {
         ]
         .map(|name| String::from_utf8(name.unwrap()).unwrap())
     };
-    assert_eq!(names("{}"), ["A", "B", "C", "D"]);
-    assert_eq!(names("{sharded: true, slots: 6}")[0], "E");
+    let expected = [
+        "839ac5ea:CLIENT",
+        "839ac5ea:CLIENT:limit",
+        "c9469b56:CLIENT:ban",
+        "c9469b56:CLIENT:client",
+    ];
+    let name = |end: &str| {
+        format!("weir:1:test:rule:{}", end.replace("CLIENT", "{H2toQmTxnpi5UG22B4xSuQ}"))
+    };
+    assert_eq!(names("{}"), expected.map(name));
+    assert_eq!(names("{sharded: true, slots: 6}")[0], name("839ac5ea:{51}CLIENT"));
 }
 
 #[test]

@@ -343,3 +343,17 @@ fn with_a_min_of_0_a_limit_of_0_refuses() {
     };
     assert_eq!([limit(0, "0"), limit(1, "0"), limit(5, "4"), limit(5, "5")], [0, 7, 7, 5]);
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::fixtures::seeded(500))]
+
+    #[test]
+    fn a_shown_client_is_one_harmless_word_that_names_it(first: Vec<u8>, second: String, choice in 0..2_u8, repeats in 1..30_usize) {
+        let policy = rule("key: [query.a, {firstOf: [query.b, 'query.c,=d']}], showKey: true, limit: 1, per: 1s");
+        let rule = &policy.rules[0];
+        let key = weir::request::Key::new(rule, &[(0, first), (choice, second.repeat(repeats).into_bytes())]);
+        let text = key.text(rule);
+        assert!(text.len() <= 256 && !text.contains(|it: char| it.is_control() || it.is_whitespace() || "\"\\\u{202e}".contains(it)), "{text}");
+        assert_eq!(weir::request::Key::from_text(rule, &text).map(|it| it.digest), Some(key.digest), "{text}");
+    }
+}

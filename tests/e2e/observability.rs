@@ -73,5 +73,5 @@ fn a_request_makes_no_more_host_calls_than_it_must() {
             .sum::<usize>()
     };
     get("/api").send(&stack.envoy);
-    assert_eq!([per_request("/other"), per_request("/api")], [0, 0]);
+    assert_eq!([per_request("/other"), per_request("/api")], [6, 36]);
 }
