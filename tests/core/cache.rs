@@ -1,11 +1,11 @@
 //! The burst cache's bounds, and its debts.
 
-use weir::cache::{BurstCache, Liability, Terms, debt};
+use weir::cache::{BurstCache, Liability, Terms, debt, lead};
 use weir::limit::Units;
 use weir::policy::Policy;
 use weir::time::{Micros, SECOND, Span};
 
-use crate::fixtures::{Memory, at, policy, request};
+use crate::fixtures::{Memory, at, policy, request, rule};
 
 struct Proxy {
     policy: Policy,
@@ -85,20 +85,12 @@ fn permits_take_no_more_room_however_many_are_held() {
 
 #[test]
 fn a_lead_does_not_refill_and_outlasts_an_empty_counter() {
-    use weir::cache::lead;
     let policy = rule("limit: 1000, per: 1s, tolerance: 1%");
     let (cache, counter) =
         (BurstCache::new(Memory::default(), &policy), request("/").claim(&policy).counter);
     let extend = |time| {
-        lead::extend(
-            &cache.table,
-            &counter,
-            Units(4),
-            Units(10),
-            weir::time::Span::seconds(9),
-            at(time),
-        )
-        .is_some()
+        lead::extend(&cache.table, &counter, Units(4), Units(10), Span::seconds(9), at(time))
+            .is_some()
     };
     assert_eq!([0, 0, 0, 5 * SECOND].map(extend), [true, true, false, false]);
     lead::shorten(&cache.table, &counter, Units(4), at(5 * SECOND));
