@@ -58,8 +58,7 @@ pub(super) struct Completion {
     /// As Redis now holds it.
     pub state: Vec<i64>,
     pub tally: Tally,
-    /// The job's, or the client's own.
-    pub quota: Quota,
+
     pub client_limit: Option<ClientLimit>,
     /// How long the key's ban had left. The state is then empty.
     pub ban: Option<Span>,
@@ -74,6 +73,13 @@ pub(super) struct Probe {
     pub number: usize,
     pub proxy: Owner,
     pub after_auth_failure: bool,
+}
+
+impl Completion {
+    /// The one that Redis went by: the counter's, or the client's own.
+    pub fn quota(&self, counter: &Counter) -> Quota {
+        self.client_limit.map_or(counter.quota, |own| own.over(counter.quota))
+    }
 }
 
 impl Job {
@@ -175,7 +181,6 @@ impl Job {
             status,
             state,
             tally,
-            quota,
             client_limit,
             ban,
             sent_at,

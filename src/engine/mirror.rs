@@ -26,7 +26,7 @@ pub(super) fn record(
     };
     let is_wanted =
         counter.rule.on_redis_error == OnRedisError::Local || counter.rule.tolerance.is_some();
-    let has_state = completion.ban.is_none() && completion.quota.counts();
+    let has_state = completion.ban.is_none() && completion.quota(counter).counts();
     let snapshot =
         Snapshot { tally, redis_time, refused: completion.status == Status::NoRoom, caught_up };
     match job.op {

@@ -71,7 +71,6 @@ pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
         status,
         state: tally.state(),
         tally,
-        quota: counter.quota,
         client_limit: None,
         ban: None,
         sent_at: Monotonic(0),

@@ -146,7 +146,9 @@ fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
 fn details(policy: &Policy, rule: &Rule, claims: &[Claim], by_override: Option<usize>) -> Value {
     let limit = |claim: &Claim| {
         let quota = &claim.counter.quota;
-        json!({"limit": quota.limit, "capacity": quota.capacity, "cost": claim.cost.0, "redisKeys": keys(policy, claim)})
+        let [limit, capacity] =
+            [quota.limit, quota.capacity].map(|it| (!quota.is_unlimited()).then_some(it));
+        json!({"limit": limit, "capacity": capacity, "cost": claim.cost.0, "redisKeys": keys(policy, claim)})
     };
     let limits: Vec<Value> = claims.iter().map(limit).collect();
     let common = json!({"applies": true, "shadow": rule.shadow, "override": by_override, "algorithm": rule.algorithm().name()});

@@ -99,7 +99,7 @@ impl Answers {
             self.pools.observe(
                 &job.counter,
                 completion.tally.reading(Units::ONE),
-                completion.quota,
+                completion.quota(&job.counter),
             );
         }
         if let (Purpose::Prefetch, Op::Take { cost, .. }) = (job.purpose, job.op) {

@@ -45,7 +45,7 @@ impl Refusals {
             && !rule.shadow
             && self.known.len() < MAX_KEYS;
         if begins || self.known.contains_key(&id) {
-            let Completion { ban, quota, sent_at, redis_time, .. } = *completion;
+            let Completion { ban, sent_at, redis_time, .. } = *completion;
             let asked = (counter.quota.limit, counter.quota.capacity);
             self.known.insert(
                 id,
@@ -53,7 +53,7 @@ impl Refusals {
                     state: completion.state.clone(),
                     ban,
                     asked,
-                    quota,
+                    quota: completion.quota(counter),
                     sent_at,
                     redis_time,
                 },

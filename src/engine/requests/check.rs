@@ -179,8 +179,8 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_waiting() || self.is_unanswered() {
-            self.claim.counter.quota = completion.quota;
-            if completion.quota.is_unlimited() && completion.ban.is_none() {
+            self.claim.counter.quota = completion.quota(&self.claim.counter);
+            if self.claim.counter.quota.is_unlimited() && completion.ban.is_none() {
                 return self.exempt(Decider::Redis);
             }
             let reading = completion.ban.map_or_else(

@@ -41,7 +41,7 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
             520..540 => ("/guesses", anywhere, Some(random.i64(0..5).min(1))),
             _ if place < 540 + scenario.burst => ("/burst", (crowded, burst_start), None),
             // A trickle, and then a flood on every worker.
-            _ if place % 5 == 0 => ("/tolerant", anywhere, None),
+            _ if place.is_multiple_of(5) => ("/tolerant", anywhere, None),
             _ => ("/tolerant", (anywhere.0, crowd_start + during_crowd / 8), None),
         };
         let policy = usize::from(path == "/neighbour");

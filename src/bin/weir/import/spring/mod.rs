@@ -152,5 +152,5 @@ fn active<'a>(documents: Vec<Node<'a>>, profiles: &[String], draft: &mut Draft) 
             .iter()
             .any(|name| name.strip_prefix('!').map_or(is_chosen(name), |name| !is_chosen(name)))
     };
-    Properties(documents.iter().cloned().filter(is_active).collect())
+    Properties(documents.into_iter().filter(is_active).collect())
 }
