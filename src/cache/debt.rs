@@ -4,7 +4,7 @@ use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight};
 use crate::limit::{Owner, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
-use crate::time::{Now, Span};
+use crate::time::{Monotonic, Now, Span};
 
 /// A call that has not reached Redis after this long is taken to be lost.
 const DOUBT_SETTLES_AFTER: Span = Span::seconds(1);
@@ -64,12 +64,27 @@ pub fn collect(
         let later = entry.clock(now) + 2 * timeout.0;
         let level = Units(
             Tally::open(counter.rule.algorithm(), &entry.state, &counter.quota, later)?.used(),
-        );
+        ) - entry.recounted;
         let is_partial = entry.unpaid.is_some();
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
         let debt = Debt { owed, doubted, level, life, is_partial, origin };
         Some((owed > Units::ZERO || !is_partial, debt))
     })
+}
+
+/// For units that the cache has just counted, though their call may have run. Another worker's reply
+/// may have brought them in already.
+pub fn note_doubt(
+    table: &Table<impl Shared>,
+    counter: &Counter,
+    units: Units,
+    asked_at: Monotonic,
+    now: Now,
+) {
+    table.edit(counter.id(), now, |entry| {
+        entry.recounted = entry.recounted + units;
+        Some((Monotonic(entry.reported_at.0 - entry.skew) >= asked_at, ()))
+    });
 }
 
 /// Puts back a debt whose call failed.

@@ -22,9 +22,12 @@ pub(super) struct Entry {
     /// number, which tells it from earlier ones.
     pub reported_at: RedisTime,
     pub unpaid: Option<Unpaid>,
-    /// It follows the rest, and only if there is one.
+    /// These two follow the rest, and only if either has units.
     #[serde(skip)]
     pub lead: Lead,
+    /// Doubted units that the state may count twice, since Redis reported it after they were sent.
+    #[serde(skip)]
+    pub recounted: Units,
 }
 
 /// What was admitted under a `tolerance`, and is on its way to Redis.
@@ -68,15 +71,19 @@ impl Entry {
 
     pub fn decode(bytes: &[u8], now: Monotonic) -> Option<Self> {
         let (entry, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
-        let lead = postcard::from_bytes::<Lead>(rest).ok().filter(|lead| now < lead.lapses);
-        Some(Self { lead: lead.unwrap_or_default(), ..entry })
+        let (lead, recounted): (Lead, Units) = postcard::from_bytes(rest).unwrap_or_default();
+        Some(Self {
+            lead: if now < lead.lapses { lead } else { Lead::default() },
+            recounted,
+            ..entry
+        })
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let bytes = postcard::to_extend(self, Vec::with_capacity(96));
-        match self.lead.units {
+        match self.lead.units + self.recounted {
             Units::ZERO => bytes,
-            _ => bytes.and_then(|bytes| postcard::to_extend(&self.lead, bytes)),
+            _ => bytes.and_then(|bytes| postcard::to_extend(&(self.lead, self.recounted), bytes)),
         }
         .unwrap_or_default()
     }

@@ -223,7 +223,7 @@ impl<S: Shared> BurstCache<S> {
                 ));
             }
             let was_empty = entry.state.is_empty();
-            entry.reported_at = snapshot.redis_time;
+            (entry.reported_at, entry.recounted) = (snapshot.redis_time, Units::ZERO);
             entry.skew = snapshot.redis_time.0 - now.monotonic.0;
             entry.priority.refused |= snapshot.refused;
             entry.record(snapshot.tally);

@@ -130,9 +130,11 @@ fn logs_as_they_are_kept_give_the_same_result() {
     );
 
     let utf16: Vec<u8> = clean[0].encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for (log, cause) in
-        [(utf16, "must be UTF-8"), (gzip(&clean.join("\n"))[..200].to_vec(), "is cut short")]
-    {
+    for (log, cause) in [
+        (utf16, "must be UTF-8"),
+        (clean.join("\r").into(), "LF or CRLF"),
+        (gzip(&clean.join("\n"))[..200].to_vec(), "is cut short"),
+    ] {
         assert!(complaint(weir("replay envoy/policy.yaml").arg(file(log).path())).contains(cause));
     }
 }

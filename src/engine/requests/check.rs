@@ -22,6 +22,7 @@ pub(super) struct Check {
     pub claim: Claim,
     pub progress: Progress,
     charge: Charge,
+    asked_at: Monotonic,
     /// What it costs in the end, once that is known.
     pub final_cost: Option<Units>,
     /// What the response's status calls for, once the check has been decided.
@@ -62,6 +63,7 @@ impl Check {
             claim,
             progress,
             charge,
+            asked_at: Monotonic::LONG_AGO,
             final_cost: None,
             follow_up: None,
             is_counted: false,
@@ -118,6 +120,11 @@ impl Check {
         let was_local = std::mem::replace(&mut self.charge, charge).hold().is_some();
         let (counter, deposit) = (&self.claim.counter, self.claim.cost);
         let cost = self.final_cost.unwrap_or(deposit);
+        if let Step::CountedLocally { maybe_in_redis: true, .. }
+        | Step::LeftBehind { maybe_in_redis: true, .. } = step
+        {
+            debt::note_doubt(&cx.cache.table, counter, deposit, self.asked_at, cx.now);
+        }
         if let Some(hold) = cache {
             cx.cache.settle(counter, hold, deposit, cost, cx.now);
         }
@@ -137,6 +144,7 @@ impl Check {
     }
 
     pub fn ask(&mut self, op: Op, purpose: Purpose, cx: &mut Context<impl Shared>) {
+        self.asked_at = cx.now.monotonic;
         self.step(Step::Asked, cx);
         cx.out.emit(Event::Submit(Job { counter: self.claim.counter.clone(), op, purpose }));
     }

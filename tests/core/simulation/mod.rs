@@ -13,10 +13,11 @@ mod world;
 use crate::fixtures::setting;
 
 /// Orders of events that only one fleet in thousands has: a repayment that fails after Redis's state
-/// has come in, a deposit whose entry is replaced, and a stale reply that knows of no ban.
+/// has come in, a deposit whose entry is replaced, a stale reply that knows of no ban, and a lost
+/// call whose units another worker's reply has shown.
 #[test]
 fn the_guarantees_hold_in_rare_races() {
-    for seed in [3334, 6507, 6647, 7738, 8100, 9073, 12587, 13499, 14376] {
+    for seed in [3334, 6507, 6647, 7738, 8100, 9073, 12587, 13499, 14376, 26669] {
         guarantees::check(&world::World::run(scenario::Scenario::with(seed, None)));
     }
 }

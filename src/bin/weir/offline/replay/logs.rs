@@ -76,7 +76,7 @@ impl Logs {
         if length == 0 {
             ensure!(
                 log.has_request || !log.has_text,
-                "{}: no line is a request in Envoy's or Istio's default format, their JSON, or the combined format. A log must be UTF-8 text, plain or in gzip",
+                "{}: no line is a request in Envoy's or Istio's default format, their JSON, or the combined format. A log must be UTF-8 text with LF or CRLF line ends, plain or in gzip",
                 log.name
             );
             return Ok(true);
@@ -86,7 +86,7 @@ impl Logs {
         }
         let text = String::from_utf8_lossy(self.line.trim_ascii());
         let text = text.trim_start_matches('\u{feff}');
-        let time = read(text);
+        let time = if text.contains('\r') { None } else { read(text) };
         (log.has_text, log.has_request) =
             (log.has_text || !text.is_empty(), log.has_request || time.is_some());
         self.lines += u64::from(!text.is_empty());
