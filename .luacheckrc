@@ -1,3 +1,3 @@
 std = "lua51"
-read_globals = { "ARGV", "KEYS", "redis", "struct" }
+read_globals = { "ARGV", "KEYS", "redis", "struct", "bit" }
 include_files = { "src/**/*.lua", "tests/**/*.lua" }

@@ -77,13 +77,13 @@ pub fn limitador_case(upstream: &Upstream, program: &str, storage: &str, keys: u
     }
 }
 
-/// One connection gives its pipelining the most to gather. A year is its longest period.
+/// With a `window`, one connection gives its pipelining the most to gather. A year is its longest period.
 pub fn ratelimit_case(upstream: &Upstream, program: &str, window: &str) -> Case {
     let config = json!({"domain": "test", "descriptors": [{"key": "user", "rate_limit": {"unit": "year", "requests_per_unit": LIMIT}}]});
     let redis = Redis::start();
     let settings = [
         ("REDIS_PIPELINE_WINDOW", window),
-        ("REDIS_POOL_SIZE", "1"),
+        ("REDIS_POOL_SIZE", if window == "0" { "10" } else { "1" }),
         ("DISABLE_STATS", "true"),
         ("GOGC", "400"),
     ];
