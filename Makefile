@@ -15,7 +15,7 @@ WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=d
 SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:: istio::a_replaced \
 	jobs:: neighbours:: patterns::the_ providers:: readme::the_demo recipes:: shares:: tolerance:: top:: topologies:: updates::
 
-.PHONY: build module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
+.PHONY: build module test-module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
 	test-peers examples image dist install
 
 build: wasm-target
@@ -29,6 +29,12 @@ module: wasm-target
 	mkdir -p dist
 	cargo run --locked --bin weir -- module dist/weir.wasm
 
+# The same, from the build that the tests share, so that they do not compile the command twice.
+test-module: wasm-target
+	mkdir -p dist
+	cargo build --locked --bin weir --test cli
+	$(TARGET_DIR)/debug/weir module dist/weir.wasm
+
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM) || \
 		{ echo "install Rust's $(WASM) target: rustup target add $(WASM)" >&2; exit 1; }
@@ -39,13 +45,13 @@ demo: build
 run: build
 	@$(WITH_DEMO) envoy/demo.sh "$(POLICY)"
 
-test: module
+test: test-module
 	tests/setup.sh system curl curl
 	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
 	@test -n "$(ISTIO_CRDS)" || \
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
 
-test-slow: module
+test-slow: test-module
 	$(WITH_SERVERS) cargo test --locked --test e2e -- $(SLOW)
 
 lint: wasm-target
@@ -62,10 +68,10 @@ fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
 		cargo test --locked --test core -- wire:: usage:: bodies:: patterns::
 
-soak: module
+soak: test-module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
 
-test-matrix: module
+test-matrix: test-module
 	tests/matrix.sh
 
 # The latest release's module, which this one must run beside and replace.
@@ -79,11 +85,12 @@ test-release: dist image dist/released/weir.wasm
 	for tool in skopeo docker-registry prometheus; do tests/setup.sh system $$tool $$tool || exit; done
 	$(WITH_SERVERS) cargo test --locked --test release -- $(ONLY)
 
-test-istio: image
+test-istio: test-module
 	@test -x "$(ISTIO)/bin/pilot-agent" || \
 		{ echo "set ISTIO to Istio's source, with pilot-discovery and pilot-agent in its bin/" >&2; exit 1; }
 	for tool in skopeo docker-registry; do tests/setup.sh system $$tool $$tool || exit; done
 	tests/setup.sh system iproute2 ip
+	rm -rf dist/image && $(TARGET_DIR)/debug/weir image dist/image
 	cargo test --locked --test istio --no-run
 	$(WITH_SERVERS) ETCD=$$(tests/setup.sh conda etcd etcd) && \
 		KUBE_APISERVER=$$(tests/setup.sh conda kubernetes-server=1.34.3 kube-apiserver) && \
@@ -91,7 +98,7 @@ test-istio: image
 		export ETCD KUBE_APISERVER KUBECTL && ISTIO=$(abspath $(ISTIO)) \
 		tests/istio/isolate.sh cargo test --locked --offline --test istio -- --test-threads 1 $(ONLY)
 
-test-peers: module
+test-peers: test-module
 	@test -x "$(RATELIMIT)" || { echo "set RATELIMIT to the program of envoyproxy/ratelimit" >&2; exit 1; }
 	$$(tests/setup.sh system maven mvn) --quiet --batch-mode --file tests/peers/gateway/pom.xml \
 		-Doutput=$(abspath $(TARGET_DIR))/gateway -Dmaven.test.skip package
@@ -102,9 +109,9 @@ test-peers: module
 examples:
 	UPDATE_EXAMPLES=1 cargo test --locked --test cli examples::
 
-image: module
+image: build
 	rm -rf dist/image
-	cargo run --locked --quiet --bin weir -- image dist/image
+	dist/weir image dist/image
 
 dist: build
 	rm -rf dist/$(RELEASE)
