@@ -12,8 +12,9 @@ const POLICY: &str = "
 domain: test
 local: {maxKeys: 20000}
 rules:
-- {name: bucket, key: header.x-user, limit: 5, per: 1m}
-- {name: busy, key: header.x-team, limit: 300, per: 1s, prefetch: true}
+- {name: bucket, except: {path: /5}, key: header.x-user, limit: 5, per: 1m, adjustable: true, showKey: true}
+- {name: ahead, match: {path: /5}, key: header.x-team, limit: 100, per: 1s, tolerance: 10%}
+- {name: busy, except: {path: /5}, key: header.x-team, limit: 300, per: 1s, prefetch: true}
 - {name: logins, match: {path: /1}, key: header.x-user, algorithm: slidingWindow, limit: 3, per: 10s, countStatuses: 401}
 - {name: slots, match: {path: /2}, key: header.x-team, algorithm: concurrency, limit: 2, lease: 1s}
 - {name: smooth, match: {path: /3}, algorithm: leakyBucket, limit: 200, per: 1s, queue: 10}
