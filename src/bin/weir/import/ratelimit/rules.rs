@@ -163,6 +163,11 @@ fn table<'a>(hits: Vec<&'a Hit<'a>>, service: &'a Service) -> Plan<'a> {
         .flat_map(|sibling| select(sibling).0)
         .collect();
     let descriptor = siblings.pop().unwrap_or(first.descriptor);
+    // At the end of the list, one that repeats the rule's own limit changes nothing.
+    while siblings
+        .pop_if(|sibling| is_member(sibling) && sibling.limit == descriptor.limit)
+        .is_some()
+    {}
     let overrides = siblings
         .into_iter()
         .filter(|sibling| !select(sibling).and(&chosen).is_empty())
@@ -271,6 +276,7 @@ impl Plan<'_> {
             .map(|it| match it.key.as_str() {
                 key if is_table && it.id == self.descriptor.id => key.to_owned(),
                 "generic_key" | "header_match" | "query_match" => it.value.clone(),
+                key if it.value.starts_with(key) => it.value.clone(),
                 key => format!("{key} {}", it.value),
             })
             .collect();
