@@ -69,7 +69,8 @@ fn a_request_makes_no_more_host_calls_than_it_must() {
         counts
             .into_iter()
             .filter(|(name, _)| !timed.contains(&name.as_str()))
-            .map(|(_, count)| count / REQUESTS)
+            // To the nearest, since a heartbeat may add a call or share one.
+            .map(|(_, count)| (count + REQUESTS / 2) / REQUESTS)
             .sum::<usize>()
     };
     get("/api").send(&stack.envoy);
