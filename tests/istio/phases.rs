@@ -75,10 +75,10 @@ fn a_body_is_read_before_the_plugin_and_held_whole() {
     );
     for (user, bytes) in [("small", 9), ("large", 4_000_000)] {
         let body = json!({"padding": "x".repeat(bytes), "user": user}).to_string();
-        let request = post("/read", body.clone())
+        let request = post("/upload", body.clone())
             .header("authorization", token(&SECRET, json!({"sub": "ada"})));
         assert!(request.send(&gateway).text() == body);
         assert_eq!(request.send(&gateway).status, 429);
     }
-    assert_eq!(mesh.app.count("/read"), 2);
+    assert_eq!(mesh.app.count("/upload"), 2);
 }
