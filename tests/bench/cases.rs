@@ -42,6 +42,8 @@ impl Case {
 pub enum Expects {
     NoLimit,
     Counting,
+    /// Without waiting for Redis.
+    CountingAhead,
     CountingAlone,
     Refusals,
 }
@@ -104,6 +106,8 @@ struct Deployment<'a> {
     is_sharded: bool,
     slots: Option<u32>,
     has_two_workers: bool,
+    /// Or a proxy that has idled since the last round would first have to count the others.
+    knows_replicas: bool,
 }
 
 fn weir_case_with(
@@ -122,6 +126,9 @@ fn weir_case_with(
     if store == "redis" {
         policy["redis"] = json!({"sharded": deployment.is_sharded, "timeout": "1s"});
         deployment.slots.into_iter().for_each(|slots| policy["redis"]["slots"] = json!(slots));
+        if deployment.knows_replicas {
+            policy["local"] = json!({"replicas": 1});
+        }
         redis =
             if deployment.is_sharded { Cluster::start(&[]).shards } else { vec![Redis::start()] };
     }
@@ -135,6 +142,7 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
     let exact = |rules: Value, keys| weir_case(upstream, "redis", rules, keys);
     let usual = || rule(json!({}));
     let unlimited = |case: Case| Case { expects: Expects::NoLimit, ..case };
+    let ahead = |case: Case| Case { expects: Expects::CountingAhead, ..case };
     let [limitador, ratelimit, baseline] =
         ["LIMITADOR", "RATELIMIT", "BASELINE"].map(|name| std::env::var(name).ok());
     let three = || {
@@ -190,9 +198,14 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
         ("Weir exact, 2 workers", &|| {
             deployed(usual(), Deployment { has_two_workers: true, ..Deployment::default() })
         }),
-        ("Weir tolerance", &|| Some(exact(rule(json!({"tolerance": "2%"})), 10_000))),
-        ("Weir prefetch, 4 keys", &|| Some(exact(prefetching(), 4))),
-        ("Earlier Weir prefetch, 4 keys", &|| earlier(prefetching(), 4, Deployment::default())),
+        ("Weir tolerance", &|| {
+            let deployment = Deployment { knows_replicas: true, ..Deployment::default() };
+            deployed(rule(json!({"tolerance": "2%"})), deployment).map(ahead)
+        }),
+        ("Weir prefetch, 4 keys", &|| Some(ahead(exact(prefetching(), 4)))),
+        ("Earlier Weir prefetch, 4 keys", &|| {
+            earlier(prefetching(), 4, Deployment::default()).map(ahead)
+        }),
         ("Weir exact, 2 KB body unread", &|| {
             Some(with_body(exact(by_user_or_body("/other"), 1), 2_000))
         }),

@@ -18,12 +18,17 @@ pub fn report(upstream: &Upstream) -> String {
     let case = weir_case(upstream, "redis", rule(json!({"limit": 100})), 1);
     let (envoy, redis) = (&case.envoy, &case.redis[0]);
     let in_redis = || redis.info("used_memory").parse::<f64>().unwrap();
+    // Not the resident size, which hides growth in what compiling the module has freed.
+    let in_envoy = || {
+        let memory = yaml(&envoy.admin("GET", "/memory"));
+        memory["allocated"].as_str().unwrap().parse::<f64>().unwrap() / 1e6
+    };
     Load::count(envoy, 64, &[get("/unlimited")], 20_000);
-    let before = (envoy.process.megabytes(), in_redis());
+    let before = (in_envoy(), in_redis());
     // Twice the cache's size, so that every set is full.
     Load::count(envoy, 64, &requests(200_000), 200_000);
     assert!(envoy.metric("cache_evictions") >= 100_000);
-    let cache = envoy.process.megabytes() - before.0;
+    let cache = in_envoy() - before.0;
     let key = (in_redis() - before.1) / redis.query::<f64>("DBSIZE");
 
     pause(1000);

@@ -67,7 +67,10 @@ pub fn sample(case: &Case, duration: Duration) -> Sample {
         case.envoy.metric("rule_.*_decided_locally") - alone_before,
     );
 
+    let calls_so_far = calls();
     let alone = Load::start(&case.envoy, 1, &case.requests, duration / 4).finish();
+    let is_ahead = calls() - calls_so_far < alone.total() as u64;
+    assert!(is_ahead || case.expects != Expects::CountingAhead, "{} waited for Redis", case.name);
     let latency =
         |results: &Results| [50, 99].map(|percent| results.percentile(percent).as_secs_f64() * 1e6);
     let total = results.total() as f64;
@@ -99,7 +102,7 @@ fn assert_limited(
     );
     assert_eq!(decided_locally >= total as u64, case.expects == Expects::CountingAlone, "{name}");
     assert!(decided_locally == 0 || case.expects == Expects::CountingAlone, "{name} fell back");
-    if matches!(case.expects, Expects::Counting | Expects::CountingAlone) {
+    if matches!(case.expects, Expects::Counting | Expects::CountingAhead | Expects::CountingAlone) {
         // Two more may have refilled.
         assert!(
             spent_by_one_key.unwrap() + 2 >= total / case.requests.len() * 9 / 10,

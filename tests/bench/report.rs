@@ -50,7 +50,7 @@ pub fn table(rows: &[Row]) -> String {
     let mut text = format!(
         "Plain Envoy takes {:.1} µs of CPU per request.\n\n\
          | Case | Added CPU, µs (quartiles) | × plain | In Redis, µs | Requests/s | p50 / p99 at one connection, µs \
-         | p50 / p99 under load, ms | Redis calls per request | Host calls, one at a time | Memory, MB |\n| --- |{}\n",
+         | p50 / p99 under load, ms | Script calls per request | Host calls, one at a time | Memory, MB |\n| --- |{}\n",
         rows[0].plain,
         " --: |".repeat(9)
     );
@@ -61,7 +61,7 @@ pub fn table(rows: &[Row]) -> String {
             format!("{added:.1} ({low:.1} to {high:.1})"),
             format!("{:.2}", added / row.plain),
             format!("{:.1}", row.median(|it| it.redis_cpu)),
-            format!("{:.0}", (row.median(|it| it.rate) / 100.0).round() * 100.0),
+            format!("{:.0}", (row.median(|it| it.rate) / 10.0).round() * 10.0),
             format!("{:.0} / {:.0}", row.median(|it| it.alone[0]), row.median(|it| it.alone[1])),
             format!(
                 "{:.2} / {:.2}",
