@@ -11,6 +11,7 @@ mod cases;
 mod footprint;
 mod measure;
 mod peers;
+mod replay;
 mod report;
 
 use std::time::Duration;
@@ -51,6 +52,9 @@ fn main() {
     drop(cases);
     if is_wanted("footprint") {
         text += &footprint::report(&upstream);
+    }
+    if is_wanted("replay") {
+        text += &replay::report();
     }
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(folder.join("performance.svg"), chart).unwrap();

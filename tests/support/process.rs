@@ -63,10 +63,12 @@ impl Process {
         )
     }
 
-    /// Its resident memory that is not a mapped file. Linux only.
+    /// Its resident memory that is not a mapped file, which is none once it has exited. Linux only.
     pub fn megabytes(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("RssAnon")).unwrap();
+        let Some(line) = status.lines().find(|line| line.starts_with("RssAnon")) else {
+            return 0.0;
+        };
         line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
     }
 }
