@@ -47,16 +47,14 @@ fn main() {
     }
 
     let rows = report::rows(&cases, &samples);
-    let mut text = report::table(&rows);
-    let chart = report::chart(&rows);
+    let chart = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
+    std::fs::write(&chart, report::chart(&rows)).unwrap();
+    println!("\n{}\nThe chart is {}", report::table(&rows), chart.display());
     drop(cases);
     if is_wanted("footprint") {
-        text += &footprint::report(&upstream);
+        println!("{}", footprint::report(&upstream));
     }
     if is_wanted("replay") {
-        text += &replay::report();
+        println!("{}", replay::report());
     }
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
-    std::fs::write(folder.join("performance.svg"), chart).unwrap();
-    println!("\n{text}\nThe chart is {}", folder.join("performance.svg").display());
 }
