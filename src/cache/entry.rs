@@ -30,6 +30,10 @@ pub(super) struct Entry {
     pub recounted: Units,
 }
 
+/// Tells an entry's state from those that it replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Version(RedisTime, Micros);
+
 /// What was admitted under a `tolerance`, and is on its way to Redis.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Lead {
@@ -97,6 +101,20 @@ impl Entry {
     /// For an entry that is no counter, and among the last to be evicted.
     pub fn keep_for(&mut self, Span(life): Span) {
         self.priority = Priority { refused: true, spent: u16::MAX, life };
+    }
+
+    pub fn version(&self) -> Version {
+        Version(self.reported_at, self.skew)
+    }
+
+    /// For a state that Redis reported. Two reports can bear one time, so the later then moves the
+    /// clock by a microsecond to have a version of its own.
+    pub fn begin_version(&mut self, reported_at: RedisTime, now: Now) {
+        self.skew = match reported_at == self.reported_at {
+            true => self.skew + 1,
+            false => reported_at.0 - now.monotonic.0,
+        };
+        (self.reported_at, self.recounted) = (reported_at, Units::ZERO);
     }
 
     pub fn clock(&self, now: Now) -> Micros {

@@ -18,7 +18,7 @@ pub use shared::Shared;
 pub use table::{SetId, Table};
 pub use weight::Weight;
 
-use entry::Entry;
+use entry::{Entry, Version};
 
 use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::Policy;
@@ -50,7 +50,7 @@ pub struct Hold {
 /// The state that counted some units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
-    reported_at: RedisTime,
+    version: Version,
     /// By then they count no longer.
     lapses: Monotonic,
 }
@@ -223,8 +223,7 @@ impl<S: Shared> BurstCache<S> {
                 ));
             }
             let was_empty = entry.state.is_empty();
-            (entry.reported_at, entry.recounted) = (snapshot.redis_time, Units::ZERO);
-            entry.skew = snapshot.redis_time.0 - now.monotonic.0;
+            entry.begin_version(snapshot.redis_time, now);
             entry.priority.refused |= snapshot.refused;
             entry.record(snapshot.tally);
             Some((is_less_ahead || !(was_empty && entry.state.is_empty()), Mirrored::default()))
@@ -235,12 +234,12 @@ impl<S: Shared> BurstCache<S> {
 
 impl Origin {
     fn of(entry: &Entry, tally: &Tally, now: Now) -> Self {
-        Self { reported_at: entry.reported_at, lapses: now.monotonic + Span(tally.until_full()) }
+        Self { version: entry.version(), lapses: now.monotonic + Span(tally.until_full()) }
     }
 
     /// Whether the entry now has a state that never counted the units, such as Redis's.
     fn is_replaced_in(self, entry: &Entry) -> bool {
-        entry.reported_at != self.reported_at
+        entry.version() != self.version
     }
 
     pub fn has_lapsed(self, now: Now) -> bool {

@@ -1,9 +1,12 @@
 use serde_json::json;
 
 use super::*;
+use crate::cache::Snapshot;
 use crate::engine::job::NEVER_SENT;
-use crate::engine::testing::{Memory, at, claim, policy, submitted};
-use crate::limit::Receipt;
+use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
+use crate::limit::{Owner, Receipt};
+use crate::redis::call::Status;
+use crate::time::RedisTime;
 
 const OWED: Terms = Terms { weight: Weight::ONE, liability: Liability::Owed };
 const REFUND: Op = Op::Refund { units: Units::ONE, receipt: Receipt(0) };
@@ -36,6 +39,24 @@ fn a_debt_is_found_at_once_however_large_the_cache_and_is_sent_again_after_a_fai
                 && ledger.is_empty()
         );
         ledger.on_failed(job, NEVER_SENT, Weight::ONE, &cache, at(time), &mut Output::default());
+    }
+}
+
+#[test]
+fn a_debt_that_is_put_back_stays_whole_after_replies_with_the_same_time() {
+    let (mut ledger, policy, cache) = indebted();
+    let counter = claim(&policy, 1).counter;
+    let tally =
+        &completion(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done).tally;
+    let report =
+        Snapshot { tally, redis_time: RedisTime(1), refused: false, caught_up: Units::ZERO };
+    for _ in 0..4 {
+        let mut out = Output::default();
+        ledger.collect(&counter, &cache, at(0), &mut out);
+        let job = submitted(&mut out).pop().unwrap();
+        assert!(matches!(job.op, Op::Charge { units: Units(3), .. }));
+        cache.mirror(counter.id(), &report, at(0));
+        ledger.on_failed(job, NEVER_SENT, Weight::ONE, &cache, at(0), &mut out);
     }
 }
 
