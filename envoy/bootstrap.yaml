@@ -85,7 +85,7 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
           stat_prefix: weir
           settings:
-            op_timeout: 1s
+            op_timeout: 3s
             enable_hashtagging: true
             enable_redirection: false
           prefix_routes:

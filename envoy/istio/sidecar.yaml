@@ -126,7 +126,7 @@ spec:
               "@type": type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
               stat_prefix: weir-shop_shop
               settings:
-                op_timeout: 1s
+                op_timeout: 3s
                 enable_hashtagging: true
                 enable_redirection: false
               prefix_routes:

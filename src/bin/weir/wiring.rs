@@ -155,7 +155,8 @@ impl Wiring<'_> {
 
     pub fn listener(&self, bridge_filter: &Value) -> Value {
         // Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead.
-        let op_timeout = output::seconds(SECOND.max(4 * self.policy.redis.timeout.0));
+        // It runs on while a burst keeps the worker busy, so it is as long as recovery in 5 s allows.
+        let op_timeout = output::seconds((3 * SECOND).max(4 * self.policy.redis.timeout.0));
         let redis_proxy = json!({
             "stat_prefix": self.name,
             "settings": {
