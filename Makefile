@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 POLICY ?= envoy/policy.yaml
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip1
-RELEASED := 0e3ab8d
+RELEASED := 5e9e54c
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
@@ -15,7 +15,7 @@ WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=d
 SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:: istio::a_replaced \
 	jobs:: neighbours:: patterns::the_ providers:: readme::the_demo recipes:: shares:: tolerance:: top:: topologies:: updates::
 
-.PHONY: build module test-module wasm-target demo run test test-slow lint bench fuzz soak test-matrix test-release test-istio \
+.PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
 	test-peers examples image dist install
 
 build: wasm-target
@@ -59,10 +59,17 @@ lint: wasm-target
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --target $(WASM) --lib --example noop -- -D warnings
 
-bench: build
+# BASELINE is a commit, or the path of a weir command.
+BASELINE_WEIR = $(if $(BASELINE),$(or $(wildcard $(BASELINE)),dist/releases/$(BASELINE)/weir))
+
+bench: build $(BASELINE_WEIR)
 	cargo build --locked --example noop --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
 	$(WITH_SERVERS) NOOP_WASM=$(abspath $(TARGET_DIR))/wasm/$(WASM)/module/examples/noop.wasm \
-		cargo bench --locked --bench proxy
+		BASELINE=$(abspath $(BASELINE_WEIR)) cargo bench --locked --bench proxy
+
+bench-instructions: build $(BASELINE_WEIR)
+	tests/setup.sh system valgrind valgrind
+	$(WITH_SERVERS) BASELINE=$(abspath $(BASELINE_WEIR)) cargo test --locked --bench instructions
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
@@ -74,16 +81,16 @@ soak: test-module
 test-matrix: test-module
 	tests/matrix.sh
 
-# The latest release's module, which this one must run beside and replace.
-dist/released/weir.wasm:
-	mkdir -p $(TARGET_DIR)/released dist/released
-	git archive $(RELEASED) | tar -x -C $(TARGET_DIR)/released
-	$(MAKE) -C $(TARGET_DIR)/released module CARGO_TARGET_DIR=target
-	cp $(TARGET_DIR)/released/dist/weir.wasm $@
+# An earlier release's command and module, by its commit.
+dist/releases/%/weir:
+	mkdir -p $(TARGET_DIR)/releases/$* $(@D)
+	git archive $* | tar -x -C $(TARGET_DIR)/releases/$*
+	$(MAKE) -C $(TARGET_DIR)/releases/$* build CARGO_TARGET_DIR=target
+	cp $(TARGET_DIR)/releases/$*/dist/weir.wasm $(TARGET_DIR)/releases/$*/dist/weir $(@D)
 
-test-release: dist image dist/released/weir.wasm
+test-release: dist image dist/releases/$(RELEASED)/weir
 	for tool in skopeo docker-registry prometheus; do tests/setup.sh system $$tool $$tool || exit; done
-	$(WITH_SERVERS) cargo test --locked --test release -- $(ONLY)
+	$(WITH_SERVERS) RELEASED=$(abspath dist/releases/$(RELEASED)) cargo test --locked --test release -- $(ONLY)
 
 test-istio: test-module
 	@test -x "$(ISTIO)/bin/pilot-agent" || \

@@ -12,10 +12,7 @@ use crate::support::process::Process;
 use crate::support::*;
 
 pub fn other_case(upstream: &Upstream, keys: usize, adjust: impl FnOnce(Setup) -> Setup) -> Case {
-    let setup = Setup::new("{domain: test, store: local, rules: []}", upstream);
-    let setup = setup.patch(|bootstrap, _| {
-        drop(manager(bootstrap)["http_filters"].as_array_mut().unwrap().remove(0))
-    });
+    let setup = Setup::new("{domain: test, store: local, rules: []}", upstream).without_weir();
     Case::counting(adjust(setup).start(), keys)
 }
 

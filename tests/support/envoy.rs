@@ -19,6 +19,8 @@ pub struct Setup {
     workers: usize,
     patches: Vec<Patch>,
     environment: Vec<(String, String)>,
+    /// A program that runs Envoy, with its flags.
+    wrapper: Vec<String>,
     folder: TempDir,
 }
 
@@ -46,7 +48,8 @@ impl Setup {
         {
             command.args([flag, &format!("127.0.0.1:{port}")]);
         }
-        Self { command, ports, workers: 1, patches: Vec::new(), environment: Vec::new(), folder }
+        let (patches, environment, wrapper) = Default::default();
+        Self { command, ports, workers: 1, patches, environment, wrapper, folder }
     }
 
     pub fn redis(self, url: String) -> Self {
@@ -60,6 +63,16 @@ impl Setup {
 
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    pub fn under(self, wrapper: &[&str]) -> Self {
+        Self { wrapper: wrapper.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    pub fn without_weir(self) -> Self {
+        self.patch(|bootstrap, _| {
+            drop(manager(bootstrap)["http_filters"].as_array_mut().unwrap().remove(0))
+        })
     }
 
     /// For Envoy, and not for the command.
@@ -163,6 +176,10 @@ impl Setup {
         };
         fs::write(folder.join(name), text).unwrap();
         let mut command = program("ENVOY", "envoy");
+        if let [wrapper, flags @ ..] = self.wrapper.as_slice() {
+            let envoy = std::mem::replace(&mut command, Command::new(wrapper));
+            command.args(flags).arg(envoy.get_program()).current_dir(folder);
+        }
         command.arg("-c").arg(folder.join(name)).envs(self.environment);
         command.args([
             "--concurrency",

@@ -39,7 +39,7 @@ impl Process {
 
     /// Waits for a server to be ready. Fails with its log if it exits first.
     pub fn wait_until(&mut self, is_ready: impl Fn() -> bool) -> Result<(), String> {
-        eventually(60, "a server starts", || self.has_exited() || is_ready());
+        eventually(180, "a server starts", || self.has_exited() || is_ready());
         if self.has_exited() { Err(self.log()) } else { Ok(()) }
     }
 

@@ -8,6 +8,8 @@ use tokio::net::TcpStream;
 
 use super::process::Background;
 
+const MAX_RECORDED_BYTES: usize = 16 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     None,
@@ -24,16 +26,24 @@ pub enum Trouble {
 pub struct Relay {
     port: u16,
     trouble: Arc<Mutex<Trouble>>,
+    /// The start of what Redis has been sent.
+    sent: Arc<Mutex<Vec<u8>>>,
     _server: Background,
 }
 
 impl Relay {
     pub fn to(redis_port: u16) -> Self {
-        let trouble = Arc::new(Mutex::new(Trouble::None));
-        let shared = Arc::clone(&trouble);
-        let (_server, port) =
-            Background::serve(move |client| relay(client, redis_port, Arc::clone(&shared)));
-        Self { port, trouble, _server }
+        let (trouble, sent) = (Arc::new(Mutex::new(Trouble::None)), Arc::default());
+        let shared = (Arc::clone(&trouble), Arc::clone(&sent));
+        let (_server, port) = Background::serve(move |client| {
+            relay(client, redis_port, Arc::clone(&shared.0), Arc::clone(&shared.1))
+        });
+        Self { port, trouble, sent, _server }
+    }
+
+    /// What Redis has been sent since this was last asked.
+    pub fn take_sent(&self) -> Vec<u8> {
+        std::mem::take(&mut self.sent.lock().unwrap())
     }
 
     pub fn url(&self) -> String {
@@ -45,7 +55,12 @@ impl Relay {
     }
 }
 
-async fn relay(mut client: TcpStream, redis_port: u16, trouble: Arc<Mutex<Trouble>>) -> Option<()> {
+async fn relay(
+    mut client: TcpStream,
+    redis_port: u16,
+    trouble: Arc<Mutex<Trouble>>,
+    sent: Arc<Mutex<Vec<u8>>>,
+) -> Option<()> {
     let redis_port =
         if let Trouble::Moved(port) = *trouble.lock().unwrap() { port } else { redis_port };
     let mut redis = TcpStream::connect(("127.0.0.1", redis_port)).await.ok()?;
@@ -56,6 +71,9 @@ async fn relay(mut client: TcpStream, redis_port: u16, trouble: Arc<Mutex<Troubl
         tokio::select! {
             read = client.read(&mut command) => {
                 let command = &command[..read.ok().filter(|length| *length > 0)?];
+                if let Some(mut sent) = sent.lock().ok().filter(|it| it.len() < MAX_RECORDED_BYTES) {
+                    sent.extend(command);
+                }
                 match trouble() {
                     Trouble::WrongProtocol => client.write_all(b"\x15\x03\x01\x00\x02\x02F").await.ok()?,
                     Trouble::WebServer => client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.ok()?,

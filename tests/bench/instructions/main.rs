@@ -1,0 +1,126 @@
+//! `make bench-instructions`: what Weir adds to plain Envoy, in figures that repeat.
+//!
+//! `BASELINE` is the path of an earlier `weir` command, and `ONLY` keeps the rows that it names, with
+//! semicolons between them. Each release is wired by its own `weir envoy`.
+
+#[path = "../../support/mod.rs"]
+mod support;
+
+mod callgrind;
+mod script;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use support::client::Request;
+use support::load::Load;
+use support::*;
+
+const KEYS: usize = 1_000;
+const CONNECTIONS: usize = 32;
+const STARTS: usize = 5;
+
+/// A `weir` command, or none for plain Envoy.
+type Release<'a> = Option<&'a Path>;
+
+fn main() {
+    let only = std::env::var("ONLY").ok().filter(|only| !only.is_empty());
+    let is_wanted = |row: &str| only.as_ref().is_none_or(|it| it.split(';').any(|it| it == row));
+    let baseline = std::env::var_os("BASELINE").filter(|path| !path.is_empty());
+    let releases: Vec<PathBuf> =
+        [project("dist/weir")].into_iter().chain(baseline.map(PathBuf::from)).collect();
+    let upstream = Upstream::start();
+
+    let plain = callgrind::per_request(None, &policy(json!([])), true, &upstream);
+    println!("Plain Envoy runs {:.1} thousand instructions for a request.\n", plain / 1e3);
+    println!(
+        "| Added to plain Envoy | This release | Baseline | Ratio |\n| --- | --: | --: | --: |"
+    );
+    for (name, policy) in cases().into_iter().filter(|(name, _)| is_wanted(name)) {
+        let added = |release: &PathBuf| {
+            let is_unlimited = name == "no rule matches";
+            (callgrind::per_request(Some(release), &policy, is_unlimited, &upstream) - plain) / 1e3
+        };
+        print_row(&format!("Thousand instructions: {name}"), releases.iter().map(added));
+    }
+    if is_wanted("start") {
+        let [plain_cpu, plain_memory] = start(None, &upstream);
+        let starts: Vec<_> = releases.iter().map(|it| start(Some(it), &upstream)).collect();
+        print_row("CPU to start, ms", starts.iter().map(|[cpu, _]| cpu - plain_cpu));
+        print_row("Memory, MB", starts.iter().map(|[_, memory]| memory - plain_memory));
+    }
+    if is_wanted("redis") {
+        let costs = script::per_request(&releases, &policy(rule(json!({}))), &upstream);
+        print_row("Redis's CPU for a request, 16 to a call, µs", costs.into_iter());
+    }
+}
+
+fn print_row(name: &str, figures: impl Iterator<Item = f64>) {
+    match figures.collect::<Vec<_>>()[..] {
+        [new, old] => println!("| {name} | {new:.1} | {old:.1} | {:.2} |", new / old),
+        ref figures => println!("| {name} | {:.1} | | |", figures[0]),
+    }
+}
+
+/// It never refuses, and refills so slowly that every key stays alive.
+fn rule(fields: Value) -> Value {
+    let mut rule = json!({
+        "name": "user",
+        "match": {"path": {"prefix": "/api/"}},
+        "key": "query.user",
+        "limit": 10,
+        "per": "10m",
+        "burst": 1_000_000,
+    });
+    rule.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    rule
+}
+
+/// Under callgrind, a round trip is slow.
+fn policy(rules: Value) -> Value {
+    json!({"domain": "test", "redis": {"timeout": "30s"}, "local": {"replicas": 1}, "rules": rules})
+}
+
+fn cases() -> Vec<(&'static str, Value)> {
+    let three = ["user", "second", "third"].map(|name| rule(json!({"name": name})));
+    vec![
+        ("exact", policy(rule(json!({})))),
+        ("exact, three rules", policy(three.to_vec().into())),
+        ("tolerance", policy(rule(json!({"tolerance": "2%"})))),
+        ("local", json!({"domain": "test", "store": "local", "rules": rule(json!({}))})),
+        ("no rule matches", policy(rule(json!({"match": {"path": "/other"}})))),
+    ]
+}
+
+fn requests(keys: usize) -> Vec<Request> {
+    (0..keys).map(|key| get(&format!("/api/orders?user=user-{key}"))).collect()
+}
+
+fn setup(release: Release, policy: &Value, redis: String, upstream: &Upstream) -> Setup {
+    let Some(release) = release else {
+        return Setup::new("{domain: test, store: local, rules: []}", upstream).without_weir();
+    };
+    let mut command = Command::new(release);
+    command.arg("envoy");
+    Setup::by(command, &policy.to_string(), upstream.port).redis(redis)
+}
+
+/// The median CPU time until Envoy is ready, and its memory once it has served every key.
+fn start(release: Release, upstream: &Upstream) -> [f64; 2] {
+    let redis = Redis::start();
+    let starts = [(); STARTS].map(|()| {
+        let envoy = setup(release, &policy(rule(json!({}))), redis.url(), upstream).start();
+        let cpu = envoy.process.cpu_time().as_secs_f64() * 1e3;
+        let results = Load::count(&envoy, CONNECTIONS, &requests(KEYS), 20 * KEYS);
+        assert_eq!(results.count(200), 20 * KEYS);
+        [cpu, envoy.process.megabytes()]
+    });
+    [0, 1].map(|figure| median(starts.iter().map(|start| start[figure]).collect()))
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
