@@ -57,7 +57,7 @@ test-slow: test-module
 lint: wasm-target
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --target $(WASM) --lib --example noop -- -D warnings
+	cargo clippy --locked --target $(WASM) --lib --examples -- -D warnings
 
 # BASELINE is a commit, or the path of a weir command.
 BASELINE_WEIR = $(if $(BASELINE),$(or $(wildcard $(BASELINE)),dist/releases/$(BASELINE)/weir))
@@ -123,12 +123,12 @@ image: build
 dist: build
 	rm -rf dist/$(RELEASE)
 	mkdir dist/$(RELEASE)
-	cp -R dist/weir dist/weir.wasm README.md docs envoy dist/$(RELEASE)
-	cd dist/$(RELEASE) && sha256sum weir weir.wasm > SHA256SUMS
+	cp -R dist/weir README.md docs envoy dist/$(RELEASE)
+	cd dist/$(RELEASE) && ln -s "$$(./weir module --into .)" weir.wasm && sha256sum weir *.wasm > SHA256SUMS
 	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && sha256sum $(RELEASE).tar.gz > $(RELEASE).tar.gz.sha256
 	rm -r dist/$(RELEASE)
 
 install: build
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/weir"
+	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 dist/weir "$(DESTDIR)$(PREFIX)/bin/weir"
-	install -m 644 dist/weir.wasm "$(DESTDIR)$(PREFIX)/lib/weir/weir.wasm"
+	umask 022 && dist/weir module --into "$(DESTDIR)$(PREFIX)/lib/weir"

@@ -18,6 +18,8 @@
     clippy::unwrap_used
 )]
 
+extern crate alloc;
+
 pub mod time;
 
 mod uri;
@@ -41,6 +43,11 @@ pub mod cache;
 pub mod engine;
 
 pub mod response;
+
+pub mod lifecycle;
+
+#[cfg(not(target_family = "wasm"))]
+pub mod sandbox;
 
 #[cfg(target_family = "wasm")]
 mod host;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use memchr::memmem;
+use smallvec::SmallVec;
 
 /// Decodes the escapes that mean the same as their character, and writes the rest in upper case.
 pub fn normalise_escapes(path: &[u8]) -> Vec<u8> {
@@ -36,11 +37,11 @@ fn decode_where(mut rest: &[u8], decodes: impl Fn(u8) -> bool) -> Vec<u8> {
 }
 
 /// Every way in which a server might read a path that has no query, the normal form first.
-pub fn path_readings(raw: &[u8]) -> Vec<Cow<'_, [u8]>> {
+pub fn path_readings(raw: &[u8]) -> SmallVec<[Cow<'_, [u8]>; 1]> {
     let is_plain = memchr::memchr3(b'%', b';', b'\\', raw).is_none()
         && !raw.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
     if is_plain {
-        return vec![Cow::Borrowed(raw)];
+        return [Cow::Borrowed(raw)].into();
     }
     let decode_all = |path: &[u8]| {
         let mut decoded = decode_where(path, |_| true);
@@ -84,8 +85,8 @@ pub fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Splits at the first `separator`. The second part is empty if there is none.
 pub fn split_at(text: &[u8], separator: u8) -> (&[u8], &[u8]) {
-    let mut parts = text.splitn(2, |&byte| byte == separator);
-    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+    let end = memchr::memchr(separator, text).unwrap_or(text.len());
+    (text.get(..end).unwrap_or_default(), text.get(end + 1..).unwrap_or_default())
 }
 
 fn drop_parameters(path: &[u8]) -> Vec<u8> {

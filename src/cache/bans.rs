@@ -1,24 +1,17 @@
 //! The bans that this proxy has seen or begun, and the confirmed units that lead to one.
 
 use super::entry::Entry;
-use super::{Shared, Table, Weight};
+use super::{Kind, Shared, Table, Weight};
 use crate::limit::{Op, Units};
 use crate::request::{Counter, CounterId};
 use crate::time::{Now, RedisTime, Span};
 
-/// These set the entries' IDs apart from their counters'.
-const CONFIRMED_SALT: u128 = 0x636f_6e66_6972_6d21;
-const BAN_SALT: u128 = 0x6261_6e6e_6564_2121;
-
 pub fn confirmed_id(counter: &Counter) -> CounterId {
-    CounterId(counter.id().0 ^ CONFIRMED_SALT)
+    Kind::Confirmations.id(counter)
 }
 
 fn ban_id(counter: &Counter) -> Option<CounterId> {
-    counter
-        .rule
-        .has_bans()
-        .then(|| CounterId(counter.key.digest ^ counter.rule.clients.hash ^ BAN_SALT))
+    counter.rule.has_bans().then(|| Kind::Ban.id(counter))
 }
 
 /// How long the counter's client is still banned.

@@ -1,18 +1,15 @@
 //! The limits of single clients that this proxy has seen, to keep through an outage.
 
-use super::{Shared, Table};
-use crate::limit::Quota;
+use super::{Kind, Shared, Table};
+use crate::limit::{Quota, State};
 use crate::redis::values::ClientLimit;
-use crate::request::{Counter, CounterId};
+use crate::request::Counter;
 use crate::time::{Now, RedisTime};
-
-/// Sets these entries' IDs apart from their counters'.
-const SALT: u128 = 0x6c69_6d69_7473_2121;
 
 /// The counter's quota, or its client's own.
 pub fn quota(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Quota {
     let own = || {
-        table.edit(id(counter), now, |entry| {
+        table.edit(Kind::ClientLimit.id(counter), now, |entry| {
             let &[limit, capacity, _] = entry.state.as_slice() else { return None };
             Some((false, Quota { limit, capacity, ..counter.quota }))
         })
@@ -28,8 +25,8 @@ pub fn set(
     reported_at: RedisTime,
     now: Now,
 ) {
-    let state = limit.map_or(Vec::new(), |it| vec![it.limit, it.capacity, it.ends.0]);
-    table.edit(id(counter), now, |entry| {
+    let state = limit.iter().flat_map(|it| [it.limit, it.capacity, it.ends.0]).collect::<State>();
+    table.edit(Kind::ClientLimit.id(counter), now, |entry| {
         // Workers can come to their replies out of order.
         if entry.state == state || reported_at <= entry.reported_at {
             return None;
@@ -38,8 +35,4 @@ pub fn set(
         entry.keep_for(limit.map(|it| it.ends - reported_at).unwrap_or_default());
         Some((true, ()))
     });
-}
-
-fn id(counter: &Counter) -> CounterId {
-    CounterId(counter.id().0 ^ SALT)
 }

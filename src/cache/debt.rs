@@ -83,7 +83,7 @@ pub fn note_doubt(
 ) {
     table.edit(counter.id(), now, |entry| {
         entry.recounted = entry.recounted + units;
-        Some((Monotonic(entry.reported_at.0 - entry.skew) >= asked_at, ()))
+        Some((entry.received_at() >= asked_at, ()))
     });
 }
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Liability, Terms, Weight};
-use crate::limit::{MAX_USED, Tally, Units};
-use crate::request::Counter;
+use super::{Liability, Report, Terms, Weight};
+use crate::limit::{MAX_USED, State, Tally, Units};
+use crate::request::{Counter, CounterId};
 use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
 
 /// A longer value in Spring's keys is not kept, and so not charged.
@@ -15,7 +15,8 @@ pub(super) struct Entry {
     /// First, so that it can be decoded alone.
     pub priority: Priority,
     /// The algorithm's state, on the clock of whoever began it: Redis's, or this proxy's wall clock.
-    pub state: Vec<i64>,
+    /// For an entry that is no counter, its [`Kind`] says what this holds.
+    pub state: State,
     /// That clock less the monotonic one.
     pub skew: Micros,
     /// When Redis reported the state, on its own clock. A state that began here has a negative
@@ -28,6 +29,31 @@ pub(super) struct Entry {
     /// Doubted units that the state may count twice, since Redis reported it after they were sent.
     #[serde(skip)]
     pub recounted: Units,
+}
+
+/// What an entry's state is. Each kind has IDs of its own, which are a stored format.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// A counter of the units that responses have confirmed.
+    Confirmations,
+    /// When the client's ban ends, for all of a rule's periods.
+    Ban,
+    /// The client's own limit, its capacity, and when they end.
+    ClientLimit,
+    /// This proxy's part of the counter's requests.
+    Traffic,
+}
+
+impl Kind {
+    pub fn id(self, counter: &Counter) -> CounterId {
+        let (id, salt) = match self {
+            Self::Confirmations => (counter.id().0, b"confirm!"),
+            Self::Ban => (counter.key.digest ^ counter.rule.clients.hash, b"banned!!"),
+            Self::ClientLimit => (counter.id().0, b"limits!!"),
+            Self::Traffic => (counter.id().0, b"traffic!"),
+        };
+        CounterId(id ^ u128::from(u64::from_be_bytes(*salt)))
+    }
 }
 
 /// Tells an entry's state from those that it replaced.
@@ -83,13 +109,11 @@ impl Entry {
         })
     }
 
-    pub fn encode(&self) -> Vec<u8> {
-        let bytes = postcard::to_extend(self, Vec::with_capacity(96));
-        match self.lead.units + self.recounted {
-            Units::ZERO => bytes,
-            _ => bytes.and_then(|bytes| postcard::to_extend(&(self.lead, self.recounted), bytes)),
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        _ = postcard::serialize_with_flavor(self, Append(out));
+        if self.lead.units + self.recounted != Units::ZERO {
+            _ = postcard::serialize_with_flavor(&(self.lead, self.recounted), Append(out));
         }
-        .unwrap_or_default()
     }
 
     /// `None` if there is nothing to keep.
@@ -107,14 +131,36 @@ impl Entry {
         Version(self.reported_at, self.skew)
     }
 
-    /// For a state that Redis reported. Two reports can bear one time, so the later then moves the
-    /// clock by a microsecond to have a version of its own.
-    pub fn begin_version(&mut self, reported_at: RedisTime, now: Now) {
-        self.skew = match reported_at == self.reported_at {
+    /// Whether a report from the journal is the one that the state came from, or older.
+    pub fn has_seen(&self, report: &Report) -> bool {
+        report.reported_at <= self.reported_at && report.received_at <= self.received_at()
+    }
+
+    /// When its state came from Redis.
+    pub fn received_at(&self) -> Monotonic {
+        Monotonic(self.reported_at.0 - self.skew)
+    }
+
+    /// Takes on Redis's state, and says whether that is worth writing. An entry with a debt knows more
+    /// than Redis does, so it is left alone.
+    pub fn mirror(&mut self, report: &Report, now: Now) -> bool {
+        if report.is_stale_beside(self.reported_at) || self.unpaid.is_some() {
+            return false;
+        }
+        // Two reports can bear one time. The later then moves the clock by a microsecond, to have a
+        // version of its own.
+        self.skew = match report.reported_at == self.reported_at {
             true => self.skew + 1,
-            false => reported_at.0 - now.monotonic.0,
+            false => report.reported_at.0 - report.received_at.0,
         };
-        (self.reported_at, self.recounted) = (reported_at, Units::ZERO);
+        (self.reported_at, self.recounted) = (report.reported_at, Units::ZERO);
+        self.priority = Priority {
+            refused: self.priority.refused || report.refused,
+            spent: report.spent,
+            life: (report.expires() - now.monotonic).0,
+        };
+        let before = std::mem::replace(&mut self.state, report.state.clone());
+        !(before.is_empty() && self.state.is_empty())
     }
 
     pub fn clock(&self, now: Now) -> Micros {
@@ -170,11 +216,24 @@ impl Entry {
     }
 
     pub fn record(&mut self, tally: &Tally) {
-        let reading = tally.reading(Units::ZERO);
-        let spent = 1.0 - reading.remaining as f64 / reading.capacity as f64;
-        self.priority.spent = (spent * f64::from(u16::MAX)) as u16;
-        self.priority.life = reading.reset;
+        self.priority = Priority { refused: self.priority.refused, ..Priority::of(tally) };
         self.state = tally.state();
+    }
+}
+
+/// Has postcard write byte by byte. Its numbers are short, and in a module each copy is a call to the host.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 
@@ -188,6 +247,11 @@ impl Lead {
 }
 
 impl Priority {
+    pub fn of(tally: &Tally) -> Self {
+        let spent = (tally.part_used() * f64::from(u16::MAX)) as u16;
+        Self { refused: false, spent, life: tally.until_full() }
+    }
+
     /// Refused keys come last of all. What was spent is taken to fade evenly.
     pub fn rank(self, life_left: Micros) -> (bool, u64) {
         let fading = life_left as f64 / self.life.max(1) as f64;

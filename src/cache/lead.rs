@@ -50,7 +50,8 @@ pub fn extend(
     })
 }
 
-/// For units that Redis has answered for without a state, as it does for a banned client.
+/// For units that did not go ahead after all, or that Redis has answered for without a state, as it
+/// does for a banned client.
 pub fn shorten(table: &Table<impl Shared>, counter: &Counter, units: Units, now: Now) {
     table.edit(counter.id(), now, |entry| Some((entry.lead.shorten(units), ())));
 }

@@ -4,8 +4,10 @@ pub mod bans;
 pub mod client_limits;
 pub mod debt;
 mod entry;
+mod journal;
 pub mod lead;
 mod namespace;
+mod report;
 mod set;
 mod shared;
 mod table;
@@ -14,22 +16,26 @@ mod weight;
 
 pub use debt::Liability;
 pub use namespace::Namespace;
+pub use report::Report;
 pub use shared::Shared;
 pub use table::{SetId, Table};
 pub use weight::Weight;
 
-use entry::{Entry, Version};
+use entry::{Entry, Kind, Version};
+use journal::Journal;
 
 use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
-use crate::policy::Policy;
+use crate::policy::{Policy, Store};
 use crate::request::{Counter, CounterId};
-use crate::time::{Monotonic, Now, RedisTime, SECOND, Span};
+use crate::time::{Monotonic, Now, SECOND, Span};
 
 /// Permits that were taken in the same sixteenth of a lease share an owner.
 const OWNERS_PER_LEASE: i64 = 16;
 
 pub struct BurstCache<S> {
     pub table: Table<S>,
+    /// Only with Redis.
+    journal: Option<Journal>,
 }
 
 /// The terms on which this proxy counts alone.
@@ -63,15 +69,6 @@ pub struct Answer {
     pub turn: Span,
 }
 
-/// A counter's state as Redis reported it.
-pub struct Snapshot<'a> {
-    pub tally: &'a Tally,
-    pub redis_time: RedisTime,
-    pub refused: bool,
-    /// The units of this proxy's lead that it answers for.
-    pub caught_up: Units,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Mirrored {
     pub has_debt: bool,
@@ -87,7 +84,8 @@ impl Terms {
 impl<S: Shared> BurstCache<S> {
     pub fn new(shared: S, policy: &Policy) -> Self {
         let namespace = Namespace::of(policy, &shared);
-        Self { table: Table::new(shared, namespace, policy.local.max_keys) }
+        let journal = (policy.store == Store::Redis).then(Journal::default);
+        Self { table: Table::new(shared, namespace, policy.local.max_keys), journal }
     }
 
     /// Says whether `cost` fits, and with `takes` takes it.
@@ -99,6 +97,7 @@ impl<S: Shared> BurstCache<S> {
         takes: bool,
         now: Now,
     ) -> Answer {
+        self.catch_up_for(counter, now);
         let (weight, owner) = (terms.weight, local_owner(counter, now));
         let units = weight.weigh(cost);
         let capacity = Units(weight.quota(&counter.quota).capacity);
@@ -188,6 +187,7 @@ impl<S: Shared> BurstCache<S> {
 
     /// Applies an adjustment that Redis cannot have yet. Gives the length of a ban that it starts.
     pub fn adjust(&self, counter: &Counter, op: Op, now: Now) -> Option<Span> {
+        self.catch_up_for(counter, now);
         match op {
             Op::Confirm { units } => return bans::confirm(&self.table, counter, units, now),
             Op::Reset => bans::clear(&self.table, counter, now),
@@ -209,26 +209,40 @@ impl<S: Shared> BurstCache<S> {
         });
     }
 
-    /// Notes what Redis reported, for an outage to go on from. An entry with a debt knows more than
-    /// Redis does, so it is left alone.
-    pub fn mirror(&self, id: CounterId, snapshot: &Snapshot, now: Now) -> Mirrored {
+    /// Notes what Redis reported, for an outage to go on from. It answers for `caught_up` of the lead.
+    pub fn mirror(&self, id: CounterId, report: &Report, caught_up: Units, now: Now) -> Mirrored {
         let mirrored = self.table.edit(id, now, |entry| {
-            // Workers can come to their replies out of order. A longer step back is Redis's clock.
-            let is_stale = (1..SECOND).contains(&(entry.reported_at - snapshot.redis_time).0);
-            let is_less_ahead = entry.lead.shorten(snapshot.caught_up);
-            if is_stale || entry.unpaid.is_some() {
-                return Some((
-                    is_less_ahead,
-                    Mirrored { has_debt: entry.unpaid.is_some(), is_missed: !is_stale },
-                ));
-            }
-            let was_empty = entry.state.is_empty();
-            entry.begin_version(snapshot.redis_time, now);
-            entry.priority.refused |= snapshot.refused;
-            entry.record(snapshot.tally);
-            Some((is_less_ahead || !(was_empty && entry.state.is_empty()), Mirrored::default()))
+            let has_debt = entry.unpaid.is_some();
+            let is_missed = has_debt && !report.is_stale_beside(entry.reported_at);
+            let is_changed = entry.lead.shorten(caught_up) | entry.mirror(report, now);
+            Some((is_changed, Mirrored { has_debt, is_missed }))
         });
         mirrored.unwrap_or_default()
+    }
+
+    /// The same for a rule that only an outage reads the cache for. [`Self::publish`] must follow.
+    pub fn mirror_in_journal(&self, id: CounterId, report: &Report) {
+        self.journal.iter().for_each(|journal| journal.add(id, report));
+    }
+
+    pub fn publish(&self, now: Now) {
+        self.journal.iter().for_each(|journal| journal.publish(&self.table, now));
+    }
+
+    /// Whether [`Self::publish`] has more to do.
+    pub fn is_filing(&self) -> bool {
+        self.journal.as_ref().is_some_and(Journal::is_filing)
+    }
+
+    /// Leaves nothing in the journal.
+    pub fn catch_up(&self, now: Now) {
+        self.journal.iter().for_each(|journal| journal.catch_up(&self.table, now));
+    }
+
+    fn catch_up_for(&self, counter: &Counter, now: Now) {
+        if counter.rule.is_cached_only_for_outages() {
+            self.catch_up(now);
+        }
     }
 }
 

@@ -3,44 +3,49 @@
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
-use crate::policy::{Identity, Policy};
+use crate::policy::{Identity, Policy, Store};
 
-/// What one domain keeps about one Redis. With a version, since shared data outlives policies and
-/// modules, and is common to plugins.
+/// What one domain keeps about one place to count in. With a version, since shared data outlives
+/// policies and modules, and is common to plugins.
 #[derive(Clone)]
 pub struct Namespace {
     prefix: String,
-    /// Weir 0.1 has run here, and keeps no index of its debts.
-    pub has_unindexed_debts: bool,
 }
 
-/// The Envoy clusters that a domain has been used with in this process.
+/// The places that a domain has been used with in this process.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Clusters {
+struct Places {
     names: Vec<String>,
-    follows_first_release: bool,
+    /// A byte of the stored format that means nothing now.
+    reserved: bool,
 }
 
 impl Namespace {
-    /// The first cluster gets the domain's plain names, which were all that Weir 0.1 had.
     pub fn of(policy: &Policy, shared: &impl Shared) -> Self {
-        let (domain, cluster) = (Identity::domain_prefix(&policy.domain), &policy.redis.address());
-        let registered = shared.edit(&format!("{domain}clusters"), |clusters: &mut Clusters| {
-            if clusters.names.is_empty() {
-                clusters.follows_first_release = shared.get(&format!("{domain}board")).1.is_some();
-            }
-            let place =
-                clusters.names.iter().position(|name| name == cluster).unwrap_or_else(|| {
-                    clusters.names.push(cluster.clone());
-                    clusters.names.len() - 1
-                });
-            (place, clusters.follows_first_release)
+        let usual = Self::register(policy, policy.redis.address(), shared);
+        // A copy of Redis's counter must not overwrite one that is counted here, so whichever of the
+        // two stores comes second moves out.
+        let is_local = policy.store == Store::Local;
+        let first = shared
+            .edit(&usual.cell("store"), |first: &mut Option<bool>| *first.get_or_insert(is_local));
+        match first == Some(is_local) {
+            true => usual,
+            false => Self::register(policy, policy.redis.address() + "\nsecond store", shared),
+        }
+    }
+
+    /// The first place gets the domain's plain names.
+    fn register(policy: &Policy, name: String, shared: &impl Shared) -> Self {
+        let domain = Identity::domain_prefix(&policy.domain);
+        let number = shared.edit(&format!("{domain}clusters"), |Places { names, .. }| {
+            names.iter().position(|known| *known == name).unwrap_or_else(|| {
+                names.push(name.clone());
+                names.len() - 1
+            })
         });
-        match registered.unwrap_or_default() {
-            (0, has_unindexed_debts) => Self { prefix: domain, has_unindexed_debts },
-            (place, _) => {
-                Self { prefix: format!("{domain}cluster{place}:"), has_unindexed_debts: false }
-            }
+        match number.unwrap_or(0) {
+            0 => Self { prefix: domain },
+            number => Self { prefix: format!("{domain}cluster{number}:") },
         }
     }
 

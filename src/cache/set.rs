@@ -4,7 +4,7 @@
 //! little-endian, and then the entry in postcard's encoding.
 
 use super::entry::{Entry, Priority};
-use crate::time::{Micros, Monotonic};
+use crate::time::{Micros, Monotonic, Now};
 
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
@@ -43,6 +43,12 @@ pub(super) fn records(mut set: &[u8], now: Micros) -> impl Iterator<Item = Recor
     std::iter::from_fn(next).filter(move |record| now < record.expires)
 }
 
+/// A fresh one, if the set has none for that ID.
+pub(super) fn entry(set: &[u8], id: u128, now: Now) -> Entry {
+    let record = records(set, now.monotonic.0).find(|record| record.id == id);
+    record.and_then(|record| record.entry(now.monotonic)).unwrap_or_else(|| Entry::fresh(now))
+}
+
 /// The set with `entry` as the record for `id`, and whether another was evicted to keep within
 /// `ways`. A newcomer always gets in, or it would never be limited.
 pub(super) fn with(
@@ -62,11 +68,13 @@ pub(super) fn with(
         changed.extend_from_slice(record.whole);
     }
     if let Some(expires) = expires {
-        let body = entry.encode();
-        changed.extend(id.to_le_bytes());
-        changed.extend(expires.0.to_le_bytes());
-        changed.extend((body.len() as u32).to_le_bytes());
-        changed.extend(body);
+        changed.extend_from_slice(&id.to_le_bytes());
+        changed.extend_from_slice(&expires.0.to_le_bytes());
+        changed.extend_from_slice(&[0; 4]);
+        let start = changed.len();
+        entry.encode(&mut changed);
+        let length = ((changed.len() - start) as u32).to_le_bytes();
+        changed.iter_mut().skip(start - length.len()).zip(length).for_each(|(to, byte)| *to = byte);
     }
     (changed, is_full)
 }

@@ -15,6 +15,11 @@ pub trait Shared {
     /// Writes unless the cell has changed since `version` was read.
     fn swap(&self, cell: &str, bytes: &[u8], version: Option<u32>) -> bool;
 
+    /// Writes whatever the cell holds.
+    fn put(&self, cell: &str, bytes: &[u8]) {
+        self.update(cell, |_| (Some(bytes.to_vec()), ()));
+    }
+
     /// Runs `change` until the bytes that it gives, if any, are written over those that it saw.
     fn update<T>(
         &self,

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use super::entry::Entry;
-use super::{Namespace, Shared, set};
+use super::{Namespace, Report, Shared, set};
 use crate::request::CounterId;
 use crate::time::Now;
 
@@ -32,10 +32,6 @@ impl<S: Shared> Table<S> {
         self.evictions.take()
     }
 
-    pub fn set_count(&self) -> SetId {
-        self.sets as SetId
-    }
-
     pub fn set_of(&self, id: CounterId) -> SetId {
         (id.0 as u64 % self.sets as u64) as SetId
     }
@@ -52,6 +48,24 @@ impl<S: Shared> Table<S> {
             .collect()
     }
 
+    /// Files reports that are all of one set.
+    pub(super) fn file(&self, reports: &[(CounterId, &Report)], now: Now) {
+        let Some((first, _)) = reports.first() else { return };
+        let evictions = self.shared.update(&self.cell(self.set_of(*first)), |stored| {
+            let (mut changed, mut evictions) = (None, 0);
+            for (id, report) in reports {
+                let set = changed.as_deref().unwrap_or(stored);
+                let mut entry = set::entry(set, id.0, now);
+                if !entry.has_seen(report) && entry.mirror(report, now) {
+                    let (set, evicted) = set::with(set, id.0, &entry, self.ways, now.monotonic.0);
+                    (changed, evictions) = (Some(set), evictions + u64::from(evicted));
+                }
+            }
+            (changed, evictions)
+        });
+        self.evictions.set(self.evictions.get() + evictions.unwrap_or(0));
+    }
+
     /// `change` says whether the entry must be written. It runs again if another worker was quicker.
     pub(super) fn edit<T>(
         &self,
@@ -60,10 +74,7 @@ impl<S: Shared> Table<S> {
         mut change: impl FnMut(&mut Entry) -> Option<(bool, T)>,
     ) -> Option<T> {
         let (result, evicted) = self.shared.update(&self.cell(self.set_of(id)), |set| {
-            let record = set::records(set, now.monotonic.0).find(|record| record.id == id.0);
-            let mut entry = record
-                .and_then(|record| record.entry(now.monotonic))
-                .unwrap_or_else(|| Entry::fresh(now));
+            let mut entry = set::entry(set, id.0, now);
             match change(&mut entry) {
                 Some((true, result)) => {
                     let (set, evicted) = set::with(set, id.0, &entry, self.ways, now.monotonic.0);

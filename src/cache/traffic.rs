@@ -4,12 +4,10 @@
 //! last saw it, and how much of the move was this proxy's own.
 
 use super::entry::Entry;
-use super::{Shared, Table};
-use crate::request::{Counter, CounterId};
+use super::{Kind, Shared, Table};
+use crate::request::Counter;
 use crate::time::{Monotonic, Now, Span};
 
-/// Sets these entries' IDs apart from their counters'.
-const SALT: u128 = 0x7472_6166_6669_6321;
 /// Counts are held in parts of this many.
 const SCALE: f64 = 256.0;
 /// Older requests fade, so that the share follows a change in routing.
@@ -44,7 +42,7 @@ pub fn horizon(counter: &Counter) -> Span {
 }
 
 pub fn observe(table: &Table<impl Shared>, counter: &Counter, sample: Sample, now: Now) {
-    table.edit(id(counter), now, |entry| {
+    table.edit(Kind::Traffic.id(counter), now, |entry| {
         let mut history = History::read(entry).unwrap_or_default();
         history.add(sample, now.monotonic);
         history.write(entry, counter);
@@ -54,7 +52,7 @@ pub fn observe(table: &Table<impl Shared>, counter: &Counter, sample: Sample, no
 
 /// From 0 to 1. Asking keeps it alive, so that it lasts as long as the outage does.
 pub fn share(table: &Table<impl Shared>, counter: &Counter, replicas: i64, now: Now) -> f64 {
-    let share = table.edit(id(counter), now, |entry| {
+    let share = table.edit(Kind::Traffic.id(counter), now, |entry| {
         let mut history = History::read(entry)?;
         let is_ageing = now.monotonic - history.at > horizon(counter) / 4;
         history.at = now.monotonic;
@@ -62,10 +60,6 @@ pub fn share(table: &Table<impl Shared>, counter: &Counter, replicas: i64, now: 
         Some((is_ageing, history.share(replicas)))
     });
     share.unwrap_or(1.0 / replicas as f64)
-}
-
-fn id(counter: &Counter) -> CounterId {
-    CounterId(counter.id().0 ^ SALT)
 }
 
 impl History {
@@ -95,7 +89,7 @@ impl History {
     }
 
     fn write(&self, entry: &mut Entry, counter: &Counter) {
-        entry.state = vec![
+        entry.state = smallvec::smallvec![
             self.last_total,
             self.window,
             (self.own * SCALE) as i64,

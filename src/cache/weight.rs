@@ -43,12 +43,18 @@ impl Weight {
     }
 
     pub fn weigh(self, units: Units) -> Units {
+        if self.is_one() {
+            return units.min(Units::MAX);
+        }
         let scaled = i128::from(units.0) * i128::from(self.scaled) + i128::from(self.dither);
         Units((scaled / i128::from(SCALE)).min(MAX_USED.into()) as i64)
     }
 
     /// This proxy's part of an amount.
     pub fn share_of(self, amount: i64) -> i64 {
+        if self.is_one() {
+            return amount;
+        }
         (i128::from(amount) * i128::from(SCALE) / i128::from(self.scaled)) as i64
     }
 

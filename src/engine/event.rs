@@ -2,6 +2,7 @@
 //! engine takes them to whichever part they concern.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use super::job::{CheckId, Completion, Job, Probe};
 use super::signal::{Metric, Signal, Signals};
@@ -13,7 +14,7 @@ pub(super) enum Event {
     Submit(Job),
     Probe(Probe),
 
-    Completed(Job, Completion),
+    Completed(Job, Box<Completion>),
     Failed(Job, Failure),
     /// A check's call is still out, but its request must not wait any longer.
     Overdue(CheckId),
@@ -28,7 +29,7 @@ pub(super) enum Event {
     HandoverWaiting,
 
     /// The burst cache has taken on a debt for this counter.
-    Indebted(Counter),
+    Indebted(Rc<Counter>),
 }
 
 #[derive(Default)]

@@ -1,7 +1,9 @@
 //! The work that is sent to Redis.
 
+use std::rc::Rc;
+
 use crate::cache::{Liability, Origin, traffic};
-use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, Tally, Units};
+use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, State, Tally, Units};
 use crate::redis::call::{ItemResult, Status};
 use crate::redis::values::ClientLimit;
 use crate::redis::{Cause, Failure};
@@ -23,7 +25,7 @@ pub(super) struct CheckId {
 
 /// One operation on one counter, and why.
 pub(super) struct Job {
-    pub counter: Counter,
+    pub counter: Rc<Counter>,
     pub op: Op,
     pub purpose: Purpose,
 }
@@ -56,7 +58,7 @@ pub(super) enum Purpose {
 pub(super) struct Completion {
     pub status: Status,
     /// As Redis now holds it.
-    pub state: Vec<i64>,
+    pub state: State,
     pub tally: Tally,
 
     pub client_limit: Option<ClientLimit>,
@@ -83,13 +85,13 @@ impl Completion {
 }
 
 impl Job {
-    pub fn adjustment(counter: &Counter, op: Op, cache_knows: bool, now: Now) -> Self {
+    pub fn adjustment(counter: &Rc<Counter>, op: Op, cache_knows: bool, now: Now) -> Self {
         let purpose = Purpose::Adjust { cache_knows, expires: now.monotonic + counter.period() };
         Self { counter: counter.clone(), op, purpose }
     }
 
     /// Tells Redis of a ban that has just begun here, for as long as it lasts.
-    pub fn ban(counter: &Counter, span: Span, now: Now) -> Self {
+    pub fn ban(counter: &Rc<Counter>, span: Span, now: Now) -> Self {
         let purpose = Purpose::Adjust { cache_knows: true, expires: now.monotonic + span };
         Self { counter: counter.clone(), op: Op::Ban { until: now.wall + span }, purpose }
     }
@@ -109,7 +111,7 @@ impl Job {
             Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, period: life.0, ..Quota::default() };
         let op = Op::Charge { units: Units(requests), ceiling: Units::MAX, life };
         Some(Self {
-            counter: Counter { quota, ..self.counter.clone() },
+            counter: Counter { quota, ..Counter::clone(&self.counter) }.into(),
             op,
             purpose: Purpose::CountTraffic,
         })
@@ -158,7 +160,7 @@ impl Job {
         result: ItemResult,
         sent_at: Monotonic,
         redis_time: RedisTime,
-    ) -> Option<Completion> {
+    ) -> Option<Box<Completion>> {
         let ItemResult { status, mut state } = result;
         let client_limit = self
             .consults_client_limit()
@@ -177,7 +179,7 @@ impl Job {
             &Quota { limit: quota.limit.max(1), ..quota },
             redis_time.0,
         )?;
-        (status != Status::BadKey).then_some(Completion {
+        (status != Status::BadKey).then_some(Box::new(Completion {
             status,
             state,
             tally,
@@ -185,6 +187,6 @@ impl Job {
             ban,
             sent_at,
             redis_time,
-        })
+        }))
     }
 }

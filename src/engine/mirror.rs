@@ -1,16 +1,18 @@
 //! Copies what a reply says into the burst cache.
 
 use super::job::{Completion, Job, Purpose};
-use crate::cache::{BurstCache, Mirrored, Shared, Snapshot, bans, client_limits, lead};
+use crate::cache::{BurstCache, Mirrored, Report, Shared, bans, client_limits, lead};
 use crate::limit::{Op, Units};
 use crate::policy::OnRedisError;
 use crate::redis::call::Status;
 use crate::time::Now;
 
+/// `has_debts` is whether this worker has any, and so must learn of each that a reply meets.
 pub(super) fn record(
     cache: &BurstCache<impl Shared>,
     job: &Job,
     completion: &Completion,
+    has_debts: bool,
     now: Now,
 ) -> Mirrored {
     let (counter, &Completion { ref tally, redis_time, .. }) = (&job.counter, completion);
@@ -27,16 +29,21 @@ pub(super) fn record(
     let is_wanted =
         counter.rule.on_redis_error == OnRedisError::Local || counter.rule.tolerance.is_some();
     let has_state = completion.ban.is_none() && completion.quota(counter).counts();
-    let snapshot =
-        Snapshot { tally, redis_time, refused: completion.status == Status::NoRoom, caught_up };
+    let can_wait = counter.rule.is_cached_only_for_outages()
+        && !has_debts
+        && !matches!(job.purpose, Purpose::Repay { .. });
+    let report = || Report::new(tally, completion.status == Status::NoRoom, redis_time, now);
     match job.op {
         _ if !has_state && caught_up > Units::ZERO => {
             lead::shorten(&cache.table, counter, caught_up, now)
         }
         _ if !has_state || !is_wanted => {}
+        _ if can_wait => cache.mirror_in_journal(counter.id(), &report()),
         Op::Reset => bans::clear(&cache.table, counter, now),
-        Op::Confirm { .. } => _ = cache.mirror(bans::confirmed_id(counter), &snapshot, now),
-        _ => return cache.mirror(counter.id(), &snapshot, now),
+        Op::Confirm { .. } => {
+            _ = cache.mirror(bans::confirmed_id(counter), &report(), caught_up, now)
+        }
+        _ => return cache.mirror(counter.id(), &report(), caught_up, now),
     }
     Mirrored::default()
 }

@@ -12,7 +12,8 @@ mod mirror;
 mod signal;
 #[cfg(test)]
 mod testing;
-mod timer;
+mod ticker;
+mod timers;
 mod verdict;
 
 mod answers;
@@ -22,7 +23,9 @@ mod link;
 mod requests;
 
 pub use job::RequestId;
+pub use link::StreamLoss;
 pub use signal::{Metric, RuleCount, Signal};
+pub use timers::{Timer, Timers};
 pub use verdict::{Allowance, Decider, Outcome, Settlement, Verdict};
 
 use std::rc::Rc;
@@ -34,7 +37,7 @@ use self::job::{Completion, Job, Purpose};
 use self::ledger::Ledger;
 use self::link::Link;
 use self::requests::{Context, Requests};
-use self::timer::{FAST_TICK, Timer};
+use self::ticker::{FAST_TICK, Ticker};
 use crate::cache::{BurstCache, Shared, Weight, traffic};
 use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, Policy, RuleId, Store};
@@ -45,7 +48,8 @@ use crate::time::{Now, Span};
 pub struct Engine<S> {
     policy: Rc<Policy>,
     cache: BurstCache<S>,
-    timer: Timer,
+    pub timers: Timers,
+    ticker: Ticker,
     out: Output,
 
     requests: Requests,
@@ -63,9 +67,10 @@ impl<S: Shared + Clone> Engine<S> {
             requests: Requests::new(owner.next()),
             link: Link::new(&policy),
             health: Health::new(&policy, shared, &cache.table.namespace, owner),
-            ledger: Ledger::new(&policy, &cache),
+            ledger: Ledger::new(&policy),
             answers: Answers::default(),
-            timer: Timer::default(),
+            timers: Timers::default(),
+            ticker: Ticker::default(),
             out: Output::default(),
             cache,
             policy,
@@ -76,7 +81,7 @@ impl<S: Shared + Clone> Engine<S> {
     /// they keep coming. Returns whether there is something new to poll for.
     pub fn on_traffic(&mut self, now: Now) -> bool {
         let wakes =
-            self.uses_redis() && self.health.on_request(now, self.timer.clock(now), &mut self.out);
+            self.uses_redis() && self.health.on_request(now, self.ticker.clock(now), &mut self.out);
         self.route(now);
         wakes
     }
@@ -87,7 +92,7 @@ impl<S: Shared + Clone> Engine<S> {
         let mut answers = Vec::new();
         if self.uses_redis() {
             self.on_traffic(now);
-            self.health.poll_status(now, self.timer.clock(now), &mut self.out);
+            self.health.poll_status(now, self.ticker.clock(now), &mut self.out);
             let is_up = !self.health.is_down();
             answers = self.answers.answer(&claims, is_up, now, &mut self.out);
             // First, or the client would be given again what it had in the outage.
@@ -120,6 +125,12 @@ impl<S: Shared + Clone> Engine<S> {
         self.route(now);
     }
 
+    /// Gives back all that an admitted request has been charged.
+    pub fn refund(&mut self, id: RequestId, now: Now) {
+        self.with_requests(now, |requests, cx| requests.refund(id, cx));
+        self.route(now);
+    }
+
     /// Ends a request that leaves nothing to do, as most do, without the cost of reading the clock.
     /// If this returns false, the host must call [`Self::end`].
     pub fn try_forget(&mut self, id: RequestId) -> bool {
@@ -134,21 +145,24 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// Takes the bridge's answer to the oldest unanswered message.
     pub fn on_message(&mut self, bytes: &[u8], now: Now) {
-        self.link.on_message(bytes, now, self.timer.clock(now), &mut self.out);
+        self.link.on_message(bytes, now, self.ticker.clock(now), &mut self.out);
         self.route(now);
+        self.cache.publish(now);
     }
 
-    /// The stream is gone, and its messages with it. `was_open` is false if it could not be opened.
-    pub fn on_stream_closed(&mut self, was_open: bool, now: Now) {
-        self.link.on_closed(Failure { cause: Cause::Bridge, maybe_ran: was_open }, &mut self.out);
+    /// The stream is gone, and its messages with it.
+    pub fn on_stream_lost(&mut self, loss: StreamLoss, now: Now) {
+        let failure = Failure { cause: Cause::Bridge, maybe_ran: loss == StreamLoss::Closed };
+        self.link.on_closed(failure, &mut self.out);
         self.route(now);
     }
 
     /// Returns whether the host must close the stream, because it has stopped answering.
     #[must_use]
     pub fn on_tick(&mut self, now: Now) -> bool {
-        self.timer.on_tick(now);
-        let clock = self.timer.clock(now);
+        self.ticker.on_tick(now);
+        self.cache.publish(now);
+        let clock = self.ticker.clock(now);
         let is_stuck = self.link.on_tick(now, clock, &mut self.out);
         self.route(now);
         self.health.on_tick(
@@ -165,7 +179,7 @@ impl<S: Shared + Clone> Engine<S> {
         }
         self.route(now);
         self.hand_over(Vec::new(), now);
-        if self.is_dormant(now) {
+        if self.health.is_dormant(now) {
             self.requests.shrink();
             self.link.shrink();
             self.out.events.shrink_to_fit();
@@ -175,7 +189,9 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// The policy has been replaced, and no more requests will come.
     pub fn retire(&mut self, now: Now) {
-        self.ledger.set_retired(true);
+        // Its successor may be of a release that has no journal.
+        self.cache.catch_up(now);
+        self.ledger.retire();
         self.answers.retire(now, &mut self.out);
         self.route(now);
         self.link.hurry();
@@ -183,16 +199,21 @@ impl<S: Shared + Clone> Engine<S> {
         self.hand_over(unsent, now);
     }
 
-    /// Swaps the policy for the same without its rules, or back. Without them, the engine sees its
-    /// open requests through and leaves all else to a successor.
-    pub fn swap_policy(&mut self, policy: Rc<Policy>) {
-        self.ledger.set_retired(policy.rules.is_empty());
-        self.policy = policy;
+    pub fn policy(&self) -> &Rc<Policy> {
+        &self.policy
     }
 
-    /// Whether a minute has passed without a request.
-    pub fn is_dormant(&self, now: Now) -> bool {
-        self.health.is_dormant(now)
+    /// Swaps the policy for the same without its rules, or back. Open requests hold their own.
+    pub fn swap_policy(&mut self, policy: Rc<Policy>, now: Now) {
+        self.policy = policy;
+        if self.ledger.needs_rules() {
+            self.ledger.inherit(&self.policy, &self.cache, now, &mut self.out);
+        }
+    }
+
+    /// Whether there is work for Redis that only the policy's rules can make sense of.
+    pub fn needs_rules(&self) -> bool {
+        self.ledger.needs_rules()
     }
 
     /// Whether nothing more is owed to a request or to Redis.
@@ -211,10 +232,11 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     /// The next message for the bridge. The host must answer it with [`Self::on_message`] or
-    /// [`Self::on_stream_closed`].
+    /// [`Self::on_stream_lost`].
     pub fn poll_message(&mut self, now: Now) -> Option<Vec<u8>> {
         let is_awaited = |check| self.requests.is_waiting(check);
-        let message = self.link.poll_message(now, self.timer.clock(now), is_awaited, &mut self.out);
+        let message =
+            self.link.poll_message(now, self.ticker.clock(now), is_awaited, &mut self.out);
         self.route(now);
         message
     }
@@ -224,6 +246,11 @@ impl<S: Shared + Clone> Engine<S> {
         self.requests.poll_verdict()
     }
 
+    /// Whether the signals only count requests that passed, which nobody needs to see at once.
+    pub fn signals_can_wait(&self) -> bool {
+        self.out.signals.can_wait()
+    }
+
     pub fn drain_signals(&mut self) -> impl Iterator<Item = Signal> {
         self.out.signals.count(Metric::CacheEvictions, self.cache.table.take_evictions());
         self.out.signals.drain()
@@ -231,27 +258,27 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// How long from now to tick, if the timer must be set again.
     pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
-        let (clock, deadline) = (self.timer.clock(now), self.link.next_deadline());
+        let (clock, deadline) = (self.ticker.clock(now), self.link.next_deadline());
         let is_calling =
             !(self.health.is_down() || (self.ledger.is_empty() && self.link.awaits_nothing()));
-        let is_busy = deadline.is_some() || is_calling || self.answers.needs_ticks();
-        let waits = [
-            is_busy.then_some(FAST_TICK),
-            deadline.map(|deadline| deadline - clock),
-            self.link
-                .next_departure()
-                .map(|due| due - now.monotonic)
-                .filter(|wait| *wait > Span::ZERO),
-            self.requests.next_alarm().map(|due| due - now.monotonic),
-            self.health.next_wait(now, clock),
-        ];
-        self.timer.arm(waits.into_iter().flatten().min(), now)
+        let is_busy = deadline.is_some()
+            || is_calling
+            || self.answers.needs_ticks()
+            || self.cache.is_filing();
+        let departure = self.link.next_departure().filter(|due| *due > now.monotonic);
+        self.timers.set(Timer::Deadline, deadline.map(|due| now.monotonic + (due - clock)));
+        self.timers.set(Timer::Departure, departure);
+        self.timers.set(Timer::Alarm, self.requests.next_alarm());
+        self.timers
+            .set(Timer::Probe, self.health.next_wait(now, clock).map(|wait| now.monotonic + wait));
+        self.timers.set(Timer::Upkeep, is_busy.then(|| now.monotonic + FAST_TICK));
+        self.ticker.arm(self.timers.next().map(|due| due - now.monotonic), now)
     }
 
     /// Takes each event to the parts that it concerns, until they have no more to say.
     fn route(&mut self, now: Now) {
         while let Some(event) = self.out.events.pop_front() {
-            let (clock, out) = (self.timer.clock(now), &mut self.out);
+            let (clock, out) = (self.ticker.clock(now), &mut self.out);
             match event {
                 Event::Submit(job) => {
                     let traffic_count = job.traffic_count();
@@ -288,7 +315,7 @@ impl<S: Shared + Clone> Engine<S> {
             return traffic::observe(&self.cache.table, counter, sample, now);
         }
         self.answers.on_completed(job, completion, now, &mut self.out);
-        let mirrored = mirror::record(&self.cache, job, completion, now);
+        let mirrored = mirror::record(&self.cache, job, completion, self.ledger.has_debts(), now);
         if mirrored.has_debt {
             self.ledger.collect(counter, &self.cache, now, &mut self.out);
         }

@@ -55,7 +55,7 @@ impl RuleCount {
     }
 }
 
-/// The host empties this after every event.
+/// The host empties this after every event, unless it [can wait](Self::can_wait).
 #[derive(Default)]
 pub(super) struct Signals(Vec<Signal>);
 
@@ -71,6 +71,13 @@ impl Signals {
             _ if amount > 0 => self.push(Signal::Count(metric, amount)),
             _ => {}
         }
+    }
+
+    pub fn can_wait(&self) -> bool {
+        let is_routine = |signal: &Signal| {
+            matches!(signal, Signal::Count(Metric::Rule(_, RuleCount::Allowed), _))
+        };
+        (1..=MERGE_WINDOW).contains(&self.0.len()) && self.0.iter().all(is_routine)
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Signal> {

@@ -1,33 +1,17 @@
 //! What the parts' tests share.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
 
 use super::event::{Event, Output};
 use super::job::{Completion, Job};
-use crate::cache::Shared;
 use crate::limit::{Op, Tally, Units};
 use crate::policy::Policy;
 use crate::redis::call::Status;
-use crate::request::{Claim, Counter, Key};
+use crate::request::{Claim, Counter, Key, Payment};
+pub use crate::sandbox::Memory;
 use crate::time::{MILLISECOND, Monotonic, Now, RedisTime, Responsive, Wall};
-
-#[derive(Clone, Default)]
-pub struct Memory(Rc<RefCell<BTreeMap<String, Vec<u8>>>>);
-
-impl Shared for Memory {
-    fn get(&self, cell: &str) -> (Vec<u8>, Option<u32>) {
-        self.0.borrow().get(cell).map_or((Vec::new(), None), |bytes| (bytes.clone(), Some(1)))
-    }
-
-    fn swap(&self, cell: &str, bytes: &[u8], _version: Option<u32>) -> bool {
-        self.0.borrow_mut().insert(cell.to_owned(), bytes.to_vec());
-        true
-    }
-}
 
 pub fn at(milliseconds: i64) -> Now {
     Now { monotonic: Monotonic(milliseconds * MILLISECOND), wall: Wall(milliseconds * MILLISECOND) }
@@ -57,9 +41,11 @@ pub fn claim(policy: &Policy, client: u128) -> Claim {
         .next()
         .unwrap();
     Claim {
-        counter: Counter { rule, window, key: Key { digest: client, plain: Vec::new() }, quota },
+        counter: Counter { rule, window, key: Key { digest: client, plain: Vec::new() }, quota }
+            .into(),
         cost: Units::ONE,
         response_cost: None,
+        payment: Payment::Due,
     }
 }
 

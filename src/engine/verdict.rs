@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::limit::{Quota, Reading, Receipt, Units, Wait};
-use crate::policy::Rule;
+use crate::policy::{Rule, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
@@ -65,6 +65,7 @@ pub enum Decider {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub rule: Rc<Rule>,
+    pub window: Rc<Window>,
     pub reading: Reading,
     pub quota: Quota,
     pub cost: Units,

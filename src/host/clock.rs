@@ -2,9 +2,6 @@
 
 use std::cell::Cell;
 
-use proxy_wasm::types::Status;
-
-use super::errors::Reported;
 use crate::time::{Micros, Monotonic, Now, Span, Wall};
 
 thread_local! {
@@ -26,11 +23,9 @@ pub(super) fn now() -> Now {
     }
 }
 
-/// `Instant` reads the same clock, but hides the number that workers must share.
-#[allow(unsafe_code)]
+/// `Instant` reads the same clock, but hides the number that workers must share. Envoy has both
+/// clocks, so the call cannot fail.
 fn read(clock: wasip1::Clockid) -> Micros {
     // SAFETY: the call only writes to a local of the wrapper's.
-    let nanoseconds = unsafe { wasip1::clock_time_get(clock, 1_000) };
-    (nanoseconds.map_err(|_| Status::InternalFailure).or_report("read a clock").unwrap_or(0)
-        / 1_000) as Micros
+    (unsafe { wasip1::clock_time_get(clock, 1_000) }.unwrap_or(0) / 1_000) as Micros
 }

@@ -1,6 +1,6 @@
 //! At most `limit` requests in flight, each with a permit that it owns and renews.
 
-use super::{Definition, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend, State};
 use crate::time::{Micros, SECOND};
 
 /// Redis reports its permits as one, under this owner, so that a reply stays small.
@@ -45,7 +45,7 @@ impl Permits {
 }
 
 impl Meter for Permits {
-    fn state(&self) -> Vec<i64> {
+    fn state(&self) -> State {
         self.permits.iter().flat_map(|permit| [permit.owner, permit.units, permit.lapses]).collect()
     }
 

@@ -1,6 +1,6 @@
 //! `limit` per window, which opens at its first request or follows the calendar.
 
-use super::{Definition, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend, State};
 use crate::time::Micros;
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -25,8 +25,8 @@ struct Window {
 }
 
 impl Meter for Window {
-    fn state(&self) -> Vec<i64> {
-        vec![self.used, self.ends]
+    fn state(&self) -> State {
+        [self.used, self.ends].into_iter().collect()
     }
 
     fn used(&self) -> i64 {

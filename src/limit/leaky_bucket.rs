@@ -4,7 +4,7 @@
 //! those ahead of it have drained. The capacity is the queue and the request that is passing.
 
 use super::token_bucket::Bucket;
-use super::{Definition, Meter, Spend};
+use super::{Definition, Meter, Spend, State};
 use crate::time::Micros;
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -26,7 +26,7 @@ struct Queue {
 }
 
 impl Meter for Queue {
-    fn state(&self) -> Vec<i64> {
+    fn state(&self) -> State {
         self.turns.state()
     }
 

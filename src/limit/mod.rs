@@ -23,6 +23,9 @@ pub const MAX_USED: i64 = 1_000 * MAX_AMOUNT;
 /// No state lives longer, however deep its overdraft.
 const HORIZON: Micros = 20 * YEAR;
 
+/// A counter as Redis and the burst cache keep it.
+pub type State = smallvec::SmallVec<[i64; 5]>;
+
 /// The script knows an algorithm by its number here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
@@ -113,8 +116,7 @@ impl Quota {
 
 /// One counter's state, brought up to the time at which it was loaded.
 trait Meter {
-    /// The form that Redis and the burst cache keep.
-    fn state(&self) -> Vec<i64>;
+    fn state(&self) -> State;
 
     /// Units that still count, rounded up.
     fn used(&self) -> i64;

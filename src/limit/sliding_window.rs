@@ -3,7 +3,7 @@
 //! Units are filed under the time at which they stop counting, rounded up to a fiftieth of the
 //! period, so a key holds about fifty entries whatever its limit.
 
-use super::{Definition, Meter, Quota, Spend};
+use super::{Definition, Meter, Quota, Spend, State};
 use crate::time::Micros;
 
 const STEPS: i64 = 50;
@@ -33,7 +33,7 @@ struct Log {
 }
 
 impl Meter for Log {
-    fn state(&self) -> Vec<i64> {
+    fn state(&self) -> State {
         self.steps.iter().flat_map(|step| [step.units, step.ends]).collect()
     }
 

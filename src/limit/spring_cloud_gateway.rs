@@ -1,6 +1,6 @@
 //! A token bucket in Spring Cloud Gateway's format: tokens left, refilled by whole seconds.
 
-use super::{Definition, HORIZON, Meter, Quota, Spend};
+use super::{Definition, HORIZON, Meter, Quota, Spend, State};
 use crate::time::{Micros, SECOND};
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -29,8 +29,8 @@ struct Bucket {
 }
 
 impl Meter for Bucket {
-    fn state(&self) -> Vec<i64> {
-        vec![self.tokens, self.second]
+    fn state(&self) -> State {
+        [self.tokens, self.second].into_iter().collect()
     }
 
     fn used(&self) -> i64 {

@@ -1,6 +1,6 @@
 //! What is common to all algorithms. `redis/driver.lua` is its twin.
 
-use super::{Algorithm, HORIZON, MAX_USED, Meter, Op, Owner, Quota, Receipt, Spend, Units};
+use super::{Algorithm, HORIZON, MAX_USED, Meter, Op, Owner, Quota, Receipt, Spend, State, Units};
 use crate::time::{Micros, Span};
 
 /// When a request would pass. A longer wait compares greater.
@@ -127,6 +127,11 @@ impl Tally {
         self.meter.used()
     }
 
+    /// Of the capacity, from 0 to 1.
+    pub fn part_used(&self) -> f64 {
+        (self.used() as f64 / self.quota.capacity as f64).min(1.0)
+    }
+
     pub fn until_full(&self) -> Micros {
         if self.used() == 0 { 0 } else { self.meter.until_full().min(HORIZON) }
     }
@@ -146,7 +151,7 @@ impl Tally {
         self.changed
     }
 
-    pub fn state(&self) -> Vec<i64> {
-        if self.used() == 0 { Vec::new() } else { self.meter.state() }
+    pub fn state(&self) -> State {
+        if self.used() == 0 { State::new() } else { self.meter.state() }
     }
 }

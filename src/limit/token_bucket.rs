@@ -1,6 +1,6 @@
 //! Starts full, holds `burst`, refills continuously.
 
-use super::{Definition, HORIZON, Meter, Quota, Spend};
+use super::{Definition, HORIZON, Meter, Quota, Spend, State};
 use crate::time::Micros;
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -33,10 +33,8 @@ impl Bucket {
         }
         // The time since the last request refills at the rate of that request, as the key's
         // expiry assumed. A clock that stepped back refills nothing until it has caught up.
-        let period = i128::from(quota.period);
-        let refill = i128::from((now - at).max(0)) * i128::from(rate) + i128::from(progress);
-        let (used, progress) = match i64::try_from(refill / period) {
-            Ok(whole) if whole < used => (used - whole, (refill % period) as i64),
+        let (used, progress) = match divide((now - at).max(0), rate, progress, quota.period) {
+            (whole, progress) if whole < used => (used - whole, progress),
             _ => (0, 0),
         };
         let retuned = rate != quota.limit;
@@ -45,10 +43,11 @@ impl Bucket {
 
     /// How much refilling it takes until no more than `level` units count.
     pub(super) fn drain_time(&self, level: i64) -> Micros {
-        let excess = i128::from(self.used - level) * i128::from(self.quota.period);
-        let excess = (excess - i128::from(self.progress)).max(0);
-        let rate = i128::from(self.quota.limit);
-        ((excess + rate - 1) / rate).min(i128::from(HORIZON)) as Micros
+        let (excess, rate) = (self.used - level, self.quota.limit);
+        if excess <= 0 {
+            return 0;
+        }
+        divide(excess, self.quota.period, rate - 1 - self.progress, rate).0.min(HORIZON)
     }
 
     /// How long it takes to refill for `span`: longer, after the clock has stepped back.
@@ -64,9 +63,21 @@ impl Bucket {
     }
 }
 
+/// The quotient, which saturates, and the remainder of `(a * b + c) / d`. Wide division is slow in Wasm,
+/// and seldom needed.
+fn divide(a: i64, b: i64, c: i64, d: i64) -> (i64, i64) {
+    const NARROW: f64 = (1_i64 << 62) as f64;
+    if (a as f64 * b as f64).abs() + (c as f64).abs() < NARROW {
+        let total = a * b + c;
+        return (total / d, total % d);
+    }
+    let (total, d) = (i128::from(a) * i128::from(b) + i128::from(c), i128::from(d));
+    (i64::try_from(total / d).unwrap_or(i64::MAX), (total % d) as i64)
+}
+
 impl Meter for Bucket {
-    fn state(&self) -> Vec<i64> {
-        vec![self.used, self.progress, self.at, self.quota.limit, self.epoch]
+    fn state(&self) -> State {
+        [self.used, self.progress, self.at, self.quota.limit, self.epoch].into()
     }
 
     fn used(&self) -> i64 {

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 use super::patterns::{MatcherId, PatternId};
 use super::{Clause, Condition};
 
+pub type Places = smallvec::SmallVec<[usize; 4]>;
+
 #[derive(Default)]
 pub struct Index {
     tables: BTreeMap<MatcherId, FxHashMap<PatternId, Vec<usize>>>,
@@ -53,11 +55,11 @@ impl Index {
 
     /// The places of the conditions that may hold, in order. `matched` shows each pattern of a
     /// matcher that the request matches.
-    pub fn candidates(&self, matched: impl Fn(MatcherId, &mut dyn FnMut(PatternId))) -> Vec<usize> {
-        let mut places = self.unindexed.clone();
+    pub fn candidates(&self, matched: impl Fn(MatcherId, &mut dyn FnMut(PatternId))) -> Places {
+        let mut places: Places = Places::from_slice(&self.unindexed);
         for (matcher, table) in &self.tables {
             matched(*matcher, &mut |pattern| {
-                places.extend(table.get(&pattern).into_iter().flatten())
+                table.get(&pattern).into_iter().flatten().for_each(|place| places.push(*place))
             });
         }
         places.sort_unstable();

@@ -22,7 +22,7 @@ pub use attribute::Attribute;
 pub use condition::{Clause, Condition, Literal, Tests};
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
-pub use index::Index;
+pub use index::{Index, Places};
 pub use networks::Networks;
 pub use node::{Finding, nearest, shown};
 pub use patterns::{Matcher, MatcherId, PatternId, address_bytes, address_from};
@@ -57,6 +57,8 @@ pub struct Policy {
     pub matchers: Vec<Matcher>,
     pub reads_body: bool,
     pub writes_request_headers: bool,
+    /// Whether this is what [`Self::without_rules`] left.
+    pub is_shed: bool,
     pub warnings: Vec<Finding>,
 }
 
@@ -134,6 +136,7 @@ impl Policy {
             rules: Vec::new(),
             index: Index::default(),
             matchers: Vec::new(),
+            is_shed: true,
             warnings: Vec::new(),
             ..*self
         }

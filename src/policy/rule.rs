@@ -222,6 +222,11 @@ impl Rule {
         self.ban_for.is_some() || self.adjustable
     }
 
+    /// Whether the burst cache has nothing to do with the rule while Redis answers.
+    pub fn is_cached_only_for_outages(&self) -> bool {
+        !(self.has_bans() || self.refunds() || self.tolerance.is_some())
+    }
+
     /// Whether a ban starts with a refusal, and not with a response that confirms the last unit.
     pub fn bans_on_refusal(&self) -> bool {
         self.ban_for.is_some() && self.count_statuses.is_none()

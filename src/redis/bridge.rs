@@ -1,14 +1,12 @@
 //! Turns the filter's gRPC messages into plain RESP, and Redis's replies back into messages.
 //!
 //! A message is a zero byte, a big-endian 32-bit length, and some commands. The message that
-//! answers it holds as many replies.
+//! answers it holds as many replies. This is the heart of the module in `src/bridge`, which has no `std`.
 
-use std::collections::VecDeque;
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 use super::resp::{self, MAX_BYTES, Unreadable};
-
-/// What the module is given in place of a policy, to make it the bridge.
-pub const CONFIGURATION: &str = "bridge";
 
 const HEADER_BYTES: usize = 5;
 /// Far more than the filter leaves unanswered.
@@ -68,8 +66,9 @@ impl Bridge {
             if *lacking == 0 {
                 self.lacking.pop_front();
                 messages.push(0);
-                messages.extend((self.counted as u32).to_be_bytes());
-                messages.extend(self.replies.drain(..std::mem::take(&mut self.counted)));
+                messages.extend_from_slice(&(self.counted as u32).to_be_bytes());
+                messages.extend_from_slice(self.replies.drain(..self.counted).as_slice());
+                self.counted = 0;
             }
         }
         if self.replies.len() > MAX_BYTES { Err(Broken) } else { Ok(messages) }

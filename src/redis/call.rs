@@ -5,7 +5,7 @@
 
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script, values};
-use crate::limit::{Algorithm, MAX_USED, Op, Quota};
+use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
 use crate::time::{RedisTime, Span};
 
 /// One operation on one counter.
@@ -57,7 +57,7 @@ pub enum Status {
 pub struct ItemResult {
     pub status: Status,
     /// As Redis now holds it.
-    pub state: Vec<i64>,
+    pub state: State,
 }
 
 #[derive(Debug, PartialEq, Eq)]

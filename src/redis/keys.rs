@@ -59,12 +59,17 @@ pub fn all(counter: &Counter) -> Vec<Vec<u8>> {
 fn weir_name(identity: &Identity, counter: &Counter, suffix: &str) -> Vec<u8> {
     let mut client = [0; 22];
     BASE64URL_NOPAD.encode_mut(&counter.key.digest.to_be_bytes(), &mut client);
-    let (prefix, suffix) = (identity.key_prefix.as_bytes(), suffix.as_bytes());
-    match counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot)) {
-        // Only a name's first braces choose its slot.
-        Some(tag) => [prefix, b"{", tag.as_bytes(), b"}{", &client, b"}", suffix].concat(),
-        None => [prefix, b"{", &client, b"}", suffix].concat(),
+    let mut name = Vec::with_capacity(identity.key_prefix.len() + 48);
+    name.extend_from_slice(identity.key_prefix.as_bytes());
+    // Only a name's first braces choose its slot.
+    if let Some(tag) = counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot)) {
+        name.extend(b"{".iter().chain(tag.as_bytes()).chain(b"}"));
     }
+    name.push(b'{');
+    name.extend_from_slice(&client);
+    name.push(b'}');
+    name.extend(suffix.bytes());
+    name
 }
 
 /// The set in which a domain's proxies count themselves. Numbers above 0 name spares in other hash

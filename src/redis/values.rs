@@ -1,6 +1,6 @@
 //! What keys in Redis hold: whole numbers, as little-endian doubles. This is a stored format.
 
-use crate::limit::Quota;
+use crate::limit::{Quota, State};
 use crate::time::RedisTime;
 
 /// A limit that `weir set-limit` has given one client.
@@ -15,9 +15,11 @@ pub fn pack(numbers: &[i64]) -> Vec<u8> {
     numbers.iter().flat_map(|number| (*number as f64).to_le_bytes()).collect()
 }
 
-pub fn unpack(bytes: &[u8]) -> Option<Vec<i64>> {
+pub fn unpack(bytes: &[u8]) -> Option<State> {
     let (numbers, []) = bytes.as_chunks() else { return None };
-    numbers.iter().map(number).collect()
+    let mut state = State::with_capacity(numbers.len());
+    numbers.iter().try_for_each(|bytes| number(bytes).map(|number| state.push(number)))?;
+    Some(state)
 }
 
 pub(super) fn number(bytes: &[u8; 8]) -> Option<i64> {
@@ -34,7 +36,7 @@ impl ClientLimit {
     }
 
     /// Takes it off the end of a state, where zeros stand for none.
-    pub fn pop(state: &mut Vec<i64>, now: RedisTime) -> Option<Self> {
+    pub fn pop(state: &mut State, now: RedisTime) -> Option<Self> {
         let (ends, capacity, limit) = (RedisTime(state.pop()?), state.pop()?, state.pop()?);
         (now < ends && limit >= 0 && capacity >= 0).then_some(Self { limit, capacity, ends })
     }

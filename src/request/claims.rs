@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::body::Unreadable;
+use super::body::{Summary, Unreadable};
 use super::{Counter, CounterId, Key, Request, Scope, key_parts};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
 use crate::policy::{Amount, Attribute, OnUnreadable, Plan, ResponseCost, Rule, Window};
@@ -16,9 +16,20 @@ const MAX_BATCH_COUNTERS: usize = 1_024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    pub counter: Counter,
+    pub counter: Rc<Counter>,
     pub cost: Units,
     pub response_cost: Option<Rc<ResponseCost>>,
+    pub payment: Payment,
+}
+
+/// Whether an earlier filter, with a looser quota, has charged the same counter for the request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Payment {
+    #[default]
+    Due,
+    /// The charge was within this quota too.
+    Made,
+    Excessive,
 }
 
 /// What one rule makes of a request.
@@ -64,6 +75,18 @@ impl Claim {
     /// A limit of 0 refuses without any counter, unless the client may have one of its own.
     pub fn is_closed(&self) -> bool {
         self.counter.quota.limit == 0 && !self.counter.rule.adjustable
+    }
+
+    /// For a client that turns out to have a limit of its own.
+    pub fn set_quota(&mut self, quota: Quota) {
+        if self.counter.rule.adjustable {
+            Rc::make_mut(&mut self.counter).quota = quota;
+        }
+    }
+
+    /// Leaves the counter to be checked, and to refill at this quota's rate, but not charged.
+    pub fn waive(&mut self, payment: Payment) {
+        (self.cost, self.response_cost, self.payment) = (Units::ZERO, None, payment);
     }
 
     /// Adds another element of the same batch, which may have had a lower limit.
@@ -168,6 +191,11 @@ impl<'a> Request<'a> {
         let body = (self.policy.reads_body && rules().any(reads_body))
             .then(|| self.source.body())
             .flatten();
+        let is_unread = |body: &Summary| {
+            let mut wanted = rules().filter(|rule| reads_body(rule));
+            wanted.any(|rule| body.fault(&rule.body_fields) == Some(Unreadable::NotRead))
+        };
+        self.has_unread_body.set(body.is_some_and(is_unread));
         let records = body.into_iter().flat_map(|body| body.records()).map(Some);
         let scopes =
             records.chain(body.is_none_or(|body| body.records().next().is_none()).then_some(None));
@@ -304,9 +332,10 @@ impl<'a> Request<'a> {
         let cost =
             Units(self.amount(&plan.cost, scope)?.saturating_mul(repeats).min(MAX_AMOUNT + 1));
         let claim = |window: &Rc<Window>, quota| Claim {
-            counter: Counter::new(rule, window, key, quota),
+            counter: Counter::new(rule, window, key, quota).into(),
             cost,
             response_cost: plan.response_cost.clone(),
+            payment: Payment::Due,
         };
         let limited = limits.iter().map(|it| {
             Ok(claim(

@@ -2,47 +2,53 @@
 //! bytes and never to text, where all invalid UTF-8 would become one key.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 use percent_encoding::percent_decode;
 
 use super::Values;
 use crate::uri::split_at;
 
-/// By name. They are sorted out once, since a policy may ask for thousands.
-pub(super) type Fields<'a> = HashMap<Cow<'a, [u8]>, Vec<&'a [u8]>>;
+/// In order of name, since a policy may ask for thousands. The values are as they were sent.
+pub(super) struct Fields<'a>(Vec<(Cow<'a, [u8]>, &'a [u8])>);
 
-/// The values are left as they were sent.
-pub(super) fn parameters(query: &[u8]) -> Fields<'_> {
-    let mut fields = Fields::default();
-    for (name, value) in query
-        .split(|&byte| byte == b'&')
-        .filter(|pair| !pair.is_empty())
-        .map(|pair| split_at(pair, b'='))
-    {
-        fields.entry(form_decode(name)).or_default().push(value);
+impl<'a> Fields<'a> {
+    fn new(pairs: impl Iterator<Item = (Cow<'a, [u8]>, &'a [u8])>) -> Self {
+        let mut pairs: Vec<_> = pairs.collect();
+        pairs.sort_by(|(first, _), (second, _)| first.cmp(second));
+        Self(pairs)
     }
-    fields
+
+    pub fn get(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let first = self.0.partition_point(|(other, _)| **other < *name.as_bytes());
+        let named =
+            self.0.iter().skip(first).take_while(move |(other, _)| **other == *name.as_bytes());
+        named.map(|(_, value)| *value)
+    }
+}
+
+pub(super) fn parameters(query: &[u8]) -> Fields<'_> {
+    let pairs = query.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty());
+    Fields::new(
+        pairs.map(|pair| split_at(pair, b'=')).map(|(name, value)| (form_decode(name), value)),
+    )
 }
 
 pub(super) fn form_decode(text: &[u8]) -> Cow<'_, [u8]> {
-    if !text.contains(&b'+') {
-        return percent_decode(text).into();
+    if !text.iter().any(|byte| matches!(byte, b'+' | b'%')) {
+        return text.into();
     }
     let spaced: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
     Cow::Owned(percent_decode(&spaced).collect())
 }
 
-/// The first of each name. Frameworks strip its quotes, so that is a spelling too.
+/// Frameworks strip a value's quotes, so that is a spelling too.
 pub(super) fn cookies<'a>(headers: impl Iterator<Item = &'a [u8]>) -> Fields<'a> {
     let pairs = headers.flat_map(|header| header.split(|&byte| byte == b';'));
-    let mut fields = Fields::default();
-    for (name, value) in pairs.filter(|pair| pair.contains(&b'=')).map(|pair| split_at(pair, b'='))
-    {
+    Fields::new(pairs.filter(|pair| pair.contains(&b'=')).map(|pair| {
+        let (name, value) = split_at(pair, b'=');
         let ([b'"', value @ .., b'"'] | value) = value.trim_ascii();
-        fields.entry(name.trim_ascii().into()).or_insert_with(|| vec![value]);
-    }
-    fields
+        (name.trim_ascii().into(), value)
+    }))
 }
 
 /// Envoy joins repeated `Authorization` headers with commas, which no token contains.

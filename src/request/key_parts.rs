@@ -15,7 +15,7 @@ type Chosen<'a> = (u8, Cow<'a, [u8]>);
 
 /// `None` if the rule leaves the request out for want of a key.
 pub(super) fn key(request: &Request, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
-    let mut parts = Vec::with_capacity(rule.key.len());
+    let mut parts = smallvec::SmallVec::<[Chosen; 2]>::new();
     for part in &rule.key {
         parts.push(match (first_present(request, part, scope)?, part.first_of.first()) {
             (Some(found), _) => found,

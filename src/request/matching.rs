@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Request;
 use super::body::Record;
 use crate::policy::{
-    Attribute, Clause, Condition, Index, Literal, Matcher, MatcherId, PatternId, Tests,
+    Attribute, Clause, Condition, Index, Literal, Matcher, MatcherId, PatternId, Places, Tests,
 };
 use crate::uri;
 
@@ -119,7 +119,7 @@ impl Request<'_> {
         })
     }
 
-    pub(super) fn candidates(&self, index: &Index) -> Vec<usize> {
+    pub(super) fn candidates(&self, index: &Index) -> Places {
         index.candidates(|matcher, matched| {
             self.hits(matcher, Scope::default()).by_pattern.keys().copied().for_each(matched)
         })

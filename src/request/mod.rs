@@ -5,37 +5,43 @@ pub mod body;
 mod claims;
 mod counter;
 mod fields;
+pub mod header_map;
 mod key;
 mod key_parts;
 mod matching;
 pub mod metadata;
 
-pub use claims::{Claim, Judgement, Objection, Rejection, whole_number};
+pub use claims::{Claim, Judgement, Objection, Payment, Rejection, whole_number};
 pub use counter::{Counter, CounterId};
+pub use header_map::HeaderMap;
 pub use key::Key;
 pub use matching::Scope;
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 use self::fields::Fields;
 use crate::policy::{Attribute, Policy, address_bytes};
 use crate::uri;
 
-pub type Header = (String, Vec<u8>);
+/// What a proxy knows of a request besides its headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Property {
+    /// With or without a port.
+    PeerAddress,
+    Route,
+    Cluster,
+    Principal,
+}
 
 /// Where a request's facts come from. Each is asked for only if the policy uses it.
 pub trait Source {
-    /// With names in lower case, pseudo-headers included.
-    fn headers(&self) -> &[Header];
-    /// With or without a port.
-    fn peer_address(&self) -> Option<Vec<u8>>;
-    fn route(&self) -> Option<Vec<u8>>;
-    fn cluster(&self) -> Option<Vec<u8>>;
-    fn principal(&self) -> Option<Vec<u8>>;
+    fn headers(&self) -> &HeaderMap;
+    fn property(&self, property: Property) -> Option<Vec<u8>>;
     /// Dynamic metadata as text, a list giving one value for each element.
     fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>>;
     /// `None` if the request has none.
@@ -44,17 +50,19 @@ pub trait Source {
 
 pub const JWT_NAMESPACE: &str = "envoy.filters.http.jwt_authn";
 
-type Values<'a> = Vec<Cow<'a, [u8]>>;
+type Values<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
 
 /// What is costly to work out is kept, so that its cost does not grow with the number of rules.
 pub struct Request<'a> {
     policy: &'a Policy,
     source: &'a dyn Source,
     address: OnceCell<Option<IpAddr>>,
+    target: OnceCell<(&'a [u8], &'a [u8])>,
     paths: OnceCell<Values<'a>>,
     parameters: OnceCell<Fields<'a>>,
     cookies: OnceCell<Fields<'a>>,
     hits: RefCell<matching::KnownHits>,
+    has_unread_body: Cell<bool>,
 }
 
 impl<'a> Request<'a> {
@@ -64,16 +72,22 @@ impl<'a> Request<'a> {
             policy,
             source,
             address: OnceCell::new(),
+            target: OnceCell::new(),
             paths: OnceCell::new(),
             parameters,
             cookies,
             hits: RefCell::default(),
+            has_unread_body: Cell::new(false),
         }
     }
 
+    /// Whether judging it has called for a body that no body reader had read.
+    pub fn has_unread_body(&self) -> bool {
+        self.has_unread_body.get()
+    }
+
     pub fn headers(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        let named = self.source.headers().iter().filter(move |(other, _)| other == name);
-        named.map(|(_, value)| value.trim_ascii())
+        self.source.headers().get(name).map(<[u8]>::trim_ascii)
     }
 
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
@@ -82,15 +96,20 @@ impl<'a> Request<'a> {
 
     /// The path and the query.
     pub fn target(&self) -> (&'a [u8], &'a [u8]) {
-        let (without_fragment, _) = uri::split_at(self.header(":path").unwrap_or_default(), b'#');
-        uri::split_at(without_fragment, b'?')
+        *self.target.get_or_init(|| {
+            let (without_fragment, _) =
+                uri::split_at(self.header(":path").unwrap_or_default(), b'#');
+            uri::split_at(without_fragment, b'?')
+        })
     }
 
     fn address(&self) -> Option<IpAddr> {
         let find = || {
-            address::find(self.source.peer_address().as_deref(), &self.policy.client_ip, |name| {
-                self.headers(name).collect()
-            })
+            address::find(
+                self.source.property(Property::PeerAddress).as_deref(),
+                &self.policy.client_ip,
+                |name| self.headers(name).collect(),
+            )
         };
         *self.address.get_or_init(find)
     }
@@ -108,7 +127,8 @@ impl<'a> Request<'a> {
     /// Every reading of an attribute, or every element if it is a list. None if it is absent.
     pub fn values<'v>(&'v self, attribute: &Attribute, scope: Scope<'v>) -> Values<'v> {
         let owned = |value: Option<Vec<u8>>| value.map(Cow::Owned).into_iter().collect();
-        let name = |value: Option<Vec<u8>>| owned(value.filter(|name| !name.is_empty()));
+        let name = |property| owned(self.source.property(property).filter(|name| !name.is_empty()));
+        let headers = |name| self.headers(name).map(|value| value as &'v [u8]);
         let metadata = |start: &[&str], steps: &[String]| {
             let steps = start.iter().copied().chain(steps.iter().map(String::as_str));
             self.source.metadata(&steps.collect::<Vec<_>>()).into_iter().map(Cow::Owned).collect()
@@ -131,24 +151,19 @@ impl<'a> Request<'a> {
                 let segments = self.variable(name, scope).into_iter();
                 segments.map(|segment| percent_decode(segment).into()).collect()
             }
-            Attribute::Route => name(self.source.route()),
-            Attribute::Cluster => name(self.source.cluster()),
-            Attribute::Principal => name(self.source.principal()),
-            Attribute::Bearer => fields::bearer_tokens(self.headers("authorization")),
-            Attribute::Header(name) => self.headers(name).map(Cow::Borrowed).collect(),
+            Attribute::Route => name(Property::Route),
+            Attribute::Cluster => name(Property::Cluster),
+            Attribute::Principal => name(Property::Principal),
+            Attribute::Bearer => fields::bearer_tokens(headers("authorization")),
+            Attribute::Header(name) => headers(name).map(Cow::Borrowed).collect(),
             Attribute::Query(name) => {
-                let values = self
-                    .parameters
-                    .get_or_init(|| fields::parameters(self.target().1))
-                    .get(name.as_bytes());
-                values.into_iter().flatten().map(|value| fields::form_decode(value)).collect()
+                let parameters =
+                    self.parameters.get_or_init(|| fields::parameters(self.target().1));
+                parameters.get(name).map(|value: &'v [u8]| fields::form_decode(value)).collect()
             }
             Attribute::Cookie(name) => {
-                let values = self
-                    .cookies
-                    .get_or_init(|| fields::cookies(self.headers("cookie")))
-                    .get(name.as_bytes());
-                values.into_iter().flatten().map(|value| percent_decode(value).into()).collect()
+                let cookies = self.cookies.get_or_init(|| fields::cookies(self.headers("cookie")));
+                cookies.get(name).take(1).map(|value| percent_decode(value).into()).collect()
             }
             Attribute::Jwt(steps) => {
                 metadata(&[JWT_NAMESPACE, &self.policy.jwt_payload_key], steps)

@@ -25,46 +25,50 @@ pub const X_RATELIMIT: [&str; 6] = [
 const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b'/');
 const MAX_LIST_MEMBERS: usize = 32;
 
-/// The `X-RateLimit-*` headers of a response, and how much they say is left.
-pub fn x_ratelimit(verdict: &Verdict) -> Option<(Headers<'static>, i64)> {
-    let styles = |it: &Allowance| {
-        [HeaderStyle::XRateLimit, HeaderStyle::SpringCloudGateway]
-            .map(|style| it.rule.response_headers.has(style))
-    };
+/// One allowance, in the styles that are wanted of it.
+#[derive(Clone, Copy)]
+pub struct Description<'a> {
+    allowance: &'a Allowance,
+    is_plain: bool,
+    is_spring: bool,
+}
+
+/// For the `X-RateLimit-*` headers of a response.
+pub fn x_ratelimit(verdict: &Verdict) -> Option<Description<'_>> {
+    fn describe(allowance: &Allowance) -> Option<Description<'_>> {
+        let rule = &allowance.rule;
+        let [is_plain, is_spring] = [HeaderStyle::XRateLimit, HeaderStyle::SpringCloudGateway]
+            .map(|style| rule.response_headers.has(style));
+        (is_plain || is_spring).then_some(Description { allowance, is_plain, is_spring })
+    }
     // A refusal must not describe a limit that had room.
-    let mut allowances =
-        verdict.allowances.iter().take(if verdict.outcome.passes() { usize::MAX } else { 1 });
-    let shown = allowances.find(|it| styles(it).contains(&true))?;
-    Some((describe(shown, styles(shown)), shown.reading.remaining))
+    let shown = if verdict.outcome.passes() { usize::MAX } else { 1 };
+    verdict.allowances.iter().take(shown).find_map(describe)
 }
 
 /// For `requestHeaders`.
-pub fn for_upstream(verdict: &Verdict) -> Headers<'static> {
-    verdict
-        .allowances
-        .iter()
-        .find(|it| it.rule.request_headers)
-        .map(|it| describe(it, [true, false]))
-        .unwrap_or_default()
+pub fn for_upstream(verdict: &Verdict) -> Option<Description<'_>> {
+    let allowance = verdict.allowances.iter().find(|it| it.rule.request_headers)?;
+    Some(Description { allowance, is_plain: true, is_spring: false })
 }
 
-fn describe(
-    Allowance { reading, quota, cost, .. }: &Allowance,
-    [plain, spring]: [bool; 2],
-) -> Headers<'static> {
-    let values = [
-        plain.then_some(reading.capacity),
-        Some(reading.remaining),
-        plain.then(|| whole_seconds(reading.reset)),
-        spring.then_some(quota.limit),
-        spring.then_some(reading.capacity),
-        spring.then_some(cost.0),
-    ];
-    X_RATELIMIT
-        .into_iter()
-        .zip(values)
-        .filter_map(|(name, value)| Some((name, value?.to_string().into())))
-        .collect()
+impl Description<'_> {
+    pub fn remaining(self) -> i64 {
+        self.allowance.reading.remaining
+    }
+
+    pub fn headers(self) -> impl Iterator<Item = (&'static str, i64)> {
+        let Self { allowance: Allowance { reading, quota, cost, .. }, is_plain, is_spring } = self;
+        let values = [
+            is_plain.then_some(reading.capacity),
+            Some(reading.remaining),
+            is_plain.then(|| whole_seconds(reading.reset)),
+            is_spring.then_some(quota.limit),
+            is_spring.then_some(reading.capacity),
+            is_spring.then_some(cost.0),
+        ];
+        X_RATELIMIT.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?)))
+    }
 }
 
 /// `RateLimit-Policy` and `RateLimit`. They are lists, to which other limiters may add.

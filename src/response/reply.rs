@@ -114,7 +114,8 @@ impl<'a> LocalReply<'a> {
         reply.headers.extend(
             headers::x_ratelimit(verdict)
                 .into_iter()
-                .flat_map(|(headers, _)| headers)
+                .flat_map(|description| description.headers())
+                .map(|(name, value)| (name, value.to_string().into()))
                 .chain(headers::ietf(verdict)),
         );
         for (name, value) in own {

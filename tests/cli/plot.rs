@@ -47,7 +47,7 @@ fn fates(algorithm: &str, fields: &str) -> Vec<(Micros, Option<Micros>)> {
                 .apply(Op::Take { cost: Units(1), owner: Owner(owner) })
                 .then(|| now + tally.until_turn(Units::ONE).0),
         ));
-        state = tally.state();
+        state = tally.state().to_vec();
     }
     fates
 }

@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use weir::cache::Shared;
 use weir::policy::Policy;
 use weir::request::body::{BodyReader, Summary};
-use weir::request::{Claim, Header, Judgement, Request, Source};
+use weir::request::{Claim, HeaderMap, Judgement, Property, Request, Source};
 use weir::time::{Micros, Monotonic, Now, Wall};
 
 use crate::support::yaml;
@@ -47,7 +47,7 @@ pub fn rule(fields: &str) -> Policy {
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    pub headers: Vec<Header>,
+    pub headers: HeaderMap,
     pub peer: Vec<u8>,
     /// The route, the principal, and any metadata.
     pub others: Vec<Vec<u8>>,
@@ -60,8 +60,10 @@ pub fn request(path: impl AsRef<[u8]>) -> Facts {
 
 impl Facts {
     pub fn with(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        self.headers.retain(|(other, _)| !(other == name && name.starts_with(':')));
-        self.headers.push((name.to_owned(), value.as_ref().to_vec()));
+        if name.starts_with(':') {
+            self.headers.remove(name);
+        }
+        self.headers.add(name, value.as_ref());
         self
     }
 
@@ -73,6 +75,7 @@ impl Facts {
     pub fn with_body(self, policy: &Policy, body: &[u8], chunk: usize) -> Self {
         let request = Request::new(policy, &self);
         let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
+        drop(request);
         body.chunks(chunk).for_each(|chunk| reader.feed(chunk));
         Self { body: Some(reader.finish()), ..self }
     }
@@ -96,28 +99,17 @@ impl Facts {
 }
 
 impl Source for Facts {
-    fn headers(&self) -> &[Header] {
+    fn headers(&self) -> &HeaderMap {
         &self.headers
     }
 
-    fn peer_address(&self) -> Option<Vec<u8>> {
-        Some(self.peer.clone())
-    }
-
-    fn route(&self) -> Option<Vec<u8>> {
-        self.others.first().cloned()
-    }
-
-    fn cluster(&self) -> Option<Vec<u8>> {
-        self.route()
+    fn property(&self, property: Property) -> Option<Vec<u8>> {
+        if property == Property::PeerAddress { Some(&self.peer) } else { self.others.first() }
+            .cloned()
     }
 
     fn body(&self) -> Option<&Summary> {
         self.body.as_ref()
-    }
-
-    fn principal(&self) -> Option<Vec<u8>> {
-        self.others.first().cloned()
     }
 
     fn metadata(&self, _steps: &[&str]) -> Vec<Vec<u8>> {

@@ -55,7 +55,7 @@ fn the_names_and_values_of_keys_in_redis() {
         assert_eq!(String::from_utf8(keys::counter_name(&counter)).unwrap(), name);
         let mut tally = Tally::open(rule.algorithm(), &[], &counter.quota, START).unwrap();
         tally.apply(Op::Take { cost: Units(2), owner: Owner(7) });
-        assert_eq!(tally.state(), state, "{fields}");
+        assert_eq!(&tally.state()[..], state, "{fields}");
     }
     assert_eq!(keys::replicas_name("a b{}", 0), b"weir:1:a%20b%7B%7D:proxies:0");
 }
@@ -139,7 +139,7 @@ fn a_handover_in_shared_data() {
     let mut old = Engine::new(policy.clone(), memory.clone(), 5);
     old.begin(1, request("/").claims(&policy), at(0));
     old.poll_message(at(0));
-    old.on_stream_closed(true, at(0));
+    old.on_stream_lost(weir::engine::StreamLoss::Closed, at(0));
     old.end(1, at(0));
     old.retire(at(0));
     let handover = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);

@@ -231,7 +231,8 @@ proptest! {
     fn any_bytes_are_judged_and_the_index_misses_no_rule(values in vec(awkward_bytes(), 11), others in vec(awkward_bytes(), 0..3)) {
         let names = [":path", ":method", ":authority", "authorization", "authorization", "a", "a", "cookie", "x-forwarded-for"];
         let headers = names.iter().zip(&values).filter(|(_, value)| !value.is_empty());
-        let facts = Facts { headers: headers.map(|(name, value)| (name.to_string(), value.clone())).collect(), peer: values[9].clone(), others, body: None };
+        let mut facts = Facts { peer: values[9].clone(), others, ..Facts::default() };
+        headers.for_each(|(name, value)| facts.headers.add(name, value));
         ON_ALL.with(|policy| {
             let request = Request::new(policy, &facts);
             let (claims, rejections) = request.claims(Wall(START));

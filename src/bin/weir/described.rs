@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir::policy::{Attribute, Policy};
 use weir::request::body::{BodyReader, Summary};
-use weir::request::{Header, JWT_NAMESPACE, Request, Scope, Source};
+use weir::request::{HeaderMap, JWT_NAMESPACE, Property, Request, Scope, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -30,11 +30,8 @@ pub struct RequestFlags {
 
 #[derive(Default)]
 pub struct Described {
-    headers: Vec<Header>,
-    peer: Option<String>,
-    route: Option<String>,
-    cluster: Option<String>,
-    principal: Option<String>,
+    headers: HeaderMap,
+    properties: BTreeMap<Property, String>,
     /// Those that were given one by one.
     body_fields: BTreeMap<Vec<String>, Option<Vec<u8>>>,
     body: Option<Summary>,
@@ -62,8 +59,9 @@ impl RequestFlags {
 
 impl Described {
     pub fn new(method: &str, path: &[u8]) -> Self {
-        let mut headers = Vec::with_capacity(4);
-        headers.extend([(":method".to_owned(), method.into()), (":path".to_owned(), path.into())]);
+        let mut headers = HeaderMap::default();
+        headers.add(":method", method.as_bytes());
+        headers.add(":path", path);
         Self { headers, ..Self::default() }
     }
 
@@ -80,13 +78,16 @@ impl Described {
             self.set(&parse_attribute(name)?, value, policy)?;
         }
         // As Envoy would append it.
-        let is_forwarded = self.headers.iter().any(|(name, _)| name == "x-forwarded-for");
-        if let Some(peer) = self.peer.clone().filter(|_| is_forwarded) {
+        let is_forwarded = self.headers.get("x-forwarded-for").next().is_some();
+        if let Some(peer) =
+            self.properties.get(&Property::PeerAddress).cloned().filter(|_| is_forwarded)
+        {
             self.add("x-forwarded-for", &peer);
         }
         if let Some(text) = body {
             let request = Request::new(policy, &self);
             let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
+            drop(request);
             reader.feed(text.as_bytes());
             self.body = Some(reader.finish());
         }
@@ -95,7 +96,7 @@ impl Described {
 
     /// With or without a port.
     pub fn set_peer(&mut self, address: &str) {
-        self.peer = Some(address.to_owned());
+        self.set_property(Property::PeerAddress, address);
     }
 
     /// For its body, or the first element of a batch.
@@ -114,7 +115,7 @@ impl Described {
                     "`{}` is not an IP address",
                     weir::policy::shown(value)
                 );
-                self.peer = Some(address.to_owned());
+                self.set_peer(address);
             }
             Attribute::Method => self.replace(":method", value),
             Attribute::Host => self.replace(":authority", value),
@@ -122,7 +123,7 @@ impl Described {
             Attribute::Endpoint | Attribute::PathVariable(_) => {
                 bail!("`{attribute}` follows from the path; give --path")
             }
-            Attribute::Cluster => self.cluster = Some(value.to_owned()),
+            Attribute::Cluster => self.set_property(Property::Cluster, value),
             Attribute::Body(steps) => {
                 policy
                     .rules
@@ -132,16 +133,16 @@ impl Described {
                 self.body_fields.insert(steps.clone(), Some(value.into()));
                 self.body = Some(Summary::of(self.body_fields.clone().into_iter().collect()));
             }
-            Attribute::Route => self.route = Some(value.to_owned()),
-            Attribute::Principal => self.principal = Some(value.to_owned()),
+            Attribute::Route => self.set_property(Property::Route, value),
+            Attribute::Principal => self.set_property(Property::Principal, value),
             Attribute::Bearer => self.add("authorization", &format!("Bearer {value}")),
             Attribute::Header(name) => self.add(name, value),
             Attribute::Cookie(name) => self.add("cookie", &format!("{name}={}", escaped(value))),
             Attribute::Query(name) => {
-                if let Some((_, path)) = self.headers.iter_mut().find(|(name, _)| name == ":path") {
-                    let separator = if path.contains(&b'?') { '&' } else { '?' };
-                    path.extend(format!("{separator}{}={}", escaped(name), escaped(value)).bytes());
-                }
+                let mut path = self.headers.get(":path").next().unwrap_or_default().to_vec();
+                let separator = if path.contains(&b'?') { '&' } else { '?' };
+                path.extend(format!("{separator}{}={}", escaped(name), escaped(value)).bytes());
+                self.headers.set(":path", &path);
             }
             Attribute::Jwt(steps) => {
                 let payload = [JWT_NAMESPACE.to_owned(), policy.jwt_payload_key.clone()];
@@ -153,12 +154,15 @@ impl Described {
     }
 
     fn add(&mut self, name: &str, value: &str) {
-        self.headers.push((name.to_owned(), value.into()));
+        self.headers.add(name, value.as_bytes());
     }
 
     fn replace(&mut self, name: &str, value: &str) {
-        self.headers.retain(|(other, _)| other != name);
-        self.add(name, value);
+        self.headers.set(name, value.as_bytes());
+    }
+
+    fn set_property(&mut self, property: Property, value: &str) {
+        self.properties.insert(property, value.to_owned());
     }
 }
 
@@ -167,28 +171,16 @@ pub fn parse_attribute(name: &str) -> Result<Attribute> {
 }
 
 impl Source for Described {
-    fn headers(&self) -> &[Header] {
+    fn headers(&self) -> &HeaderMap {
         &self.headers
     }
 
-    fn peer_address(&self) -> Option<Vec<u8>> {
-        self.peer.clone().map(String::into_bytes)
-    }
-
-    fn route(&self) -> Option<Vec<u8>> {
-        self.route.clone().map(String::into_bytes)
-    }
-
-    fn cluster(&self) -> Option<Vec<u8>> {
-        self.cluster.clone().map(String::into_bytes)
+    fn property(&self, property: Property) -> Option<Vec<u8>> {
+        self.properties.get(&property).cloned().map(String::into_bytes)
     }
 
     fn body(&self) -> Option<&Summary> {
         self.body.as_ref()
-    }
-
-    fn principal(&self) -> Option<Vec<u8>> {
-        self.principal.clone().map(String::into_bytes)
     }
 
     fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {

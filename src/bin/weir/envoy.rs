@@ -181,9 +181,7 @@ fn pieces(arguments: &Arguments, policy: &Policy, mut document: Value) -> Result
     let internal_listeners = "envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
     Ok(Pieces {
         http_filters,
-        listeners: vec![wiring.listener(
-            &json!({"name": wiring.bridge_name(), "typed_config": wiring.bridge(&code)}),
-        )],
+        listeners: vec![wiring.listener()],
         clusters: wiring.clusters()?.into(),
         top_level: json!({
             "bootstrap_extensions": [{

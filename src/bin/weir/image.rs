@@ -46,7 +46,7 @@ fn write(folder: &Path) -> Result<()> {
     fs::write(marker, json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
 
     let (layer, mut compressed) =
-        (layer(module::bytes()?)?, GzEncoder::new(Vec::new(), Compression::default()));
+        (layer(module::FILTER)?, GzEncoder::new(Vec::new(), Compression::default()));
     compressed.write_all(&layer)?;
     // Istio does not look at the platform, but registries and their clients expect one.
     let config = json!({"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]}});

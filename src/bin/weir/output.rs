@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use serde_json::Value;
 use weir::limit::{CalendarUnit, Quota};
@@ -115,4 +116,14 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Writes beside the file and renames, so that a reader sees all of the old or all of the new.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = path.with_added_extension(std::process::id().to_string());
+    std::fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| std::fs::write(&draft, content))
+        .and_then(|()| std::fs::rename(&draft, path))
+        .inspect_err(|_| _ = std::fs::remove_file(&draft))
+        .with_context(|| path.display().to_string())
 }

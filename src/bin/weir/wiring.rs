@@ -3,20 +3,20 @@
 //! filter -> cluster NAME -> internal listener NAME_bridge (bridge, redis_proxy) -> cluster NAME_redis
 
 use anyhow::{Result, bail, ensure};
-use data_encoding::HEXLOWER;
+use data_encoding::{BASE64, HEXLOWER};
 use serde_json::{Value, json};
 use weir::policy::Policy;
-use weir::redis::{bridge, resp};
+use weir::redis::resp;
 use weir::request::body::role;
 use weir::time::SECOND;
 
-use crate::output;
 use crate::redis_target::{ClientCertificate, Endpoint, Password, RedisTarget};
+use crate::{module, output};
 
 pub const HTTP_WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
 pub const MANAGER: &str =
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
-pub const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
+const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
 /// With it on, a draining Envoy closes the bridge after every reply.
 pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
 
@@ -62,13 +62,9 @@ pub fn socket_address(host: &str, port: u16) -> Value {
     json!({"socket_address": {"address": host, "port_value": port}})
 }
 
-/// `configuration` goes as text, which reaches the module unchanged.
-pub fn plugin(vm_id: &str, code: &Value, configuration: &str) -> Value {
-    json!({"config": {
-        "name": vm_id,
-        "vm_config": {"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code},
-        "configuration": typed("google.protobuf.StringValue", json!({"value": configuration})),
-    }})
+fn plugin(vm_id: &str, code: &Value) -> Value {
+    let vm = json!({"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code});
+    json!({"config": {"name": vm_id, "vm_config": vm}})
 }
 
 /// Compact if it is long, since white space counts towards the limit on its size.
@@ -83,7 +79,10 @@ pub fn http_filter(
     configuration: &str,
     strategy: FailStrategy,
 ) -> Value {
-    let mut filter = typed(HTTP_WASM, plugin(vm_id, code, configuration));
+    let mut filter = typed(HTTP_WASM, plugin(vm_id, code));
+    // As text, it reaches the module unchanged.
+    filter["config"]["configuration"] =
+        typed("google.protobuf.StringValue", json!({"value": configuration}));
     match strategy {
         FailStrategy::Close => {}
         FailStrategy::Open | FailStrategy::Reload => {
@@ -139,7 +138,7 @@ fn load_assignment(name: &str, addresses: impl Iterator<Item = Value>) -> Value 
 }
 
 impl Wiring<'_> {
-    pub fn bridge_name(&self) -> String {
+    fn bridge_name(&self) -> String {
         format!("{}_bridge", self.name)
     }
 
@@ -147,13 +146,13 @@ impl Wiring<'_> {
         format!("{}_redis", self.name)
     }
 
-    /// The bridge has a VM of its own. An internal connection is accepted inside the call that
-    /// opens it, so in the filter's VM it would re-enter the SDK.
-    pub fn bridge(&self, code: &Value) -> Value {
-        typed(NETWORK_WASM, plugin(&self.bridge_name(), code, bridge::CONFIGURATION))
+    fn bridge(&self) -> Value {
+        let (name, code) =
+            (self.bridge_name(), json!({"local": {"inline_bytes": BASE64.encode(module::BRIDGE)}}));
+        json!({"name": name, "typed_config": typed(NETWORK_WASM, plugin(&name, &code))})
     }
 
-    pub fn listener(&self, bridge_filter: &Value) -> Value {
+    pub fn listener(&self) -> Value {
         // Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead.
         // It runs on while a burst keeps the worker busy, so it is as long as recovery in 5 s allows.
         let op_timeout = output::seconds((3 * SECOND).max(4 * self.policy.redis.timeout.0));
@@ -170,7 +169,7 @@ impl Wiring<'_> {
             "name": self.bridge_name(),
             "internal_listener": {},
             "drain_type": "MODIFY_ONLY",
-            "filter_chains": [{"filters": [bridge_filter, {
+            "filter_chains": [{"filters": [self.bridge(), {
                 "name": "envoy.filters.network.redis_proxy",
                 "typed_config": typed("envoy.extensions.filters.network.redis_proxy.v3.RedisProxy", redis_proxy),
             }]}],

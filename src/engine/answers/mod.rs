@@ -12,7 +12,7 @@ use super::job::{Completion, Job, Purpose};
 use super::verdict::{Decider, LocalAnswer};
 use crate::limit::{Op, Owner, Receipt, Units, Wait};
 use crate::redis::call::Status;
-use crate::request::Claim;
+use crate::request::{Claim, Payment};
 use crate::time::{Monotonic, Now};
 
 #[derive(Default)]
@@ -37,7 +37,10 @@ impl Answers {
         now: Now,
         out: &mut Output,
     ) -> Vec<LocalAnswer> {
-        if claims.iter().any(|claim| claim.is_closed() && !claim.counter.rule.shadow) {
+        let is_beside_the_point = |claim: &Claim| {
+            claim.payment != Payment::Due || (claim.is_closed() && !claim.counter.rule.shadow)
+        };
+        if claims.iter().any(is_beside_the_point) {
             return Vec::new();
         }
         if let Some(refusals) = redis_is_up.then(|| self.recall_refusals(claims, now)).flatten() {

@@ -1,6 +1,7 @@
 //! Takes a busy key's tokens from Redis in blocks, to spend without a round trip.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
@@ -21,7 +22,7 @@ pub(super) struct Pools {
 }
 
 struct Pool {
-    counter: Counter,
+    counter: Rc<Counter>,
     /// Oldest first.
     blocks: VecDeque<Block>,
     is_fetching: bool,
@@ -122,7 +123,7 @@ impl Pools {
     }
 
     /// Removes the blocks that have expired by `time`, and the pools that have gone quiet.
-    pub fn expire(&mut self, time: Monotonic) -> Vec<(Counter, Units, Receipt)> {
+    pub fn expire(&mut self, time: Monotonic) -> Vec<(Rc<Counter>, Units, Receipt)> {
         let mut unspent = Vec::new();
         self.pools.retain(|_, pool| {
             while let Some(block) =

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::engine::job::Completion;
-use crate::limit::{Quota, Reading, Tally};
+use crate::limit::{Quota, Reading, State, Tally};
 use crate::request::{Claim, Counter, CounterId};
 use crate::time::{Monotonic, Now, RedisTime, Span};
 
@@ -21,7 +21,7 @@ pub(super) struct Refusals {
 }
 
 struct LastKnown {
-    state: Vec<i64>,
+    state: State,
     ban: Option<Span>,
     /// The limit and the capacity that the policy gave.
     asked: (i64, i64),

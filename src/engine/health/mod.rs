@@ -10,7 +10,6 @@ use self::status::{Heartbeat, Status};
 use super::event::{Event, Output};
 use super::job::Probe;
 use super::signal::{Metric, Signal};
-use super::timer::FAST_TICK;
 use crate::cache::{Namespace, Shared};
 use crate::limit::Owner;
 use crate::policy::Policy;
@@ -20,6 +19,8 @@ use crate::time::{Monotonic, Now, Responsive, Span};
 /// Enough keys to land on every shard of most clusters.
 const SHARDED_PROBE_CALLS: usize = 32;
 const HEARTBEAT_INTERVAL: Span = Span::seconds(1);
+/// Between looks at what the other workers know.
+const STATUS_INTERVAL: Span = Span::milliseconds(50);
 /// After a gap in the heartbeats, the other proxies need this long to be counted again.
 const RECOUNT: Span = Span::seconds(3);
 /// How long another worker's failed probe is believed.
@@ -173,7 +174,7 @@ impl<S: Shared> Health<S> {
         if now.monotonic < self.next_poll {
             return;
         }
-        self.next_poll = now.monotonic + FAST_TICK.min(self.timeout / 2);
+        self.next_poll = now.monotonic + STATUS_INTERVAL.min(self.timeout / 2);
         let Some(mut status) = self.edit_status(|status| {
             status.proxy = if status.proxy == Owner::default() { self.proxy } else { status.proxy };
             status.clone()

@@ -38,7 +38,7 @@ pub(super) struct Debtors {
 impl Adjustment {
     fn of(job: &Job) -> Option<Self> {
         let (Purpose::Adjust { expires, .. }, Counter { key, quota, .. }) =
-            (job.purpose, &job.counter)
+            (job.purpose, &*job.counter)
         else {
             return None;
         };
@@ -65,7 +65,7 @@ impl Adjustment {
             now.wall,
         )?;
         Some(Job {
-            counter,
+            counter: counter.into(),
             op: self.op,
             purpose: Purpose::Adjust { cache_knows: true, expires: self.expires },
         })

@@ -6,7 +6,7 @@ mod handover;
 mod tests;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::Range;
+use std::rc::Rc;
 
 use self::handover::Debtors;
 use super::event::{Event, Output};
@@ -34,22 +34,21 @@ pub(super) struct Ledger {
     /// The sets that this round has yet to visit.
     due: BTreeSet<SetId>,
     next_round: Monotonic,
-    /// The sets in which Weir 0.1 may have left debts.
-    unsearched: Range<SetId>,
+    /// Work has been left in shared data, while the policy was without its rules.
+    has_unread_handover: bool,
     /// Its policy has been replaced, so it takes on nothing and hands on what it cannot send.
     is_retired: bool,
 }
 
 impl Ledger {
-    pub fn new(policy: &Policy, cache: &BurstCache<impl Shared>) -> Self {
-        let table = &cache.table;
+    pub fn new(policy: &Policy) -> Self {
         Self {
             timeout: policy.redis.timeout,
             postponed: VecDeque::new(),
             noted: Debtors::default(),
             due: BTreeSet::new(),
             next_round: Monotonic::LONG_AGO,
-            unsearched: 0..if table.namespace.has_unindexed_debts { table.set_count() } else { 0 },
+            has_unread_handover: false,
             is_retired: false,
         }
     }
@@ -59,7 +58,11 @@ impl Ledger {
     }
 
     pub fn has_debts(&self) -> bool {
-        !(self.noted.sets.is_empty() && self.due.is_empty() && self.unsearched.is_empty())
+        !(self.noted.sets.is_empty() && self.due.is_empty())
+    }
+
+    pub fn needs_rules(&self) -> bool {
+        self.has_debts() || self.has_unread_handover
     }
 
     pub fn on_indebted(&mut self, counter: &Counter, cache: &BurstCache<impl Shared>, now: Now) {
@@ -79,7 +82,7 @@ impl Ledger {
         now: Now,
         out: &mut Output,
     ) {
-        if self.is_retired {
+        if self.is_retired || (policy.is_shed && self.has_debts()) {
             return;
         }
         let budget = out.events.len() + JOBS_PER_TICK;
@@ -98,17 +101,17 @@ impl Ledger {
             if out.events.len() >= budget {
                 break;
             }
-            let Some(set) = self.due.pop_first().or_else(|| self.unsearched.next()) else { break };
+            let Some(set) = self.due.pop_first() else { break };
             debt::debtors(&cache.table, set, policy, now)
-                .iter()
-                .for_each(|counter| self.collect(counter, cache, now, out));
+                .into_iter()
+                .for_each(|counter| self.collect(&counter.into(), cache, now, out));
         }
     }
 
     /// Sends one counter's debt now.
     pub fn collect(
         &mut self,
-        counter: &Counter,
+        counter: &Rc<Counter>,
         cache: &BurstCache<impl Shared>,
         now: Now,
         out: &mut Output,
@@ -183,8 +186,8 @@ impl Ledger {
         self.postponed.push_back((due, job));
     }
 
-    pub fn set_retired(&mut self, is_retired: bool) {
-        self.is_retired = is_retired;
+    pub fn retire(&mut self) {
+        self.is_retired = true;
     }
 
     /// Leaves all that a retired ledger has to its successor, with `unsent` adjustments besides.
@@ -201,8 +204,6 @@ impl Ledger {
         }
         let jobs: Vec<Job> = self.postponed.drain(..).map(|(_, job)| job).chain(unsent).collect();
         self.noted.sets.append(&mut self.due);
-        // The successor searches for itself.
-        self.unsearched = 0..0;
         let dropped = handover::leave(&cache.table, &jobs, &self.noted, now);
         self.noted.sets.clear();
         out.signals.count(Metric::AdjustmentsDropped, dropped as u64);
@@ -216,6 +217,7 @@ impl Ledger {
         now: Now,
         out: &mut Output,
     ) {
+        self.has_unread_handover = policy.is_shed;
         if !self.is_retired {
             let (jobs, mut debtors) = handover::take(&cache.table, policy, now);
             jobs.into_iter().for_each(|job| self.postpone(job, now.monotonic, out));

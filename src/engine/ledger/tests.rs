@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::cache::Snapshot;
+use crate::cache::Report;
 use crate::engine::job::NEVER_SENT;
 use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
 use crate::limit::{Owner, Receipt};
@@ -16,7 +16,7 @@ fn indebted() -> (Ledger, Policy, BurstCache<Memory>) {
     let mut policy = policy(json!({}));
     policy.local.max_keys = 10_000_000;
     let (cache, counter) = (BurstCache::new(Memory::default(), &policy), claim(&policy, 1).counter);
-    let mut ledger = Ledger::new(&policy, &cache);
+    let mut ledger = Ledger::new(&policy);
     cache.decide(&counter, Units(3), OWED, true, at(0));
     ledger.on_indebted(&counter, &cache, at(0));
     (ledger, policy, cache)
@@ -48,14 +48,13 @@ fn a_debt_that_is_put_back_stays_whole_after_replies_with_the_same_time() {
     let counter = claim(&policy, 1).counter;
     let tally =
         &completion(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done).tally;
-    let report =
-        Snapshot { tally, redis_time: RedisTime(1), refused: false, caught_up: Units::ZERO };
+    let report = Report::new(tally, false, RedisTime(1), at(0));
     for _ in 0..4 {
         let mut out = Output::default();
         ledger.collect(&counter, &cache, at(0), &mut out);
         let job = submitted(&mut out).pop().unwrap();
         assert!(matches!(job.op, Op::Charge { units: Units(3), .. }));
-        cache.mirror(counter.id(), &report, at(0));
+        cache.mirror(counter.id(), &report, Units::ZERO, at(0));
         ledger.on_failed(job, NEVER_SENT, Weight::ONE, &cache, at(0), &mut out);
     }
 }
@@ -76,7 +75,7 @@ fn a_refund_is_repeated_only_if_it_cannot_have_run() {
 #[test]
 fn only_a_successor_with_the_same_rule_inherits_and_only_once() {
     let ((mut old, policy, cache), mut out) = (indebted(), Output::default());
-    old.set_retired(true);
+    old.retire();
     assert!(old.hand_over(
         vec![Job::adjustment(&claim(&policy, 2).counter, REFUND, true, at(0))],
         &cache,
@@ -86,7 +85,7 @@ fn only_a_successor_with_the_same_rule_inherits_and_only_once() {
     assert!(old.is_empty());
     let stranger = crate::engine::testing::policy(json!({"name": "other"}));
     let inherited = [&stranger, &policy, &policy].map(|policy| {
-        let mut ledger = Ledger::new(policy, &cache);
+        let mut ledger = Ledger::new(policy);
         ledger.inherit(policy, &cache, at(1), &mut out);
         repaid(&mut ledger, policy, &cache, 1).len()
     });

@@ -32,6 +32,13 @@ const MAX_CATCH_UP_DELAY: Span = Span::milliseconds(10);
 /// In an outage, a stream that is silent for this long is replaced.
 const MAX_SILENCE: Span = Span::seconds(3);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamLoss {
+    /// So nothing on it can have run.
+    NeverOpened,
+    Closed,
+}
+
 pub(super) struct Link {
     script: Script,
     domain: String,

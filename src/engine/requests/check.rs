@@ -6,11 +6,11 @@ use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, 
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Completion, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
-use crate::limit::{Op, Owner, Reading, Units};
+use crate::limit::{Op, Owner, Quota, Reading, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule};
 use crate::redis::Failure;
 use crate::redis::call::Status;
-use crate::request::{Claim, Counter};
+use crate::request::{Claim, Counter, Payment};
 use crate::time::{Monotonic, Span};
 
 /// A permit outlives two lost renewals.
@@ -60,11 +60,11 @@ impl Check {
     pub fn new(claim: Claim) -> Self {
         let (progress, charge) = (Progress::Waiting, Charge::Nowhere);
         Self {
+            final_cost: (claim.payment != Payment::Due).then_some(Units::ZERO),
             claim,
             progress,
             charge,
             asked_at: Monotonic::LONG_AGO,
-            final_cost: None,
             follow_up: None,
             is_counted: false,
             is_missed_by_cache: false,
@@ -149,27 +149,44 @@ impl Check {
         cx.out.emit(Event::Submit(Job { counter: self.claim.counter.clone(), op, purpose }));
     }
 
-    /// Admits it from the cache and charges Redis afterwards, if the rule's `tolerance` has room.
-    pub fn go_ahead(&mut self, id: CheckId, cx: &mut Context<impl Shared>) -> bool {
-        let (table, cost) = (&cx.cache.table, self.claim.cost);
-        let counter = Counter {
-            quota: client_limits::quota(table, &self.claim.counter, cx.now),
-            ..self.claim.counter.clone()
-        };
-        let admission = counter
-            .rule
-            .tolerance
-            .filter(|_| counter.quota.limit > 0 && bans::left(table, &counter, cx.now).is_none())
-            .and_then(|tolerance| {
-                let part = Units(tolerance.part(counter.quota.capacity, cx.replicas));
-                lead::extend(table, &counter, cost, part, LEAD_PATIENCE + cx.timeout * 10, cx.now)
-            });
-        let Some(lead::Admission { reading, is_urgent }) = admission else { return false };
-        let op = Op::Charge { units: cost, ceiling: Units::MAX, life: counter.period() };
+    /// What decides it in Redis.
+    pub fn question(&self, owner: Owner) -> Op {
+        let Claim { counter, cost, payment, .. } = &self.claim;
+        match payment {
+            Payment::Made => {
+                Op::Charge { units: *cost, ceiling: Units::MAX, life: counter.period() }
+            }
+            Payment::Due | Payment::Excessive => Op::Take { cost: *cost, owner },
+        }
+    }
+
+    /// Takes its cost out of the rule's `tolerance`, if that has room. Also gives the client's quota.
+    pub fn extend_lead(&self, cx: &Context<impl Shared>) -> Option<(lead::Admission, Quota)> {
+        let (table, Claim { counter, cost, .. }) = (&cx.cache.table, &self.claim);
+        let quota = client_limits::quota(table, counter, cx.now);
+        let tolerance = counter.rule.tolerance?;
+        (quota.limit > 0 && bans::left(table, counter, cx.now).is_none()).then_some(())?;
+        let part = Units(tolerance.part(quota.capacity, cx.replicas));
+        let (counter, patience) =
+            (Counter { quota, ..Counter::clone(counter) }, LEAD_PATIENCE + cx.timeout * 10);
+        Some((lead::extend(table, &counter, *cost, part, patience, cx.now)?, quota))
+    }
+
+    pub fn withdraw_lead(&self, cx: &Context<impl Shared>) {
+        lead::shorten(&cx.cache.table, &self.claim.counter, self.claim.cost, cx.now);
+    }
+
+    pub fn go_ahead(
+        &mut self,
+        id: CheckId,
+        (lead::Admission { reading, is_urgent }, quota): (lead::Admission, Quota),
+        cx: &mut Context<impl Shared>,
+    ) {
+        let life = self.claim.counter.period();
+        let op = Op::Charge { units: self.claim.cost, ceiling: Units::MAX, life };
         self.ask(op, Purpose::CatchUp { check: id, is_urgent }, cx);
-        self.decide(true, Decider::Ahead, counter.quota.counts().then_some(reading));
-        self.claim.counter = counter;
-        true
+        self.decide(true, Decider::Ahead, quota.counts().then_some(reading));
+        self.claim.set_quota(quota);
     }
 
     pub fn on_completed(
@@ -187,7 +204,7 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_waiting() || self.is_unanswered() {
-            self.claim.counter.quota = completion.quota(&self.claim.counter);
+            self.claim.set_quota(completion.quota(&self.claim.counter));
             if self.claim.counter.quota.is_unlimited() && completion.ban.is_none() {
                 return self.exempt(Decider::Redis);
             }
@@ -217,8 +234,9 @@ impl Check {
         // Releasing a permit that was never granted does no harm.
         let step = match job.op {
             Op::Charge { units, .. }
-                if let Some(hold) =
-                    lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
+                if job.awaited_by().is_none()
+                    && let Some(hold) =
+                        lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
             {
                 Step::LeftBehind { hold, maybe_in_redis: maybe_ran }
             }
@@ -239,7 +257,7 @@ impl Check {
         let maybe_ran = matches!(self.progress, Progress::Unanswered { maybe_ran: true });
         let by = if cx.uses_redis { Decider::Fallback } else { Decider::Local };
         let quota = client_limits::quota(&cx.cache.table, &self.claim.counter, cx.now);
-        self.claim.counter.quota = quota;
+        self.claim.set_quota(quota);
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
             return self.decide(false, by, Some(Reading::banned(quota.capacity, left)));
         } else if quota.is_unlimited() {
@@ -261,7 +279,9 @@ impl Check {
             _ => Liability::Owed,
         };
         let terms = Terms { weight: self.weight(owner, cx), liability };
-        let answer = cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
+        let mut answer =
+            cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
+        answer.fits |= self.claim.payment == Payment::Made;
         if let Some(hold) = answer.hold {
             self.step(Step::CountedLocally { hold, maybe_in_redis: maybe_ran }, cx);
             if matches!(liability, Liability::Owed | Liability::Doubted) {

@@ -12,12 +12,12 @@ use rustc_hash::FxHashMap;
 
 use self::charge::Step;
 use self::check::{Check, Progress};
-use self::request::{Request, Stage};
+use self::request::{News, Request, Stage};
 use super::event::Output;
 use super::job::{CheckId, Completion, Job, Purpose, RequestId};
 use super::verdict::{Decider, LocalAnswer, Settlement, Verdict};
 use crate::cache::{BurstCache, Shared};
-use crate::limit::{Op, Owner, Reading};
+use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::Failure;
 use crate::request::Claim;
@@ -96,7 +96,7 @@ impl Requests {
         }
         for LocalAnswer { place, by, reading, quota, granted } in answers {
             if let Some(check) = request.checks.get_mut(place) {
-                check.claim.counter.quota = quota;
+                check.claim.set_quota(quota);
                 check.decide(granted.is_some(), by, Some(reading));
                 granted.into_iter().for_each(|receipt| check.step(Step::Granted(receipt), cx));
             }
@@ -110,12 +110,7 @@ impl Requests {
             && cx.knows_replicas
             && request.enforced().all(is_tolerant)
         {
-            let mut checks = request.checks.iter_mut().enumerate();
-            checks.all(|(place, check)| {
-                check.rule().shadow
-                    || !check.is_waiting()
-                    || check.go_ahead(CheckId { request: id, place }, cx)
-            });
+            request.go_ahead(id, cx);
         }
         for (place, check) in
             request.checks.iter_mut().enumerate().filter(|(_, check)| check.is_waiting())
@@ -124,7 +119,7 @@ impl Requests {
                 _ if is_refused => check.progress = Progress::Skipped,
                 (false, _) => check.progress = Progress::Unanswered { maybe_ran: false },
                 (true, true) => check.ask(
-                    Op::Take { cost: check.claim.cost, owner },
+                    check.question(owner),
                     Purpose::Decide(CheckId { request: id, place }),
                     cx,
                 ),
@@ -226,14 +221,21 @@ impl Requests {
         });
     }
 
+    pub fn refund(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
+        self.update(id, cx, |request, _| {
+            request.checks.iter_mut().for_each(|check| check.settle(Settlement::Cost(Units::ZERO)))
+        });
+    }
+
     pub fn end(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
         self.update(id, cx, |request, _| request.end());
     }
 
     /// Ends a request if that leaves nothing to do.
     pub fn try_forget(&mut self, id: RequestId) -> bool {
-        let is_plain =
-            |request: &Request| request.news().0 && request.checks.iter().all(Check::is_complete);
+        let is_plain = |request: &Request| {
+            request.news() != News::None && request.checks.iter().all(Check::is_complete)
+        };
         self.open.get(&id).is_some_and(is_plain) && self.open.remove(&id).is_some()
     }
 

@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::Context;
 use super::charge::Step;
 use super::check::{Check, Progress};
 use crate::cache::Shared;
+use crate::engine::job::{CheckId, RequestId};
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
 use crate::limit::{Owner, Quota, Reading, Units, Wait};
@@ -33,15 +36,26 @@ pub(super) enum Stage {
     Abandoned,
 }
 
+/// How much there is for the host to learn of a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum News {
+    None,
+    /// A shadow rule has yet to be decided.
+    Verdict,
+    Everything,
+}
+
 impl Request {
     pub fn enforced(&self) -> impl DoubleEndedIterator<Item = &Check> + Clone {
         self.checks.iter().filter(|check| !check.rule().shadow)
     }
 
-    /// Changes when the host has something new to learn: the verdict, then the shadow rules' part.
-    pub fn news(&self) -> (bool, bool) {
-        let has_verdict = matches!(self.stage, Stage::Admitted | Stage::Refused);
-        (has_verdict, has_verdict && !self.checks.iter().any(Check::is_waiting))
+    pub fn news(&self) -> News {
+        match self.stage {
+            Stage::Deciding | Stage::Held { .. } | Stage::Abandoned => News::None,
+            _ if self.checks.iter().any(Check::is_waiting) => News::Verdict,
+            _ => News::Everything,
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -67,6 +81,21 @@ impl Request {
         if self.stage == Stage::Deciding {
             self.stage = Stage::Abandoned;
             self.checks.iter_mut().for_each(|check| check.progress = Progress::Skipped);
+        }
+    }
+
+    /// Admits it from the cache and charges Redis afterwards, if every rule's `tolerance` has room.
+    pub fn go_ahead(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
+        let is_open = |check: &Check| check.is_waiting() && !check.rule().shadow;
+        let open = self.checks.iter().filter(|check| is_open(check));
+        let leads: SmallVec<[_; 2]> =
+            open.clone().map_while(|check| check.extend_lead(cx)).collect();
+        if leads.len() < open.clone().count() {
+            return open.take(leads.len()).for_each(|check| check.withdraw_lead(cx));
+        }
+        let open = self.checks.iter_mut().enumerate().filter(|(_, check)| is_open(check));
+        for ((place, check), lead) in open.zip(leads) {
+            check.go_ahead(CheckId { request: id, place }, lead, cx);
         }
     }
 
@@ -174,6 +203,7 @@ impl Request {
                     .filter(|_| !counter.quota.is_unlimited())
                     .or(banned(check))?,
                 rule: Rc::clone(&counter.rule),
+                window: Rc::clone(&counter.window),
                 quota: if counter.quota.is_unlimited() {
                     Quota { limit: 0, capacity: 0, ..counter.quota }
                 } else {

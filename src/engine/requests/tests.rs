@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
 use crate::engine::verdict::Outcome;
+use crate::limit::Op;
 use crate::limit::Units;
 use crate::policy::Policy;
 use crate::redis::call::Status;

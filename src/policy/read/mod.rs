@@ -139,6 +139,7 @@ fn read_fields(fields: &Fields) -> Policy {
         matchers: fields.0.findings.patterns.take().compile(),
         rules,
         index,
+        is_shed: false,
         warnings: vec![],
     }
 }

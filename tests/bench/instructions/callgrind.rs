@@ -47,7 +47,7 @@ pub fn per_request(
 
     let profile = std::fs::read_to_string(envoy.file("callgrind.1")).unwrap();
     let total = profile.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap();
-    if let Some(path) = std::env::var_os("PROFILE") {
+    if let Some(path) = std::env::var_os("PROFILE").filter(|_| release.is_some()) {
         std::fs::write(path, &profile).unwrap();
     }
     total.parse::<f64>().unwrap() / COUNTED as f64

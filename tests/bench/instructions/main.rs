@@ -1,7 +1,8 @@
 //! `make bench-instructions`: what Weir adds to plain Envoy, in figures that repeat.
 //!
 //! `BASELINE` is the path of an earlier `weir` command, and `ONLY` keeps the rows that it names, with
-//! semicolons between them. Each release is wired by its own `weir envoy`.
+//! semicolons between them. Each release is wired by its own `weir envoy`. `PROFILE` is where to
+//! keep the last case's profile.
 
 #[path = "../../support/mod.rs"]
 mod support;
@@ -11,6 +12,8 @@ mod script;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
@@ -21,6 +24,7 @@ use support::*;
 const KEYS: usize = 1_000;
 const CONNECTIONS: usize = 32;
 const STARTS: usize = 5;
+const NO_MATCH: &str = "no rule matches";
 
 /// A `weir` command, or none for plain Envoy.
 type Release<'a> = Option<&'a Path>;
@@ -33,17 +37,22 @@ fn main() {
         [project("dist/weir")].into_iter().chain(baseline.map(PathBuf::from)).collect();
     let upstream = Upstream::start();
 
-    let plain = callgrind::per_request(None, &policy(json!([])), true, &upstream);
-    println!("Plain Envoy runs {:.1} thousand instructions for a request.\n", plain / 1e3);
+    let cases: Vec<_> = cases().into_iter().filter(|(name, _)| is_wanted(name)).collect();
+    let runs =
+        cases.iter().flat_map(|case| releases.iter().map(move |it| (Some(it.as_path()), case)));
+    let plain = (NO_MATCH, Value::Null);
+    let counts = in_parallel(
+        [(None, &plain)].into_iter().chain(runs).collect(),
+        |(release, (name, policy))| {
+            callgrind::per_request(*release, policy, *name == NO_MATCH, &upstream) / 1e3
+        },
+    );
+    println!("Plain Envoy runs {:.1} thousand instructions for a request.\n", counts[0]);
     println!(
         "| Added to plain Envoy | This release | Baseline | Ratio |\n| --- | --: | --: | --: |"
     );
-    for (name, policy) in cases().into_iter().filter(|(name, _)| is_wanted(name)) {
-        let added = |release: &PathBuf| {
-            let is_unlimited = name == "no rule matches";
-            (callgrind::per_request(Some(release), &policy, is_unlimited, &upstream) - plain) / 1e3
-        };
-        print_row(&format!("Thousand instructions: {name}"), releases.iter().map(added));
+    for ((name, _), own) in cases.iter().zip(counts[1..].chunks(releases.len())) {
+        print_row(&format!("Thousand instructions: {name}"), own.iter().map(|it| it - counts[0]));
     }
     if is_wanted("start") {
         let [plain_cpu, plain_memory] = start(None, &upstream);
@@ -55,6 +64,24 @@ fn main() {
         let costs = script::per_request(&releases, &policy(rule(json!({}))), &upstream);
         print_row("Redis's CPU for a request, 16 to a call, µs", costs.into_iter());
     }
+}
+
+/// A count does not depend on what else is running.
+fn in_parallel<T: Sync>(runs: Vec<T>, count: impl Fn(&T) -> f64 + Sync) -> Vec<f64> {
+    let (next, counts) = (AtomicUsize::new(0), Mutex::new(vec![0.0; runs.len()]));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(runs.len()) {
+            scope.spawn(|| {
+                while let place = next.fetch_add(1, Relaxed)
+                    && let Some(run) = runs.get(place)
+                {
+                    let count = count(run);
+                    counts.lock().unwrap()[place] = count;
+                }
+            });
+        }
+    });
+    counts.into_inner().unwrap()
 }
 
 fn print_row(name: &str, figures: impl Iterator<Item = f64>) {
@@ -90,7 +117,7 @@ fn cases() -> Vec<(&'static str, Value)> {
         ("exact, three rules", policy(three.to_vec().into())),
         ("tolerance", policy(rule(json!({"tolerance": "2%"})))),
         ("local", json!({"domain": "test", "store": "local", "rules": rule(json!({}))})),
-        ("no rule matches", policy(rule(json!({"match": {"path": "/other"}})))),
+        (NO_MATCH, policy(rule(json!({"match": {"path": "/other"}})))),
     ]
 }
 

@@ -61,7 +61,7 @@ impl Twins {
         let mut tally = Tally::open(self.algorithm, &self.state, quota, now).unwrap();
         let passed = tally.apply(op);
         if tally.changed() {
-            self.state = tally.state();
+            self.state = tally.state().to_vec();
         }
         let (status, state) = self.in_lua(quota, op, now);
         let in_lua = step(
@@ -108,7 +108,7 @@ impl Twins {
         };
         let outcome = results.remove(0);
         assert_ne!(outcome.status, Status::BadKey);
-        (outcome.status, outcome.state)
+        (outcome.status, outcome.state.to_vec())
     }
 }
 

@@ -8,14 +8,17 @@ use weir::redis::keys;
 use weir::request::Counter;
 use weir::time::{MILLISECOND, Micros, SECOND};
 
-use super::scenario::{END, Failure, TIMEOUT, Weather};
-use super::world::{Life, Request, World};
+use super::client::Request;
+use super::scenario::{Failure, IDLE, MAIN, NEIGHBOUR, TIMEOUT, Weather};
+use super::world::World;
 use crate::fixtures::START;
 
 /// Ticks come up to 4 ms late, and are set in whole milliseconds.
 const TICK: Micros = 6 * MILLISECOND;
 
-pub fn check(world: &World) {
+pub fn check(mut world: World) {
+    everything_is_bounded(&mut world);
+    let world = &world;
     let mut accounts = BTreeMap::new();
     for request in &world.requests {
         for claim in &request.claims {
@@ -33,6 +36,8 @@ pub fn check(world: &World) {
             "tolerant" => the_excess_is_within_the_tolerance(world, counter, requests),
             "jail" => a_ban_holds(world, requests),
             "burst" => a_burst_is_no_outage(world, counter, requests),
+            "twice" => each_filter_s_limit_holds_and_they_charge_once(world, counter, requests),
+            "idle" => an_idle_policy_pays_its_debts(world, counter, requests),
             _ => {}
         }
     }
@@ -41,16 +46,22 @@ pub fn check(world: &World) {
     turns_keep_their_distance(world);
     one_redis_s_outage_is_not_another_s(world);
     every_request_is_answered_in_time(world);
-    everything_is_bounded(world);
 }
 
-/// What the first Redis was left with.
+/// What Redis was left with.
 fn charged(world: &World, counter: &Counter) -> i64 {
     let rule = &counter.rule;
-    let state = world.redis[0].states.get(&keys::counter_name(counter));
-    Tally::open(rule.algorithm(), state.map_or(&[], Vec::as_slice), &counter.quota, START + END)
-        .unwrap()
-        .used()
+    let state = world.redis[if rule.name == "idle" { IDLE } else { MAIN }]
+        .states
+        .get(&keys::counter_name(counter));
+    Tally::open(
+        rule.algorithm(),
+        state.map_or(&[], Vec::as_slice),
+        &counter.quota,
+        START + world.scenario.end(),
+    )
+    .unwrap()
+    .used()
 }
 
 /// Whether every call either runs or is known not to have.
@@ -87,6 +98,25 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         rule == "ahead" || range.contains(&charged),
         "{rule}: Redis holds {charged}, not {range:?}"
     );
+}
+
+fn each_filter_s_limit_holds_and_they_charge_once(
+    world: &World,
+    counter: &Counter,
+    requests: &[(&Request, i64)],
+) {
+    let admitted = requests.iter().filter(|it| it.0.passed()).count() as i64;
+    if world.scenario.weather == Weather::Calm {
+        assert_eq!((admitted, charged(world, counter)), (10, 10), "twice");
+    } else if is_lossless(world) {
+        assert!(charged(world, counter) <= admitted, "twice: charged more than {admitted}");
+    }
+}
+
+fn an_idle_policy_pays_its_debts(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
+    if world.scenario.weather != Weather::Rough {
+        assert_eq!(charged(world, counter), requests.len() as i64, "5: an idle policy's debts");
+    }
 }
 
 /// Guarantee 9.
@@ -173,7 +203,7 @@ fn longest_delay(world: &World) -> Micros {
 }
 
 fn one_redis_s_outage_is_not_another_s(world: &World) {
-    let neighbours = world.requests.iter().filter(|it| it.policy == 1);
+    let neighbours = world.requests.iter().filter(|it| it.policy == NEIGHBOUR);
     for request in neighbours.filter(|_| world.scenario.weather != Weather::Rough) {
         assert!(request.passed(), "5: another Redis's outage refused {request:?}");
     }
@@ -283,7 +313,9 @@ fn permits_are_never_oversubscribed(world: &World) {
         let now = holder.verdict.as_ref().unwrap().0;
         let in_flight = holders
             .iter()
-            .filter(|it| (it.verdict.as_ref().unwrap().0..it.ended.unwrap()).contains(&now))
+            .filter(|it| {
+                (it.verdict.as_ref().unwrap().0..it.orphaned.or(it.ended).unwrap()).contains(&now)
+            })
             .count();
         assert!(in_flight <= 3, "1: {in_flight} in flight at {now}");
     }
@@ -295,7 +327,11 @@ fn every_request_is_answered_in_time(world: &World) {
     let mut noticed = BTreeMap::new();
     // Behind a burst, a request waits for as long as Redis keeps up with those before it.
     let longest = TIMEOUT + TICK + scenario.burst as Micros * 100;
-    for request in world.requests.iter().filter(|it| it.policy == 0 && !it.is_under("smooth")) {
+    for request in world
+        .requests
+        .iter()
+        .filter(|it| it.policy == MAIN && !it.is_under("smooth") && !it.is_under("twice"))
+    {
         let answered = request.verdict.as_ref().map(|(time, _)| *time).or(request.ended);
         assert!(
             answered.is_some_and(|time| time - request.arrived <= longest),
@@ -307,7 +343,7 @@ fn every_request_is_answered_in_time(world: &World) {
         };
         let is_witness = |it: &&Request| {
             it.worker / scenario.workers == request.worker / scenario.workers
-                && it.policy == 0
+                && it.policy == MAIN
                 && it.arrived >= span.start
                 && !was_immediate(it)
         };
@@ -325,14 +361,28 @@ fn every_request_is_answered_in_time(world: &World) {
 }
 
 /// Guarantee 6.
-fn everything_is_bounded(world: &World) {
-    assert!(
-        world.roots.iter().all(|root| root.life == Life::Deleted || root.engine.is_idle()),
-        "6: a worker still holds something"
-    );
+fn everything_is_bounded(world: &mut World) {
+    for worker in &mut world.workers {
+        assert_eq!(
+            worker.roots.len(),
+            world.scenario.running,
+            "6: a replaced policy is still there"
+        );
+        let is_idle = |root: &u32| worker.sandbox.with_limiter(*root, |it| it.is_idle()).unwrap();
+        assert!(worker.roots.keys().all(is_idle), "6: a worker still holds something");
+    }
     assert!(world.most_unanswered <= 130, "6: {} messages were unanswered", world.most_unanswered);
-    assert!(
-        world.memories.iter().all(|memory| memory.cells.borrow().len() <= 2 * (128 / 32 + 5) + 1
-            && memory.bytes() < 128 * 1024)
-    );
+    for memory in &world.memories {
+        let cells = memory.cells.borrow();
+        let (journal, rest): (Vec<_>, Vec<_>) =
+            cells.iter().partition(|(name, _)| name.contains("journal"));
+        let bytes =
+            |cells: &[(_, &(Vec<u8>, u32))]| cells.iter().map(|(_, it)| it.0.len()).sum::<usize>();
+        assert!(
+            rest.len() <= 3 * (128 / 32 + 5) + 3 && bytes(&rest) < 128 * 1024,
+            "6: {} cells",
+            rest.len()
+        );
+        assert!(journal.len() <= 1_025 && bytes(&journal) < 3 << 20);
+    }
 }

@@ -1,9 +1,10 @@
-//! The real engine, for several proxies and workers, in virtual time.
+//! The real module, for several proxies and workers, in virtual time.
 //!
 //! `SIMULATION_SEED=N cargo test --test core simulation` runs one seed again, and
 //! `SIMULATION_SEEDS=N` runs that many from there, or from 0.
 //! `SIMULATION_FAILURES=N` goes on until N have failed.
 
+mod client;
 mod guarantees;
 pub mod redis;
 mod scenario;
@@ -18,9 +19,9 @@ use crate::fixtures::setting;
 #[test]
 fn the_guarantees_hold_in_rare_races() {
     for seed in [3334, 6507, 6647, 7738, 8100, 9073, 12587, 13499, 14376, 26669] {
-        guarantees::check(&world::World::run(scenario::Scenario::with(seed, None)));
+        guarantees::check(world::World::run(scenario::Scenario::with(seed, None)));
     }
-    guarantees::check(&world::World::run(scenario::Scenario::with(65598, Some(2))));
+    guarantees::check(world::World::run(scenario::Scenario::with(65598, Some(2))));
 }
 
 #[test]
@@ -29,7 +30,7 @@ fn the_guarantees_hold_for_a_thousand_fleets() {
     let count = setting("SIMULATION_SEEDS").unwrap_or(if first.is_some() { 1 } else { 1000 });
     let seeds = first.unwrap_or(0)..first.unwrap_or(0) + count;
     let fails = |seed: &u64| {
-        let run = || guarantees::check(&world::World::run(scenario::Scenario::random(*seed)));
+        let run = || guarantees::check(world::World::run(scenario::Scenario::random(*seed)));
         std::panic::catch_unwind(run).is_err()
     };
     let failed: Vec<u64> =

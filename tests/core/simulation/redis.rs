@@ -127,7 +127,7 @@ impl Redis {
                 None if item.leases && item.tally.used() > 0 => {
                     (status, vec![0, item.tally.used(), now + item.tally.until_full()])
                 }
-                None => (status, item.tally.state()),
+                None => (status, item.tally.state().to_vec()),
             };
             reply.push(status);
             reply.extend((state.len() as u16 * 8).to_le_bytes());
@@ -138,7 +138,7 @@ impl Redis {
     fn apply(&mut self, item: &mut Item, status: u8, now: Micros) {
         if status == 1 {
             item.tally.apply(item.op);
-            self.states.insert(item.keys[0].to_vec(), item.tally.state());
+            self.states.insert(item.keys[0].to_vec(), item.tally.state().to_vec());
         }
         let ends = match (item.op, item.ban) {
             (Op::Take { .. }, Some((span, true))) if status == 0 => Some(now + span),

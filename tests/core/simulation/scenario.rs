@@ -6,9 +6,20 @@ use fastrand::Rng;
 use weir::time::{MILLISECOND, Micros, SECOND};
 
 pub const TIMEOUT: Micros = 100 * MILLISECOND;
-/// Requests arrive until then, and all is quiet by `END`.
 pub const LAST_REQUEST: Micros = 9 * SECOND;
-pub const END: Micros = 16 * SECOND;
+/// The longest that a filter before Weir's takes over a redirected request.
+pub const SLOWEST_NEIGHBOUR: Micros = 1_500 * MILLISECOND;
+/// The idle policy's Redis is out for longer than a policy keeps its rules with nothing to do.
+pub const LONG_OUTAGE: Range<Micros> = SECOND..72 * SECOND;
+
+/// The policies, which all have one domain. The first is the one that is replaced and has outages.
+pub const MAIN: usize = 0;
+/// On another listener, with a Redis of its own that stays up.
+pub const NEIGHBOUR: usize = 1;
+/// After the main one in some chains, with its Redis and a tighter limit on one of its counters.
+pub const SECOND_FILTER: usize = 2;
+/// On a listener that has no requests for most of its own Redis's outage.
+pub const IDLE: usize = 3;
 
 /// What Redis takes for each counter in a call. A burst of thousands then outlasts the timeout.
 pub const SERVICE_TIME: Micros = 15;
@@ -39,8 +50,9 @@ pub struct Scenario {
     pub workers: usize,
     pub sharded: bool,
     pub longest_hop: Micros,
-    /// They have one domain, but each its own Redis. Only the first has outages.
-    pub policies: [String; 2],
+    pub policies: [String; 4],
+    /// How many of them run.
+    pub running: usize,
     /// When the first policy is replaced by its like.
     pub replaced_at: Option<Micros>,
     /// How many requests come to one worker at the same moment.
@@ -106,11 +118,18 @@ impl Scenario {
               {{name: jail, match: {{path: /jail}}, key: query.team, limits: [{{limit: 5, per: 366d}}, {{limit: 99, per: 1d}}], banFor: 1d}},
               {{name: guesses, match: {{path: /guesses}}, key: query.team, limit: 3, per: 366d, countStatuses: 401, resetOnStatuses: 200, banFor: 1s}},
               {{name: tolerant, match: {{path: /tolerant}}, {tolerant} algorithm: {}, limit: 120, per: 366d, onRedisError: deny}},
-                {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
+              {{name: twice, match: {{path: /twice}}, algorithm: fixedWindow, limit: 40, per: 366d}},
+              {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
  random.bool(), ["tokenBucket", "fixedWindow", "slidingWindow"][seed as usize % 3]
         );
         let other = "{domain: test, redis: {envoyCluster: other}, local: {maxKeys: 128}, rules:
             {name: neighbour, algorithm: fixedWindow, limit: 9000, per: 1d, onRedisError: deny}}";
+        let second = format!(
+            "{{domain: test, redis: {{timeout: 100ms, sharded: {sharded}}}, local: {{maxKeys: 128}}, rules:
+              {{name: twice, algorithm: fixedWindow, limit: 10, per: 366d}}}}"
+        );
+        let idle = "{domain: test, redis: {envoyCluster: idle}, local: {maxKeys: 128}, rules:
+            {name: idle, algorithm: fixedWindow, limit: 9000, per: 1d, key: query.user}}";
         let burst = match random.usize(..60) {
             0 if weather == Weather::Calm => 17_000,
             1 => 3_000,
@@ -125,14 +144,26 @@ impl Scenario {
             workers: random.usize(1..4),
             sharded,
             longest_hop,
-            policies: [policy, other.to_owned()],
+            policies: [policy, other.to_owned(), second, idle.to_owned()],
+            running: [1, 1, 1, 2, 3, 3, 3, 4][random.usize(..8)],
             replaced_at: random.bool().then(|| random.i64(0..LAST_REQUEST)),
             burst,
             tolerance,
         }
     }
 
-    pub fn outage_at(&self, time: Micros) -> Option<&(Range<Micros>, Failure)> {
-        self.outages.iter().find(|(span, _)| span.contains(&time))
+    /// When all is quiet.
+    pub fn end(&self) -> Micros {
+        if self.running > IDLE { LONG_OUTAGE.end + 6 * SECOND } else { LAST_REQUEST + 10 * SECOND }
+    }
+
+    /// Of the Redis that a policy counts in.
+    pub fn outage_at(&self, policy: usize, time: Micros) -> Option<(Range<Micros>, Failure)> {
+        let outages = match policy {
+            NEIGHBOUR => &[][..],
+            IDLE => &[(LONG_OUTAGE, Failure::ReadOnly)],
+            _ => &self.outages,
+        };
+        outages.iter().find(|(span, _)| span.contains(&time)).cloned()
     }
 }

@@ -3,17 +3,29 @@
 use fastrand::Rng;
 use weir::time::{MILLISECOND, Micros, SECOND};
 
-use super::scenario::{LAST_REQUEST, Scenario};
+use super::scenario::{
+    IDLE, LAST_REQUEST, MAIN, NEIGHBOUR, SECOND_FILTER, SLOWEST_NEIGHBOUR, Scenario,
+};
 
 pub struct Arrival {
     pub path: String,
-    /// Which of the scenario's policies it meets.
-    pub policy: usize,
+    /// The policies that it meets, in order.
+    pub chain: &'static [usize],
     /// Counted over all the proxies.
     pub worker: usize,
     pub time: Micros,
     /// What its response says that it cost.
     pub final_cost: Option<i64>,
+    pub redirect: Option<Redirect>,
+}
+
+/// The upstream's first answer has Envoy run the chain again.
+#[derive(Clone, Copy, Debug)]
+pub struct Redirect {
+    /// How long a filter before Weir's then takes.
+    pub delay: Micros,
+    /// Whether that filter answers the request itself.
+    pub is_denied: bool,
 }
 
 pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
@@ -22,12 +34,19 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
     let crowded = random.usize(..workers);
     let [crowd_start, burst_start] = [(); 2].map(|()| random.i64(0..LAST_REQUEST - SECOND));
     let last_crowd_end = scenario.replaced_at.unwrap_or(LAST_REQUEST);
+    let calm_until = scenario.outages.first().map_or(crowd_start, |(span, _)| span.start);
     let arrival = |place: usize| {
         let (user, cost) = (random.u8(..6), random.u8(1..4));
         let anywhere = (random.usize(..workers), random.i64(0..LAST_REQUEST / 50_000) * 50_000);
         let during_crowd = random.i64(0..300 * MILLISECOND);
         let (path, (worker, time), final_cost) = match place {
-            ..130 => ("/quota", anywhere, None),
+            // Enough at once to go into the journal, just before any outage.
+            ..40 => (
+                "/quota",
+                (crowded, (calm_until - 30 * MILLISECOND * (1 + place as i64 / 8)).max(0)),
+                None,
+            ),
+            40..130 => ("/quota", anywhere, None),
             130..180 => ("/slots", anywhere, None),
             180..200 => ("/rate", anywhere, None),
             200..330 => ("/rate", (crowded, crowd_start + during_crowd), None),
@@ -39,14 +58,28 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
             460..500 => ("/ahead", (crowded, (last_crowd_end - during_crowd / 4).max(0)), None),
             500..520 => ("/jail", anywhere, None),
             520..540 => ("/guesses", anywhere, Some(random.i64(0..5).min(1))),
-            _ if place < 540 + scenario.burst => ("/burst", (crowded, burst_start), None),
+            540..570 => ("/twice", anywhere, None),
+            570..580 => ("/idle", anywhere, None),
+            _ if place < 580 + scenario.burst => ("/burst", (crowded, burst_start), None),
             // A trickle, and then a flood on every worker.
             _ if place.is_multiple_of(5) => ("/tolerant", anywhere, None),
             _ => ("/tolerant", (anywhere.0, crowd_start + during_crowd / 8), None),
         };
-        let policy = usize::from(path == "/neighbour");
+        let chain: &[usize] = match path {
+            "/neighbour" => &[NEIGHBOUR],
+            "/twice" => &[MAIN, SECOND_FILTER],
+            "/idle" => &[IDLE],
+            _ => &[MAIN],
+        };
+        let is_redirected =
+            matches!(path, "/quota" | "/slots" | "/logins" | "/tokens") && random.u8(..5) == 0;
+        let delay = [0, random.i64(0..SLOWEST_NEIGHBOUR)][random.usize(..2)];
+        let redirect = is_redirected.then(|| Redirect { delay, is_denied: random.u8(..4) == 0 });
         let path = format!("{path}?user={user}&team={}&cost={cost}", user % 2);
-        Arrival { path, policy, worker, time, final_cost }
+        Arrival { path, chain, worker, time, final_cost, redirect }
     };
-    (0..540 + scenario.burst + scenario.tolerance.map_or(0, |_| 250)).map(arrival).collect()
+    let arrivals = (0..580 + scenario.burst + scenario.tolerance.map_or(0, |_| 250)).map(arrival);
+    arrivals
+        .filter(|arrival| arrival.chain.iter().all(|policy| *policy < scenario.running))
+        .collect()
 }

@@ -1,86 +1,77 @@
-//! Plays the part of Envoy, the network and the clients.
+//! Plays the part of Envoy's event loop and the network, around a sandbox for each worker.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use weir::engine::{Engine, RequestId, Settlement, Verdict};
-use weir::limit::Units;
+use weir::lifecycle::{ContextId, QueueId, StreamId};
 use weir::policy::Policy;
-use weir::request::Claim;
+use weir::sandbox::{Effect, Sandbox};
 use weir::time::{MILLISECOND, Micros, SECOND};
 
+use super::client::Request;
 use super::redis::{Redis, commands};
-use super::scenario::{END, Failure, LAST_REQUEST, SERVICE_TIME, Scenario, Weather};
-use super::traffic::{self, Arrival};
-use crate::fixtures::{Memory, START, at, policy, request};
+use super::scenario::{
+    Failure, LAST_REQUEST, MAIN, SECOND_FILTER, SERVICE_TIME, Scenario, Weather,
+};
+use super::traffic;
+use crate::fixtures::{Memory, START, at, policy};
 
 pub struct World {
     pub scenario: Scenario,
-    pub policies: [Rc<Policy>; 2],
-    /// Every engine that has run.
-    pub roots: Vec<Root>,
+    pub policies: [Rc<Policy>; 4],
+    pub workers: Vec<Worker>,
     pub memories: Vec<Memory>,
-    pub redis: [Redis; 2],
+    /// By policy. The second filter has the first.
+    pub redis: [Redis; 4],
     pub requests: Vec<Request>,
     /// The most messages that any stream has had unanswered.
     pub most_unanswered: usize,
-    /// For each worker and policy, the root that takes new requests.
-    current: Vec<[usize; 2]>,
-    random: Rng,
-    now: Micros,
+    pub random: Rng,
+    pub now: Micros,
     /// How far Redis's clock is behind.
     lag: Micros,
     events: BTreeMap<(Micros, usize), Event>,
     scheduled: usize,
 }
 
-/// One policy on one worker.
+pub struct Worker {
+    pub sandbox: Sandbox<Memory>,
+    pub roots: BTreeMap<ContextId, Root>,
+    /// For each policy, the root that takes new requests.
+    pub current: BTreeMap<usize, ContextId>,
+    /// The request that each context is of, and its root.
+    pub contexts: BTreeMap<ContextId, (usize, ContextId)>,
+    unanswered: BTreeMap<StreamId, usize>,
+}
+
+#[derive(Default)]
 pub struct Root {
-    pub engine: Engine<Memory>,
-    pub life: Life,
     policy: usize,
-    open_requests: usize,
-    /// These count up, so that events for an old stream or timer can be told apart.
-    stream: u32,
-    timer: u32,
-    unanswered: usize,
+    pub open_requests: usize,
+    is_retiring: bool,
+    /// Its period, and a count that tells its events from an earlier timer's.
+    timer: (Micros, u32),
     /// A stream keeps its order in each direction.
     last_arrival: Micros,
     last_reply: Micros,
-    is_waking: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Life {
-    Serving,
-    /// Envoy tells it nothing until its last request has ended.
-    Replaced,
-    Retiring {
-        until: Micros,
-    },
-    Deleted,
-}
+/// A worker and one of its roots.
+type Place = (usize, ContextId);
 
-#[derive(Debug)]
-pub struct Request {
-    pub worker: usize,
-    pub policy: usize,
-    pub claims: Vec<Claim>,
-    pub final_cost: Option<i64>,
-    pub arrived: Micros,
-    pub verdict: Option<(Micros, Verdict)>,
-    pub ended: Option<Micros>,
-    root: usize,
-}
-
-enum Event {
-    Arrive(usize),
-    End(usize),
-    Wake(usize),
-    Tick { root: usize, timer: u32 },
-    Reach { root: usize, stream: u32, message: Vec<u8> },
-    Answer { root: usize, stream: u32, message: Option<Vec<u8>> },
+pub enum Event {
+    /// A request comes to the first filter.
+    Enter(usize),
+    /// The upstream answers it.
+    Answer(usize),
+    /// Its client leaves.
+    Leave(usize),
+    Wake(Place, QueueId),
+    Tick(Place, u32),
+    /// With the root's policy, since it may be gone by then.
+    Reach(Place, usize, StreamId, Vec<u8>),
+    Reply(Place, StreamId, Option<Vec<u8>>),
     FlushScripts,
     StepClock(Micros),
     ReplacePolicy,
@@ -90,12 +81,11 @@ impl World {
     pub fn run(scenario: Scenario) -> Self {
         let mut world = Self {
             policies: scenario.policies.each_ref().map(|text| Rc::new(policy(text))),
-            roots: Vec::new(),
+            workers: Vec::new(),
             memories: (0..scenario.proxies).map(|_| Memory::default()).collect(),
             redis: Default::default(),
             requests: Vec::new(),
             most_unanswered: 0,
-            current: Vec::new(),
             random: Rng::with_seed(!scenario.seed),
             now: 0,
             lag: 0,
@@ -104,12 +94,17 @@ impl World {
             scenario,
         };
         for worker in 0..world.scenario.proxies * world.scenario.workers {
-            let roots = [0, 1].map(|policy| world.configure(worker, policy));
-            world.current.push(roots);
+            let memory = world.memories[worker / world.scenario.workers].clone();
+            let sandbox = Sandbox::new(memory, world.random.u64(..), at(0));
+            let (roots, current, contexts, unanswered) = Default::default();
+            world.workers.push(Worker { sandbox, roots, current, contexts, unanswered });
+            // The main policy comes last, and so is its domain's newest.
+            (0..world.scenario.running).rev().for_each(|policy| world.configure(worker, policy));
         }
         world.plan();
+        let end = world.scenario.end();
         while let Some(((time, _), event)) =
-            world.events.pop_first().filter(|((time, _), _)| *time < END)
+            world.events.pop_first().filter(|((time, _), _)| *time < end)
         {
             world.now = time;
             world.handle(event);
@@ -117,44 +112,63 @@ impl World {
         world
     }
 
-    fn configure(&mut self, worker: usize, policy: usize) -> usize {
-        let memory = self.memories[worker / self.scenario.workers].clone();
-        self.roots.push(Root {
-            engine: Engine::new(Rc::clone(&self.policies[policy]), memory, self.random.u64(..)),
-            life: Life::Serving,
-            policy,
-            open_requests: 0,
-            stream: 0,
-            timer: 0,
-            unanswered: 0,
-            last_arrival: 0,
-            last_reply: 0,
-            is_waking: false,
-        });
-        self.roots.len() - 1
+    pub fn clock_stepped(&self) -> bool {
+        self.lag != 0
+    }
+
+    pub fn schedule(&mut self, time: Micros, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((time, self.scheduled), event);
+    }
+
+    /// Calls the module on a worker, and carries out what it asks for.
+    pub fn on<T>(&mut self, worker: usize, call: impl FnOnce(&mut Sandbox<Memory>) -> T) -> T {
+        let sandbox = &mut self.workers[worker].sandbox;
+        sandbox.set_time(at(self.now));
+        let result = call(sandbox);
+        let effects: Vec<Effect> = std::iter::from_fn(|| sandbox.next_effect()).collect();
+        let releases =
+            effects.iter().filter(|it| matches!(it, Effect::Resume(_) | Effect::Reply(..)));
+        assert!(releases.count() <= 32, "so many at once would overflow V8's stack");
+        effects.into_iter().for_each(|effect| self.carry_out(worker, effect));
+        result
+    }
+
+    /// Envoy tells a replaced root nothing until its last request has ended.
+    pub fn retire_if_due(&mut self, (worker, id): Place) {
+        let Worker { roots, current, .. } = &mut self.workers[worker];
+        let is_due = |root: &&mut Root| root.open_requests == 0 && current[&root.policy] != id;
+        if roots
+            .get_mut(&id)
+            .filter(is_due)
+            .is_some_and(|it| !std::mem::replace(&mut it.is_retiring, true))
+            && self.on(worker, |sandbox| sandbox.finish(id))
+        {
+            self.workers[worker].roots.remove(&id);
+        }
+    }
+
+    fn configure(&mut self, worker: usize, policy: usize) {
+        let text = crate::support::yaml(&self.scenario.policies[policy]).to_string();
+        let Worker { sandbox, roots, current, .. } = &mut self.workers[worker];
+        sandbox.set_time(at(self.now));
+        let root = sandbox.start(&self.policies[policy], &text);
+        roots.insert(root, Root { policy, ..Root::default() });
+        let replaced = current.insert(policy, root);
+        self.on(worker, |_| ());
+        replaced.into_iter().for_each(|old| self.retire_if_due((worker, old)));
     }
 
     fn plan(&mut self) {
-        let arrivals = traffic::plan(&self.scenario, &mut self.random);
-        for (place, Arrival { path, policy, worker, time, final_cost }) in
-            arrivals.into_iter().enumerate()
+        for (place, arrival) in
+            traffic::plan(&self.scenario, &mut self.random).into_iter().enumerate()
         {
-            let claims = request(path).claims(&self.policies[policy]);
-            let (verdict, ended) = (None, None);
-            self.requests.push(Request {
-                worker,
-                policy,
-                claims,
-                final_cost,
-                arrived: time,
-                verdict,
-                ended,
-                root: 0,
-            });
-            self.schedule(time, Event::Arrive(place));
+            let time = arrival.time;
+            self.requests.push(Request::new(arrival, &self.policies));
+            self.schedule(time, Event::Enter(place));
             if self.is_unlucky(20) {
                 let patience = self.random.i64(1..5 * MILLISECOND);
-                self.schedule(time + patience, Event::End(place));
+                self.schedule(time + patience, Event::Leave(place));
             }
         }
         let times = [(); 3].map(|()| self.random.i64(0..LAST_REQUEST));
@@ -169,15 +183,6 @@ impl World {
         }
     }
 
-    pub fn clock_stepped(&self) -> bool {
-        self.lag != 0
-    }
-
-    fn schedule(&mut self, time: Micros, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((time, self.scheduled), event);
-    }
-
     fn is_unlucky(&mut self, one_in: u32) -> bool {
         self.scenario.weather == Weather::Rough
             && self.now < LAST_REQUEST
@@ -190,114 +195,89 @@ impl World {
         self.random.i64(20..=longest)
     }
 
+    fn root(&mut self, (worker, root): Place) -> Option<&mut Root> {
+        self.workers[worker].roots.get_mut(&root)
+    }
+
     fn handle(&mut self, event: Event) {
-        let now = at(self.now);
         match event {
-            Event::Wake(root) | Event::Tick { root, .. } | Event::Answer { root, .. }
-                if self.roots[root].life == Life::Deleted => {}
-            Event::Arrive(place) => {
-                let request = &mut self.requests[place];
-                let root = self.current[request.worker][request.policy];
-                request.root = root;
-                self.roots[root].open_requests += 1;
-                if let Some(verdict) =
-                    self.roots[root].engine.begin(place as RequestId, request.claims.clone(), now)
+            Event::Enter(place) => self.enter(place),
+            Event::Answer(place) => self.answer(place),
+            Event::Leave(place) => self.end(place),
+            Event::Wake((worker, root), queue) => {
+                self.on(worker, |sandbox| sandbox.with_limiter(root, |it| it.on_woken(queue)));
+            }
+            Event::Tick(place @ (worker, root), count) => {
+                if let Some((period, _)) =
+                    self.root(place).map(|it| it.timer).filter(|it| it.1 == count)
                 {
-                    self.conclude(place, verdict);
+                    self.set_timer(place, period);
+                    self.on(worker, |sandbox| sandbox.tick(root));
                 }
-                self.follow_up(root);
             }
-            Event::End(place) if self.requests[place].ended.is_none() => self.end(place),
-            Event::Wake(root) => {
-                self.roots[root].is_waking = false;
-                self.poll(root);
+            Event::Reach(place, policy, stream, message) => {
+                self.reach_redis(place, policy, stream, message)
             }
-            Event::Tick { root, timer } if timer == self.roots[root].timer => {
-                if self.roots[root].engine.on_tick(now) {
-                    self.reopen(root);
-                }
-                self.poll(root);
-                self.wind_down(root);
+            Event::Reply((worker, root), stream, message) => {
+                *self.workers[worker].unanswered.get_mut(&stream).unwrap() -= 1;
+                self.on(worker, |sandbox| {
+                    sandbox.with_limiter(root, |limiter| match message {
+                        Some(message) => limiter.on_message(stream, &message),
+                        None => limiter.on_stream_closed(stream),
+                    })
+                });
             }
-            Event::Reach { root, stream, message } => self.reach_redis(root, stream, message),
-            Event::Answer { root, stream, message } if stream == self.roots[root].stream => {
-                match message {
-                    Some(message) => {
-                        self.roots[root].unanswered -= 1;
-                        self.roots[root].engine.on_message(&message, now);
-                    }
-                    None => {
-                        self.reopen(root);
-                        self.roots[root].engine.on_stream_closed(true, now);
-                    }
-                }
-                self.poll(root);
-            }
-            Event::FlushScripts => self.redis[0].has_script = false,
+            Event::FlushScripts => self.redis[MAIN].has_script = false,
             // It ends one microsecond behind, to leave a trace.
             Event::StepClock(lag) => self.lag = lag.max(1),
-            Event::ReplacePolicy => (0..self.current.len()).for_each(|worker| self.replace(worker)),
-            Event::End(_) | Event::Tick { .. } | Event::Answer { .. } => {}
+            Event::ReplacePolicy => (0..self.workers.len()).for_each(|it| self.configure(it, MAIN)),
         }
     }
 
-    fn end(&mut self, place: usize) {
-        let (request, id, now) = (&mut self.requests[place], place as RequestId, at(self.now));
-        request.ended = Some(self.now);
-        let root = request.root;
-        let engine = &mut self.roots[root].engine;
-        if let Some(cost) = request.final_cost.filter(|_| request.passed()) {
-            let settlement = match cost {
-                _ if !request.is_under("guesses") => Settlement::Cost(Units(cost)),
-                0 => Settlement::Reset,
-                _ => Settlement::Confirmed,
-            };
-            engine.settle(id, request.claims[0].counter.rule.id, settlement, now);
-        }
-        if !engine.try_forget(id) {
-            engine.end(id, now);
-        }
-        self.roots[root].open_requests -= 1;
-        self.follow_up(root);
-        self.wind_down(root);
-    }
-
-    fn replace(&mut self, worker: usize) {
-        let new = self.configure(worker, 0);
-        let old = std::mem::replace(&mut self.current[worker][0], new);
-        self.roots[new].engine.on_traffic(at(self.now));
-        self.follow_up(new);
-        self.roots[old].life = Life::Replaced;
-        self.wind_down(old);
-    }
-
-    /// Takes a replaced policy as far towards its deletion as the host would.
-    fn wind_down(&mut self, place: usize) {
-        let root = &mut self.roots[place];
-        if root.life == Life::Replaced && root.open_requests == 0 {
-            root.engine.retire(at(self.now));
-            root.life = Life::Retiring { until: self.now + 2 * SECOND };
-            self.poll(place);
-        }
-        let root = &mut self.roots[place];
-        if matches!(root.life, Life::Retiring { until } if until <= self.now || root.engine.is_idle())
-        {
-            root.life = Life::Deleted;
+    fn carry_out(&mut self, worker: usize, effect: Effect) {
+        match effect {
+            Effect::Resume(context) => self.on_resumed(worker, context),
+            Effect::Reply(context, _) => self.on_refused(worker, context),
+            Effect::SetTick(root, period) => {
+                self.set_timer((worker, root), period.unwrap_or_default().0)
+            }
+            Effect::Wake(root, queue) => {
+                self.schedule(self.now + 10, Event::Wake((worker, root), queue))
+            }
+            Effect::Send(root, stream, message) => {
+                let time = self.now + self.hop();
+                let last = &mut self.root((worker, root)).unwrap().last_arrival;
+                *last = time.max(*last);
+                let (time, place) = (*last, (worker, root));
+                let unanswered = self.workers[worker].unanswered.entry(stream).or_default();
+                *unanswered += 1;
+                self.most_unanswered = self.most_unanswered.max(*unanswered);
+                let policy = self.root(place).unwrap().policy;
+                self.schedule(time, Event::Reach(place, policy, stream, message));
+            }
+            Effect::FinishRoot(root) => drop(self.workers[worker].roots.remove(&root)),
+            Effect::Count(..) => {}
         }
     }
 
-    fn reopen(&mut self, root: usize) {
-        self.roots[root].stream += 1;
-        self.roots[root].unanswered = 0;
+    /// Ticks come up to 4 ms late.
+    fn set_timer(&mut self, place: Place, period: Micros) {
+        let time = self.now + period + self.random.i64(0..4 * MILLISECOND);
+        let Some(root) = self.root(place) else { return };
+        root.timer = (period, root.timer.1 + 1);
+        let tick = Event::Tick(place, root.timer.1);
+        if period > 0 {
+            self.schedule(time, tick);
+        }
     }
 
-    fn reach_redis(&mut self, root: usize, stream: u32, message: Vec<u8>) {
-        let (commands, policy) = (commands(&message), self.roots[root].policy);
+    fn reach_redis(&mut self, place: Place, policy: usize, stream: StreamId, message: Vec<u8>) {
+        let commands = commands(&message);
         let (is_lost, is_cut) = (self.is_unlucky(60), self.is_unlucky(60));
-        let redis = &mut self.redis[policy];
-        let replies = match self.scenario.outage_at(self.now).filter(|_| policy == 0) {
+        let redis = &mut self.redis[if policy == SECOND_FILTER { MAIN } else { policy }];
+        let replies = match self.scenario.outage_at(policy, self.now) {
             Some((span, Failure::Frozen)) => {
-                return self.schedule(span.end, Event::Reach { root, stream, message });
+                return self.schedule(span.end, Event::Reach(place, policy, stream, message));
             }
             Some((_, Failure::Refusing)) => b"-upstream failure\r\n".repeat(commands.len()),
             Some((_, Failure::ReadOnly)) => b"-READONLY replica\r\n".repeat(commands.len()),
@@ -310,67 +290,14 @@ impl World {
                 commands.iter().flat_map(|command| redis.run(command, time, sharded)).collect()
             }
         };
-        let time = (redis.busy_until.max(self.now) + self.hop()).max(self.roots[root].last_reply);
-        self.roots[root].last_reply = time;
-        self.schedule(
-            time,
-            Event::Answer { root, stream, message: (!is_lost && !is_cut).then_some(replies) },
-        );
-    }
-
-    fn poll(&mut self, root: usize) {
-        while let Some(message) = self.roots[root].engine.poll_message(at(self.now)) {
-            let time = (self.now + self.hop()).max(self.roots[root].last_arrival);
-            self.roots[root].last_arrival = time;
-            self.roots[root].unanswered += 1;
-            self.most_unanswered = self.most_unanswered.max(self.roots[root].unanswered);
-            self.schedule(time, Event::Reach { root, stream: self.roots[root].stream, message });
+        let time = redis.busy_until.max(self.now) + self.hop();
+        if let Some(Root { last_reply, .. }) = self.root(place) {
+            *last_reply = time.max(*last_reply);
+            let time = *last_reply;
+            self.schedule(
+                time,
+                Event::Reply(place, stream, (!is_lost && !is_cut).then_some(replies)),
+            );
         }
-        while let Some((id, verdict)) = self.roots[root].engine.poll_verdict() {
-            self.conclude(id as usize, verdict);
-        }
-        self.follow_up(root);
-    }
-
-    fn conclude(&mut self, place: usize, verdict: Verdict) {
-        let (request, passes) = (&mut self.requests[place], verdict.outcome.passes());
-        if let Some((_, earlier)) = &request.verdict {
-            let has_shadow = request.claims.len() > 1 || request.is_under("trial");
-            assert!(has_shadow && earlier.outcome.passes() && passes, "a request is answered once");
-            return;
-        }
-        request.verdict = Some((self.now, verdict));
-        let duration = if passes { self.random.i64(1..SECOND) } else { 1 };
-        self.schedule(self.now + duration, Event::End(place));
-    }
-
-    fn follow_up(&mut self, place: usize) {
-        let root = &mut self.roots[place];
-        root.engine.drain_signals().for_each(drop);
-        let (has_work, wait) =
-            (root.engine.has_work(at(self.now)), root.engine.poll_timer(at(self.now)));
-        if has_work && !std::mem::replace(&mut root.is_waking, true) {
-            self.schedule(self.now + 10, Event::Wake(place));
-        }
-        if let Some(wait) = wait {
-            self.roots[place].timer += 1;
-            let time = self.now + wait.0 + self.random.i64(0..4 * MILLISECOND);
-            self.schedule(time, Event::Tick { root: place, timer: self.roots[place].timer });
-        }
-    }
-}
-
-impl Request {
-    pub fn passed(&self) -> bool {
-        self.verdict.as_ref().is_some_and(|(_, verdict)| verdict.outcome.passes())
-    }
-
-    /// Whether this is the first rule that applies to it.
-    pub fn is_under(&self, rule: &str) -> bool {
-        self.claims[0].counter.rule.name == rule
-    }
-
-    pub fn answered(&self) -> Micros {
-        self.verdict.as_ref().unwrap().0
     }
 }

@@ -54,7 +54,8 @@ impl ClientFlags {
         rule: &Rc<Rule>,
         request: Described,
     ) -> Result<Vec<Counter>> {
-        let Counter { key, quota, .. } = self.claims(policy, rule, request)?.swap_remove(0).counter;
+        let Counter { key, quota, .. } =
+            Rc::unwrap_or_clone(self.claims(policy, rule, request)?.swap_remove(0).counter);
         Ok(rule.windows.iter().map(|window| Counter::new(rule, window, &key, quota)).collect())
     }
 

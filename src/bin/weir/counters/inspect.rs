@@ -91,8 +91,9 @@ fn claims(arguments: &Arguments, policy: &Policy) -> Result<Vec<Claim>> {
 fn look(
     connection: &mut Connection,
     policy: &Policy,
-    Claim { mut counter, cost, .. }: Claim,
+    Claim { counter, cost, .. }: Claim,
 ) -> Result<Usage> {
+    let mut counter = std::rc::Rc::unwrap_or_clone(counter);
     // No algorithm runs with a limit of 0, but what was used under an earlier one can be read.
     let workable = |quota: Quota| Quota { limit: quota.limit.max(1), ..quota };
     let (quota, algorithm) = (workable(counter.quota), counter.rule.algorithm());

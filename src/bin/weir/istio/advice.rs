@@ -111,10 +111,10 @@ fn unused_redis(arguments: &Arguments, policy: &Policy) -> Option<String> {
 }
 
 fn pull_secret(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    let needs_secret = arguments.image_pull_secret.is_some() && arguments.bridge_image.is_none();
-    ((policy.store == Store::Redis || policy.reads_body) && needs_secret).then(|| {
-        "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's bridge; \
-         give --bridge-image a copy of the module that needs no secret"
+    let needs_secret = arguments.image_pull_secret.is_some() && arguments.reader_image.is_none();
+    (policy.reads_body && needs_secret).then(|| {
+        "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's body reader; \
+         give --reader-image a copy of the module that needs no secret"
             .to_owned()
     })
 }

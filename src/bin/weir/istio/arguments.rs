@@ -41,9 +41,9 @@ pub struct Arguments {
     /// The Secret with which to pull the image
     #[arg(long, value_name = "NAME")]
     pub(super) image_pull_secret: Option<String>,
-    /// A copy of the module for the bridge, which Istio pulls without that Secret [default: --image]
-    #[arg(long, value_name = "oci://REF", value_parser = parse_image)]
-    pub(super) bridge_image: Option<String>,
+    /// A copy of the module for the body reader, which Istio pulls without that Secret [default: --image]
+    #[arg(long, visible_alias = "bridge-image", value_name = "oci://REF", value_parser = parse_image)]
+    pub(super) reader_image: Option<String>,
     /// Print a TrafficExtension (Istio 1.30 and later) in place of a WasmPlugin
     #[arg(long)]
     pub(super) traffic_extension: bool,

@@ -11,7 +11,7 @@ use super::arguments::{Arguments, Proxy};
 use super::workload::mount_path;
 use crate::output;
 use crate::redis_target::{ClientCertificate, Password};
-use crate::wiring::{self, HTTP_WASM, MANAGER, NETWORK_WASM, Wiring, type_url, typed};
+use crate::wiring::{self, HTTP_WASM, MANAGER, Wiring, type_url, typed};
 
 /// In Istio's proxy images.
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -42,9 +42,7 @@ pub(super) fn way_to_redis(
         inline_secrets: arguments.inline_secrets,
     };
 
-    let name = wiring.bridge_name();
-    let types = [NETWORK_WASM, "envoy.extensions.filters.network.rbac.v3.RBAC"];
-    let mut listener = wiring.listener(&discovered(&name, types));
+    let mut listener = wiring.listener();
     // EXIT_ON_ZERO_ACTIVE_CONNECTIONS would wait for the bridge's connection for ever, but every
     // version of the agent leaves out the stats that have `worker_` in their names.
     listener["stat_prefix"] = json!(format!("{cluster}_worker_bridge"));
@@ -54,13 +52,7 @@ pub(super) fn way_to_redis(
             json!(format!("{};", cluster["name"].as_str().unwrap_or_default()));
         cluster
     });
-    let code = code(arguments.bridge_image.as_ref().unwrap_or(&arguments.image));
-    let additions = [
-        ("CLUSTER", to_redis),
-        ("CLUSTER", to_bridge),
-        ("LISTENER", listener),
-        ("EXTENSION_CONFIG", json!({"name": name, "typed_config": wiring.bridge(&code)})),
-    ];
+    let additions = [("CLUSTER", to_redis), ("CLUSTER", to_bridge), ("LISTENER", listener)];
     Ok(additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into())
 }
 
@@ -78,7 +70,7 @@ pub(super) fn body_reader(
         patch["match"]["listener"] = json!({"filterChain": {"filter": {"name": MANAGER_NAME}}});
         patch
     };
-    let code = code(arguments.bridge_image.as_ref().unwrap_or(&arguments.image));
+    let code = code(arguments.reader_image.as_ref().unwrap_or(&arguments.image));
     let reader = wiring::body_reader(
         name,
         &code,
@@ -86,15 +78,11 @@ pub(super) fn body_reader(
         true,
         arguments.fail_strategy,
     );
-    let types = [HTTP_WASM, "envoy.extensions.filters.http.rbac.v3.RBAC"];
-    let mut filter = discovered(name, types);
-    // As Istio does for a plugin: the listener waits, where it would otherwise answer 500.
-    filter["config_discovery"]["config_source"]["initial_fetch_timeout"] = json!("0s");
     let window = wiring::http2_options(policy)
         .map(|options| json!({"name": MANAGER_NAME, "typed_config": typed(MANAGER, options)}));
     let patches = [
         patch(arguments, "EXTENSION_CONFIG", "ADD", json!({"name": name, "typed_config": reader})),
-        in_manager("HTTP_FILTER", "INSERT_FIRST", filter),
+        in_manager("HTTP_FILTER", "INSERT_FIRST", discovered(name)),
         patch(
             arguments,
             "LISTENER",
@@ -111,9 +99,11 @@ fn patch(arguments: &Arguments, kind: &str, operation: &str, value: Value) -> Va
 }
 
 /// Istio's agent fetches only the modules that come by extension discovery. If it cannot, it puts
-/// an RBAC filter in the module's place, so that must be the second of `types`.
-fn discovered(name: &str, types: [&str; 2]) -> Value {
-    let source = json!({"ads": {}, "resource_api_version": "V3"});
+/// an RBAC filter in the module's place.
+fn discovered(name: &str) -> Value {
+    let types = [HTTP_WASM, "envoy.extensions.filters.http.rbac.v3.RBAC"];
+    // As Istio does for a plugin: the listener waits, where it would otherwise answer 500.
+    let source = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
     json!({"name": name, "config_discovery": {"config_source": source, "type_urls": types.map(type_url)}})
 }
 

@@ -1,9 +1,12 @@
 //! The file that `weir test` reads.
 
+use std::rc::Rc;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use weir::policy::{Policy, parse_duration, shown};
+use weir::request::HeaderMap;
 use weir::time::{DAY, Micros, SECOND, Span, Wall, YEAR};
 
 use super::proxy::Response;
@@ -26,7 +29,7 @@ pub struct Step {
     pub place: String,
     pub wait: Span,
     pub times: u64,
-    pub request: Described,
+    pub request: Rc<Described>,
     pub response: Response,
     pub expectations: Vec<Expectation>,
 }
@@ -136,6 +139,10 @@ fn read_step(value: &Value, place: String, policy: &Policy) -> Result<Step> {
         step.path.as_deref().unwrap_or("/").as_bytes(),
     );
     let response = step.response.unwrap_or_default();
+    let mut headers = HeaderMap::default();
+    for (name, value) in pairs(response.headers, "") {
+        headers.add(&name.to_ascii_lowercase(), value.as_bytes());
+    }
     Ok(Step {
         place,
         wait: duration(&step.wait, 10 * YEAR).context("`wait`")?,
@@ -144,13 +151,10 @@ fn read_step(value: &Value, place: String, policy: &Policy) -> Result<Step> {
         } else {
             number(&step.times, 1, 1..=MAX_TIMES).context("`times`")? as u64
         },
-        request: request.with(&attributes, body.as_deref(), policy)?,
+        request: request.with(&attributes, body.as_deref(), policy)?.into(),
         response: Response {
             status: number(&response.status, 200, 100..=599).context("`response.status`")? as u16,
-            headers: pairs(response.headers, "")
-                .into_iter()
-                .map(|(name, value)| (name.to_ascii_lowercase(), value.into()))
-                .collect(),
+            headers,
             body: text(&response.body).into(),
             after: duration(&response.after, DAY).context("`response.after`")?,
         },

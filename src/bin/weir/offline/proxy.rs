@@ -1,32 +1,38 @@
-//! One proxy in virtual time, which counts in its own memory what a fleet would count in Redis.
+//! One proxy in virtual time, which counts in its own memory what a fleet would count in Redis. The
+//! module runs in a sandbox, and this plays its clients, its upstream and its timer.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use weir::cache::Shared;
-use weir::engine::{Engine, Metric, RequestId, RuleCount, Signal, Verdict};
+use weir::engine::{Metric, RuleCount, Verdict};
+use weir::lifecycle::{ContextId, Flow, MetricId};
 use weir::policy::{Policy, RuleId, Store};
-use weir::request::{Claim, Header, Rejection};
-use weir::response::{Observation, Watch};
+use weir::request::{Claim, HeaderMap, Rejection, Request, Source};
+use weir::sandbox::{self, Downstream, Effect, Memory, Sandbox};
 use weir::time::{Monotonic, Now, Span, Wall};
 
 pub struct Proxy {
-    engine: Engine<Memory>,
+    sandbox: Sandbox,
+    policy: Rc<Policy>,
+    root: ContextId,
+    metrics: FxHashMap<MetricId, Metric>,
     now: Wall,
-    next_id: RequestId,
     next_tick: Wall,
-    /// The requests in flight, by when they end, with what their responses will say.
-    open: BTreeMap<(Wall, RequestId), Vec<Observation>>,
+    /// The requests that wait for their turn, with how long the upstream will then take.
+    held: FxHashMap<ContextId, Span>,
+    /// Those at the upstream, by when it answers.
+    open: BTreeSet<(Wall, ContextId)>,
     pub evictions: u64,
 }
 
+/// What the upstream answers, if a request reaches it.
 pub struct Response {
     pub status: u16,
-    pub headers: Vec<Header>,
+    pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// From the request's arrival until this has ended.
+    /// From the request's arrival there until this has ended.
     pub after: Span,
 }
 
@@ -41,148 +47,149 @@ pub struct Decision {
     pub verdict: Option<Verdict>,
 }
 
-#[derive(Clone, Default)]
-struct Memory(Rc<RefCell<FxHashMap<String, Vec<u8>>>>);
-
 /// The policy as a [`Proxy`] must run it.
 pub fn in_memory(mut policy: Policy) -> Rc<Policy> {
     (policy.store, policy.local.max_keys) = (Store::Local, 10_000_000);
     Rc::new(policy)
 }
 
+fn clocks(time: Wall) -> Now {
+    Now { monotonic: Monotonic(time.0), wall: time }
+}
+
 impl Proxy {
     pub fn new(policy: &Rc<Policy>, now: Wall) -> Self {
-        let engine = Engine::new(Rc::clone(policy), Memory::default(), 0);
-        Self { engine, now, next_id: 0, next_tick: now, open: BTreeMap::new(), evictions: 0 }
+        let mut sandbox = Sandbox::new(Memory::default(), 0, clocks(now));
+        let root = sandbox.start(policy, "");
+        let of_rules =
+            policy.rules.iter().flat_map(|rule| RuleCount::ALL.map(|it| Metric::Rule(rule.id, it)));
+        let metrics = of_rules.chain([Metric::CacheEvictions]).filter_map(|metric| {
+            Some((sandbox.with_limiter(root, |limiter| limiter.metric_id(metric))??, metric))
+        });
+        let (metrics, policy) = (metrics.collect(), Rc::clone(policy));
+        let (held, open, evictions) = Default::default();
+        Self { sandbox, policy, root, metrics, now, next_tick: now, held, open, evictions }
     }
 
     pub fn now(&self) -> Wall {
         self.now
     }
 
-    /// Time never goes back.
+    /// Time never goes back. Ticks matter only while a request is open.
     pub fn wait_until(&mut self, time: Wall) {
-        while let Some(first) =
-            self.open.first_entry().filter(|first| first.key().0.min(self.next_tick) <= time)
-        {
-            let (ends, id) = *first.key();
-            self.now = self.now.max(ends.min(self.next_tick));
-            if ends <= self.next_tick {
-                let observations = first.remove();
-                self.end(id, &observations);
-            } else {
-                // Permits are renewed on ticks.
-                _ = self.engine.on_tick(self.clocks());
-                while self.engine.poll_verdict().is_some() {}
-                self.set_timer();
+        while !(self.open.is_empty() && self.held.is_empty()) {
+            let answered = self.open.first().copied().filter(|(due, _)| *due <= self.next_tick);
+            let due = answered.map_or(self.next_tick, |(due, _)| due);
+            if time < due {
+                break;
             }
+            self.advance(due);
+            match answered {
+                Some(entry @ (_, context)) => {
+                    self.open.remove(&entry);
+                    self.end(context);
+                }
+                None => self.sandbox.tick(self.root),
+            }
+            self.carry_out_effects();
         }
-        self.now = self.now.max(time);
+        self.advance(time);
     }
 
-    /// `response` is what the upstream answers, if the request reaches it.
-    pub fn request(
+    pub fn request(&mut self, request: Rc<dyn Source>, response: &Response) -> Decision {
+        let context = self.create(request, response);
+        let flow = self.sandbox.request(context);
+        self.follow(context, flow, response.after)
+    }
+
+    /// For a request of which only its claims have been kept.
+    pub fn judged_request(
         &mut self,
         claims: Vec<Claim>,
         rejections: &[Rejection],
         response: &Response,
     ) -> Decision {
-        if let Some(it) = rejections.iter().find(|it| !it.rule.shadow) {
-            return Decision {
-                refusal: Some(it.objection.status()),
-                refused_by: vec![it.rule.id],
-                ..Decision::default()
-            };
-        }
-        let mut decision = Decision {
-            would_refuse: rejections.iter().map(|it| it.rule.id).collect(),
-            ..Decision::default()
+        // When it ends matters only if that can give something back.
+        let after = if claims.iter().any(|it| it.counter.rule.refunds()) {
+            response.after
+        } else {
+            Span::ZERO
         };
-        if claims.is_empty() {
-            return decision;
-        }
-        let (id, watch) = (self.next_id, Watch::new(&claims));
-        let stays_open =
-            response.after > Span::ZERO && claims.iter().any(|claim| claim.counter.rule.refunds());
-        self.next_id = id.wrapping_add(1);
-        decision.verdict = self.engine.begin(id, claims, self.clocks());
-        decision.refusal = decision
-            .verdict
-            .as_ref()
-            .filter(|it| !it.outcome.passes())
-            .map(|it| it.rule.refusal.status);
-        for signal in self.engine.drain_signals() {
-            match signal {
-                Signal::Count(Metric::Rule(rule, RuleCount::Refused), _) => {
-                    decision.refused_by.push(rule)
-                }
-                Signal::Count(Metric::Rule(rule, RuleCount::WouldRefuse), _) => {
-                    decision.would_refuse.push(rule)
-                }
-                Signal::Count(Metric::CacheEvictions, count) => self.evictions += count,
-                _ => {}
+        let headers = Rc::new(HeaderMap::default());
+        let context = self.create(headers.clone(), response);
+        let (policy, now) = (Rc::clone(&self.policy), clocks(self.now));
+        let request = Request::new(&policy, &*headers);
+        let flow = self
+            .sandbox
+            .with_limiter(context, |it| it.admit(context, &request, claims, rejections, now));
+        self.follow(context, flow.unwrap_or(Flow::Continue), after)
+    }
+
+    fn create(&mut self, request: Rc<dyn Source>, response: &Response) -> ContextId {
+        let downstream: Rc<RefCell<Downstream>> = Downstream::new(request);
+        downstream.borrow_mut().response = response.in_sandbox();
+        self.sandbox.create(self.root, &downstream)
+    }
+
+    fn follow(&mut self, context: ContextId, flow: Flow, after: Span) -> Decision {
+        let verdict =
+            self.sandbox.with_limiter(context, |limiter| limiter.verdict(context).cloned());
+        let decision = Decision { verdict: verdict.flatten(), ..self.carry_out_effects() };
+        match flow {
+            Flow::Pause if decision.refusal.is_none() => _ = self.held.insert(context, after),
+            Flow::Continue if after > Span::ZERO => {
+                _ = self.open.insert((self.now + after, context))
             }
+            _ => self.end(context),
         }
-        match decision.refusal {
-            Some(_) => self.end(id, &[]),
-            None if stays_open => {
-                self.open.insert((self.now + response.after, id), response.seen_by(watch));
-                self.set_timer();
-            }
-            None => self.end(id, &response.seen_by(watch)),
-        }
+        self.carry_out_effects();
         decision
     }
 
-    fn end(&mut self, id: RequestId, observations: &[Observation]) {
-        observations
-            .iter()
-            .for_each(|it| self.engine.settle(id, it.rule, it.settlement, self.clocks()));
-        if !self.engine.try_forget(id) {
-            self.engine.end(id, self.clocks());
+    fn end(&mut self, context: ContextId) {
+        self.sandbox.respond(context);
+        self.sandbox.finish(context);
+    }
+
+    fn advance(&mut self, time: Wall) {
+        self.now = self.now.max(time);
+        self.sandbox.set_time(clocks(self.now));
+    }
+
+    fn carry_out_effects(&mut self) -> Decision {
+        let mut decision = Decision::default();
+        while let Some(effect) = self.sandbox.next_effect() {
+            match effect {
+                Effect::Reply(_, status) => decision.refusal = Some(status),
+                Effect::Resume(context) => self
+                    .open
+                    .extend(self.held.remove(&context).map(|after| (self.now + after, context))),
+                Effect::SetTick(_, period) => {
+                    self.next_tick = self.now + period.unwrap_or_default()
+                }
+                Effect::Wake(root, queue) => {
+                    _ = self.sandbox.with_limiter(root, |it| it.on_woken(queue))
+                }
+                Effect::Count(id, count) => match self.metrics.get(&id) {
+                    Some(Metric::Rule(rule, RuleCount::Refused)) => decision.refused_by.push(*rule),
+                    Some(Metric::Rule(rule, RuleCount::WouldRefuse)) => {
+                        decision.would_refuse.push(*rule)
+                    }
+                    Some(Metric::CacheEvictions) => self.evictions += count,
+                    _ => {}
+                },
+                Effect::Send(..) | Effect::FinishRoot(_) => {}
+            }
         }
-    }
-
-    fn set_timer(&mut self) {
-        self.next_tick =
-            self.engine.poll_timer(self.clocks()).map_or(self.next_tick, |wait| self.now + wait);
-    }
-
-    fn clocks(&self) -> Now {
-        Now { monotonic: Monotonic(self.now.0), wall: self.now }
+        decision
     }
 }
 
 impl Response {
-    pub fn seen_by(&self, mut watch: Watch) -> Vec<Observation> {
-        if !watch.is_active() {
-            return Vec::new();
-        }
-        let header = |name: &str| match name {
-            ":status" => Some(self.status.to_string().into_bytes()),
-            _ => {
-                self.headers.iter().find(|(other, _)| other == name).map(|(_, value)| value.clone())
-            }
-        };
-        let mut observations = watch.on_headers(header);
-        watch.on_body(&self.body);
-        observations.extend(watch.finish(true));
-        observations
-    }
-}
-
-impl Shared for Memory {
-    fn get(&self, cell: &str) -> (Vec<u8>, Option<u32>) {
-        self.0.borrow().get(cell).map_or((Vec::new(), None), |bytes| (bytes.clone(), Some(0)))
-    }
-
-    /// There is one worker, so no race to lose.
-    fn swap(&self, cell: &str, bytes: &[u8], _version: Option<u32>) -> bool {
-        let mut cells = self.0.borrow_mut();
-        match cells.get_mut(cell) {
-            Some(stored) => bytes.clone_into(stored),
-            None => _ = cells.insert(cell.to_owned(), bytes.to_vec()),
-        }
-        true
+    fn in_sandbox(&self) -> sandbox::Response {
+        let mut response =
+            sandbox::Response { headers: self.headers.clone(), body: self.body.clone() };
+        response.headers.set(":status", itoa::Buffer::new().format(self.status).as_bytes());
+        response
     }
 }

@@ -99,12 +99,12 @@ fn play(case: &Case, policy: &Rc<Policy>) -> Option<Failure> {
 
 /// Gives every expectation that the request meets.
 fn send(step: &Step, proxy: &mut Proxy, policy: &Policy) -> Vec<Expectation> {
-    let (claims, rejections) = Request::new(policy, &step.request).claims(proxy.now());
+    let (claims, rejections) = Request::new(policy, &*step.request).claims(proxy.now());
     let limited =
         claims.iter().filter(|it| !it.counter.quota.is_unlimited()).map(|it| it.counter.rule.id.0);
     let rules: std::collections::BTreeSet<usize> =
         limited.chain(rejections.iter().map(|it| it.rule.id.0)).collect();
-    let decision = proxy.request(claims, &rejections, &step.response);
+    let decision = proxy.request(step.request.clone(), &step.response);
 
     let name = |id: &RuleId| policy.rules[id.0].name.clone();
     let mut facts =

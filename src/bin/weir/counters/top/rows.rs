@@ -101,7 +101,7 @@ fn usage(
     let state = match algorithm {
         Algorithm::Concurrency => vec![0, number(&replies[0])?, now.0 + 1],
         Algorithm::SpringCloudGateway => vec![number(&replies[0])?, number(&replies[1])?],
-        _ => values::unpack(bytes(&replies[0])?)?,
+        _ => values::unpack(bytes(&replies[0])?)?.to_vec(),
     };
     let known = own.map(|own| own.over(counter.quota));
     let used = Tally::open(

@@ -60,7 +60,7 @@ impl Demand {
         if let Some(mut tally) = Tally::open(window, &self.window, &boundless, ask.time.0) {
             self.busiest = self.busiest.max(tally.used() + ask.needs);
             tally.overdraw(Units(ask.spends), Owner::default());
-            self.window = tally.state();
+            self.window = tally.state().to_vec();
         }
         let by_capacity = |capacity: Option<i64>, spare| {
             capacity.map_or((period, spare), |capacity| (0, capacity + spare))

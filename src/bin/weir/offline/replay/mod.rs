@@ -120,7 +120,7 @@ impl Replay {
         self.proxy.wait_until(time);
         let clients = tallies::count(&mut self.tallies, &claims, &response, self.proxy.now());
         rejections.iter().for_each(|it| self.tallies[it.rule.id.0].requests += 1);
-        let decision = self.proxy.request(claims, &rejections, &response);
+        let decision = self.proxy.judged_request(claims, &rejections, &response);
         self.refusals += u64::from(decision.refusal.is_some());
         for rule in decision.refused_by.iter().chain(&decision.would_refuse) {
             self.tallies[rule.0]

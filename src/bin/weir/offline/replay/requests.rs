@@ -84,7 +84,7 @@ impl<'a> Judge<'a> {
         rejections.retain(|it| is_kept(&it.rule));
         let response = Response {
             status: line.status,
-            headers: Vec::new(),
+            headers: Default::default(),
             body: Vec::new(),
             after: line.duration.min(Span(DAY)),
         };

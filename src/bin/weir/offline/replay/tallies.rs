@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use weir::engine::Settlement;
 use weir::policy::{Policy, RuleId};
 use weir::request::Claim;
-use weir::response::Watch;
+use weir::response::{Observation, Watch};
 use weir::time::Wall;
 
 use super::demand::{Ask, Demand};
@@ -39,7 +39,7 @@ pub fn count(
     response: &Response,
     time: Wall,
 ) -> Vec<(RuleId, u128)> {
-    let observations = response.seen_by(Watch::new(claims));
+    let observations = observe(Watch::new(claims), response);
     let count_rule = |claims: &[Claim]| {
         let counter = &claims[0].counter;
         let (rule, tally) = (&counter.rule, &mut tallies[counter.rule.id.0]);
@@ -77,6 +77,15 @@ pub fn count(
         (rule.id, digest)
     };
     claims.chunk_by(|a, b| a.counter.rule.id == b.counter.rule.id).map(count_rule).collect()
+}
+
+/// What the response would make each rule's cost, had the request been admitted. A log has only its status.
+fn observe(mut watch: Watch, response: &Response) -> Vec<Observation> {
+    if !watch.is_active() {
+        return Vec::new();
+    }
+    let status = |name: &str| (name == ":status").then(|| response.status.to_string().into_bytes());
+    [watch.on_headers(status), watch.finish(true)].concat()
 }
 
 impl RuleTally {

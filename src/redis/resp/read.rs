@@ -1,4 +1,4 @@
-//! As much of RESP2 as a script call needs.
+//! Reads RESP2. The bridge is built from this file too, so it uses only `core`.
 
 /// The most that one message may hold, in either direction.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -17,23 +17,6 @@ pub enum Unreadable {
     /// More bytes may complete it.
     Incomplete,
     Malformed,
-}
-
-fn write_length(out: &mut Vec<u8>, kind: u8, length: usize) {
-    out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-    out.extend_from_slice(b"\r\n");
-}
-
-pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
-    write_length(out, b'*', length);
-}
-
-/// Writes the concatenation of `parts` as one string.
-pub fn write_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
-    write_length(out, b'$', parts.iter().map(|part| part.len()).sum());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
-    out.extend_from_slice(b"\r\n");
 }
 
 /// The first value of `input`, and what follows it. Arrays are skipped without recursion.
@@ -61,8 +44,11 @@ fn read_one(input: &[u8]) -> Result<(Value<'_>, usize, &[u8]), Unreadable> {
         None => return Err(Unreadable::Malformed),
     };
     let length = || {
-        let length = str::from_utf8(line).ok().and_then(|digits| digits.parse::<usize>().ok());
-        length.filter(|length| *length <= MAX_BYTES).ok_or(Unreadable::Malformed)
+        let append = |length: usize, digit: &u8| {
+            Some(length * 10 + char::from(*digit).to_digit(10)? as usize)
+                .filter(|it| *it <= MAX_BYTES)
+        };
+        line.iter().try_fold(0, append).filter(|_| !line.is_empty()).ok_or(Unreadable::Malformed)
     };
     match kind {
         b'-' => Ok((Value::Error(line), 0, rest)),

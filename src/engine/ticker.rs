@@ -1,4 +1,4 @@
-//! The worker's one timer, and the clock that deadlines run on.
+//! The host's one timer, and the clock that deadlines run on.
 //!
 //! A worker too busy to tick is too busy to read Redis's replies. Its responsive clock leaves that
 //! time out, so that a busy worker is not taken for an outage.
@@ -15,14 +15,14 @@ const USUAL_LATENESS: Span = Span::milliseconds(8);
 const BUSY_TURN: Span = Span::milliseconds(4);
 
 #[derive(Default)]
-pub(super) struct Timer {
+pub(super) struct Ticker {
     /// When it was set, and when it is due.
     set: Option<(Monotonic, Monotonic)>,
     /// All the time that the responsive clock has left out.
     left_out: Span,
 }
 
-impl Timer {
+impl Ticker {
     pub fn clock(&self, now: Now) -> Responsive {
         let stands_at =
             self.set.map_or(now.monotonic, |(_, due)| now.monotonic.min(due + USUAL_LATENESS));
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_punctual_tick_counts_in_full_and_a_late_one_as_one_short_turn() {
-        let mut timer = Timer::default();
+        let mut timer = Ticker::default();
         for (set, fires, clock) in [(0, 14, 14), (14, 500, 18), (500, 510, 28)] {
             assert_eq!(timer.arm(Some(FAST_TICK), at(set)), Some(FAST_TICK));
             timer.on_tick(at(fires));

@@ -1,0 +1,195 @@
+//! Redis's reports that have yet to be filed in the table. The layout is a stored format.
+//!
+//! Reading a cell costs five times as much as writing one, and the table needs both for each report.
+//! So a busy worker writes all of a message's reports to one page of the journal. Thousands are later
+//! filed at once, when many are of one client or one set. Any worker that is about to count alone files
+//! them first, so the table is never behind when it matters.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::report::Report;
+use super::{SetId, Shared, Table};
+use crate::request::CounterId;
+use crate::time::{Monotonic, Now, Span};
+
+/// Fewer cost less in the table.
+const MIN_REPORTS_PER_PAGE: usize = 3;
+const PAGES: u64 = 1_024;
+/// Filing begins at half of either bound.
+const MAX_BYTES: usize = 2 << 20;
+/// So that no request waits long for the filing.
+const SETS_PER_STEP: usize = 32;
+/// After this, a worker that was filing is taken to be gone.
+const FILING_LEASE: Span = Span::seconds(5);
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// This callback's reports, which no other worker can see yet.
+    page: RefCell<Page>,
+    filing: RefCell<Option<Filing>>,
+    /// When this worker last knew that all was filed.
+    caught_up_at: Cell<Option<Monotonic>>,
+}
+
+#[derive(Default)]
+struct Page {
+    reports: Vec<u8>,
+    count: usize,
+    /// An empty state leaves nothing in the table to tell that earlier reports are stale.
+    has_empty_state: bool,
+}
+
+/// Pages are numbered for ever, and share their cells in a ring. Each begins with its number.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Index {
+    unfiled: Range<u64>,
+    /// Of those pages.
+    bytes: usize,
+    leased_until: Option<Monotonic>,
+}
+
+struct Filing {
+    /// The pages that were read, with their cells' versions.
+    pages: Vec<(u64, Option<u32>)>,
+    /// The first page that was not.
+    end: u64,
+    /// The latest of each counter, in order of set.
+    reports: Vec<(SetId, CounterId, Report)>,
+}
+
+impl Journal {
+    pub fn add(&self, id: CounterId, report: &Report) {
+        let mut page = self.page.borrow_mut();
+        report.write(id, &mut page.reports);
+        page.count += 1;
+        page.has_empty_state |= report.state.is_empty();
+    }
+
+    /// Shows the other workers what has been added, and goes on with any filing.
+    pub fn publish(&self, table: &Table<impl Shared>, now: Now) {
+        let Page { reports, count, has_empty_state } = self.page.take();
+        let is_worth_a_page = count >= MIN_REPORTS_PER_PAGE || has_empty_state;
+        if !(is_worth_a_page && self.append(table, &reports, now)) {
+            Report::read_all(&reports).for_each(|(id, report)| table.file(&[(id, &report)], now));
+        }
+        let mut filing = self.filing.borrow_mut();
+        filing.iter_mut().for_each(|filing| filing.file(table, SETS_PER_STEP, now));
+        filing
+            .take_if(|filing| filing.reports.is_empty())
+            .into_iter()
+            .for_each(|it| it.finish(table));
+    }
+
+    pub fn is_filing(&self) -> bool {
+        self.filing.borrow().is_some()
+    }
+
+    /// Files every worker's reports.
+    pub fn catch_up(&self, table: &Table<impl Shared>, now: Now) {
+        let is_current = self.caught_up_at.replace(Some(now.monotonic)) == Some(now.monotonic);
+        if is_current && self.page.borrow().count == 0 {
+            return;
+        }
+        self.filing.take();
+        self.publish(table, now);
+        let unfiled = edit_index(table, |index| index.unfiled.clone()).unwrap_or_default();
+        if !unfiled.is_empty() {
+            let mut filing = Filing::read(table, unfiled, now);
+            filing.file(table, usize::MAX, now);
+            filing.finish(table);
+        }
+    }
+
+    /// Returns false if the journal is full.
+    fn append(&self, table: &Table<impl Shared>, reports: &[u8], now: Now) -> bool {
+        let claimed = edit_index(table, |index| {
+            let (number, pages) =
+                (index.unfiled.end, index.unfiled.end.saturating_sub(index.unfiled.start));
+            let is_due = (pages >= PAGES / 2 || index.bytes >= MAX_BYTES / 2)
+                && index.leased_until.is_none_or(|until| until <= now.monotonic);
+            if is_due {
+                index.leased_until = Some(now.monotonic + FILING_LEASE);
+            }
+            let to_file = is_due.then(|| index.unfiled.clone());
+            let has_room = pages < PAGES && index.bytes < MAX_BYTES;
+            if has_room {
+                (index.unfiled.end, index.bytes) = (number + 1, index.bytes + reports.len());
+            }
+            (has_room.then_some(number), to_file)
+        });
+        let (number, to_file) = claimed.unwrap_or_default();
+        if let Some(number) = number {
+            table.shared.put(&cell(table, number), &[&number.to_le_bytes(), reports].concat());
+        }
+        if let Some(pages) = to_file {
+            self.filing.replace(Some(Filing::read(table, pages, now)));
+        }
+        number.is_some()
+    }
+}
+
+impl Filing {
+    fn read(table: &Table<impl Shared>, unfiled: Range<u64>, now: Now) -> Self {
+        let (mut pages, mut latest) = (Vec::new(), FxHashMap::<CounterId, Report>::default());
+        let mut end = unfiled.end;
+        for number in unfiled.clone().take(PAGES as usize) {
+            let (bytes, version) = table.shared.get(&cell(table, number));
+            let Some(reports) = bytes.strip_prefix(&number.to_le_bytes()) else {
+                // Its worker is about to write it, unless that is long overdue.
+                end = if unfiled.end - number < PAGES / 4 { end.min(number) } else { end };
+                continue;
+            };
+            pages.push((number, version));
+            for (id, report) in Report::read_all(reports) {
+                match latest.get_mut(&id) {
+                    Some(known) if report.is_stale_beside(known.reported_at) => {}
+                    Some(known) => {
+                        *known = Report { refused: known.refused || report.refused, ..report }
+                    }
+                    None => _ = latest.insert(id, report),
+                }
+            }
+        }
+        let live = latest
+            .into_iter()
+            .filter(|(_, it)| it.state.is_empty() || now.monotonic < it.expires());
+        let mut reports: Vec<_> = live.map(|(id, report)| (table.set_of(id), id, report)).collect();
+        reports.sort_unstable_by_key(|(set, ..)| *set);
+        Self { pages, end, reports }
+    }
+
+    fn file(&mut self, table: &Table<impl Shared>, sets: usize, now: Now) {
+        let mut left = self.reports.len();
+        for set in self.reports.chunk_by(|a, b| a.0 == b.0).rev().take(sets) {
+            table.file(&set.iter().map(|(_, id, report)| (*id, report)).collect::<Vec<_>>(), now);
+            left -= set.len();
+        }
+        self.reports.truncate(left);
+    }
+
+    fn finish(self, table: &Table<impl Shared>) {
+        edit_index(table, |index| {
+            let Range { start, end } = index.unfiled;
+            let filed_until = self.end.clamp(start, end.max(start));
+            // Pages are much of a size.
+            let bytes = index.bytes as u64 * (end - filed_until) / (end - start).max(1);
+            *index = Index { unfiled: filed_until..end, bytes: bytes as usize, leased_until: None };
+        });
+        // Only to free the memory. A page that has been written since has another version.
+        for (number, version) in self.pages.into_iter().filter(|(number, _)| *number < self.end) {
+            table.shared.swap(&cell(table, number), &[], version);
+        }
+    }
+}
+
+fn edit_index<T>(table: &Table<impl Shared>, change: impl FnMut(&mut Index) -> T) -> Option<T> {
+    table.shared.edit(&table.namespace.cell("journal"), change)
+}
+
+fn cell(table: &Table<impl Shared>, number: u64) -> String {
+    table.namespace.cell("journal") + itoa::Buffer::new().format(number % PAGES)
+}

@@ -1,0 +1,76 @@
+//! A counter's state as Redis reported it, and as the journal holds it.
+
+use super::entry::Priority;
+use crate::limit::{State, Tally};
+use crate::request::CounterId;
+use crate::time::{Monotonic, Now, RedisTime, SECOND, Span};
+
+pub struct Report {
+    pub(super) state: State,
+    pub(super) spent: u16,
+    pub(super) life: Span,
+    pub(super) refused: bool,
+    pub(super) reported_at: RedisTime,
+    pub(super) received_at: Monotonic,
+}
+
+impl Report {
+    pub fn new(tally: &Tally, refused: bool, reported_at: RedisTime, now: Now) -> Self {
+        let Priority { spent, life, .. } = Priority::of(tally);
+        Self {
+            state: tally.state(),
+            spent,
+            life: Span(life),
+            refused,
+            reported_at,
+            received_at: now.monotonic,
+        }
+    }
+
+    pub(super) fn expires(&self) -> Monotonic {
+        self.received_at + self.life
+    }
+
+    /// Workers can come to their replies out of order. A longer step back is Redis's clock.
+    pub(super) fn is_stale_beside(&self, other: RedisTime) -> bool {
+        (1..SECOND).contains(&(other - self.reported_at).0)
+    }
+
+    /// As little-endian 64-bit numbers: the ID's two halves, three times, the rest packed into one, and
+    /// then the state.
+    pub(super) fn write(&self, CounterId(id): CounterId, out: &mut Vec<u8>) {
+        let packed =
+            (self.state.len() as i64) << 32 | i64::from(self.refused) << 16 | i64::from(self.spent);
+        let head = [
+            id as i64,
+            (id >> 64) as i64,
+            self.reported_at.0,
+            self.received_at.0,
+            self.life.0,
+            packed,
+        ];
+        out.reserve(8 * (head.len() + self.state.len()));
+        head.iter()
+            .chain(&self.state)
+            .for_each(|number| out.extend_from_slice(&number.to_le_bytes()));
+    }
+
+    pub(super) fn read_all(bytes: &[u8]) -> impl Iterator<Item = (CounterId, Self)> {
+        let (mut numbers, _) = bytes.as_chunks::<8>();
+        std::iter::from_fn(move || {
+            let (head, rest) = numbers.split_first_chunk::<6>()?;
+            let [low, high, reported_at, received_at, life, packed] = head.map(i64::from_le_bytes);
+            let state;
+            (state, numbers) = rest.split_at_checked((packed >> 32) as usize)?;
+            let report = Self {
+                state: state.iter().map(|number| i64::from_le_bytes(*number)).collect(),
+                spent: packed as u16,
+                life: Span(life),
+                refused: packed >> 16 & 1 == 1,
+                reported_at: RedisTime(reported_at),
+                received_at: Monotonic(received_at),
+            };
+            Some((CounterId(u128::from(high as u64) << 64 | u128::from(low as u64)), report))
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The request whose callback is running.
+
+use std::cell::OnceCell;
+
+use prost::bytes::Bytes;
+
+use super::abi::{self, property, proxy_get_header_map_pairs};
+use crate::request::body::Summary;
+use crate::request::{HeaderMap, Property, Source, metadata};
+
+pub(super) struct CurrentRequest<'a> {
+    read_body: &'a dyn Fn() -> Option<Summary>,
+    headers: OnceCell<HeaderMap>,
+    metadata: OnceCell<Bytes>,
+    body: OnceCell<Option<Summary>>,
+}
+
+impl<'a> CurrentRequest<'a> {
+    pub fn new(read_body: &'a dyn Fn() -> Option<Summary>) -> Self {
+        let (headers, metadata, body) = Default::default();
+        Self { read_body, headers, metadata, body }
+    }
+}
+
+impl Source for CurrentRequest<'_> {
+    /// All at once: that costs no more than one, and asked by name Envoy gives only the first of a
+    /// repeated header.
+    fn headers(&self) -> &HeaderMap {
+        self.headers.get_or_init(|| {
+            let bytes = abi::fetch("read the request's headers", |data, size| {
+                proxy_get_header_map_pairs(abi::REQUEST, data, size)
+            });
+            HeaderMap::from_abi(bytes.unwrap_or_default())
+        })
+    }
+
+    fn property(&self, wanted: Property) -> Option<Vec<u8>> {
+        match wanted {
+            Property::PeerAddress => property("source\0address"),
+            Property::Route => property("xds\0route_name"),
+            Property::Cluster => property("xds\0cluster_name"),
+            // At a waypoint, TLS ends in an outer listener, which passes the identity on.
+            Property::Principal => property("connection\0uri_san_peer_certificate")
+                .or_else(|| property("filter_state\0io.istio.peer_principal")),
+        }
+    }
+
+    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {
+        let all = self.metadata.get_or_init(|| property("metadata").unwrap_or_default().into());
+        metadata::lookup(all, steps)
+    }
+
+    fn body(&self) -> Option<&Summary> {
+        self.body.get_or_init(self.read_body).as_ref()
+    }
+}

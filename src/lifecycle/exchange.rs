@@ -1,0 +1,113 @@
+//! What is kept of a request between callbacks, and how its verdict is put into effect. Everything
+//! here acts on the host's current context.
+
+use super::charges::{Charger, OwnCharges};
+use super::{Flow, Headers, Host, notes};
+use crate::engine::{RequestId, Verdict};
+use crate::request::{Claim, whole_number};
+use crate::response::headers::{self, REMAINING, X_RATELIMIT};
+use crate::response::{Caller, LocalReply, Watch};
+
+/// The claims that one run of the filter made for a request.
+pub(super) struct Exchange {
+    /// The context of that run, which a redirect may have ended since.
+    pub id: RequestId,
+    pub watch: Watch,
+    /// Whether another filter may meet the request after this one.
+    has_company: bool,
+    charges: OwnCharges,
+    phase: Phase,
+}
+
+enum Phase {
+    Held(Caller),
+    Decided(Verdict),
+}
+
+/// Whether a response described an allowance before this filter saw it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Described {
+    ByNobody,
+    ByAnother,
+}
+
+impl Exchange {
+    pub fn new(id: RequestId, claims: &[Claim], caller: Caller, has_company: bool) -> Self {
+        let (watch, charges) = (Watch::new(claims), OwnCharges::of(claims));
+        Self { id, watch, has_company, charges, phase: Phase::Held(caller) }
+    }
+
+    /// Says whether a held request goes on now. A later verdict only updates the access log.
+    pub fn apply(&mut self, host: &impl Host, charger: Charger, verdict: Verdict) -> Flow {
+        notes::log_verdict(host, &verdict);
+        let Phase::Held(caller) = &self.phase else { return Flow::Pause };
+        let flow = if verdict.outcome.passes() {
+            if self.has_company {
+                self.charges.note(host, charger, self.id, &verdict);
+            }
+            write_request_headers(host, &verdict);
+            Flow::Continue
+        } else {
+            host.reply(&LocalReply::refusal(&verdict, caller));
+            Flow::Pause
+        };
+        self.phase = Phase::Decided(verdict);
+        flow
+    }
+
+    /// For a request that is about to meet the chain again.
+    pub fn note_charges(&mut self, host: &impl Host, charger: Charger) {
+        if let Phase::Decided(verdict) = &self.phase {
+            self.charges.note(host, charger, self.id, verdict);
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        if let Phase::Decided(verdict) = &self.phase { Some(verdict) } else { None }
+    }
+
+    /// The verdict, if it has let the request through.
+    pub fn admission(&self) -> Option<&Verdict> {
+        self.verdict().filter(|verdict| verdict.outcome.passes())
+    }
+
+    /// A redirect has begun the request's headers and log fields afresh.
+    pub fn repeat_admission(&self, host: &impl Host) {
+        if let Some(verdict) = self.admission() {
+            notes::log_verdict(host, verdict);
+            write_request_headers(host, verdict);
+        }
+    }
+}
+
+fn write_request_headers(host: &impl Host, verdict: &Verdict) {
+    headers::for_upstream(verdict).into_iter().for_each(|it| write(host, Headers::Request, it));
+}
+
+/// Where another limiter has described an allowance already, the one with less left stays.
+pub(super) fn write_response_headers<H: Host>(host: &H, verdict: &Verdict) -> Described {
+    for (name, value) in headers::ietf(verdict) {
+        host.add_header(Headers::Response, name, value.as_bytes());
+    }
+    let Some(ours) = headers::x_ratelimit(verdict) else { return Described::ByNobody };
+    let Some(theirs) = host.header(Headers::Response, REMAINING) else {
+        for (name, value) in ours.headers() {
+            // Adding is cheaper, and that one is known to be absent.
+            let write = if name == REMAINING { H::add_header } else { H::set_header };
+            write(host, Headers::Response, name, itoa::Buffer::new().format(value).as_bytes());
+        }
+        return Described::ByNobody;
+    };
+    let is_refusal = || host.header(Headers::Response, "retry-after").is_some();
+    if whole_number(&theirs).is_none_or(|theirs| ours.remaining() < theirs && !is_refusal()) {
+        X_RATELIMIT.iter().for_each(|name| host.remove_header(Headers::Response, name));
+        write(host, Headers::Response, ours);
+    }
+    Described::ByAnother
+}
+
+fn write(host: &impl Host, headers: Headers, description: headers::Description) {
+    for (name, value) in description.headers() {
+        host.set_header(headers, name, itoa::Buffer::new().format(value).as_bytes());
+    }
+}

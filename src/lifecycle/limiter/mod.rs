@@ -1,0 +1,251 @@
+//! The root that decides requests: one policy, on one worker.
+//!
+//! This file has the root's own callbacks, which alone may use the stream and release requests.
+//! `requests` has the callbacks of each request.
+
+mod requests;
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use self::requests::{Chain, Redirected};
+use super::charges::{self, Charger};
+use super::company::Company;
+use super::metrics::{MetricIds, Metrics};
+use super::residency::Residency;
+use super::stream::Stream;
+use super::waker::Waker;
+use super::{ContextId, Flow, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId};
+use crate::engine::{Engine, Metric, RequestId, Signal, StreamLoss, Timer};
+use crate::policy::Policy;
+use crate::time::{Monotonic, Now, Span};
+
+/// How long a replaced policy may take to deliver its last refunds.
+const RETIREMENT: Span = Span::seconds(2);
+/// An update may replace the bridge's listener too. A stream that was opened just before that leads
+/// to the old one, which would cut it off when it has drained.
+const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(5);
+
+/// Under load, the requests that pass are counted in the metrics only so often.
+const METRICS_DELAY: Span = Span::milliseconds(100);
+const PROMPT_COUNTS: u32 = 64;
+
+pub struct Limiter<H> {
+    host: H,
+    root: ContextId,
+    engine: Engine<H>,
+    residency: Residency,
+    metrics: Metrics,
+    stream: Stream,
+    waker: Waker,
+    charger: Charger,
+    company: Company,
+    /// The requests that some rule applies to.
+    chains: FxHashMap<ContextId, Chain>,
+    /// Those whose filter chain a redirect has ended, until the next reaches this filter.
+    redirected: FxHashMap<RequestId, Redirected>,
+    next_body_warning: Monotonic,
+    /// How many more requests may be counted at once, before counts are added up.
+    prompt_counts: u32,
+}
+
+impl<H: Host> Limiter<H> {
+    pub(super) fn new(
+        host: H,
+        root: ContextId,
+        policy: Rc<Policy>,
+        text: Vec<u8>,
+        queue: String,
+        metric_ids: &mut MetricIds,
+    ) -> Self {
+        host.keep_through_redirects(charges::NOTE);
+        let metrics = Metrics::new(&host, &policy, metric_ids);
+        Self {
+            root,
+            residency: Residency::new(&host, &policy, text, host.now().monotonic),
+            company: Company::join(&host, &policy, metrics.filters),
+            metrics,
+            stream: Stream::new(&policy.redis.envoy_cluster),
+            waker: Waker::new(queue),
+            charger: Charger::new(&policy, host.random()),
+            chains: FxHashMap::default(),
+            redirected: FxHashMap::default(),
+            next_body_warning: Monotonic::LONG_AGO,
+            prompt_counts: PROMPT_COUNTS,
+            engine: Engine::new(policy, host.clone(), host.random()),
+            host,
+        }
+    }
+
+    /// Goes on where the policy that it replaces left off. A stream cannot be opened while
+    /// configuring, so that is left to the first tick.
+    pub(super) fn carry_on(&mut self) {
+        let now = self.host.now();
+        self.engine.timers.set(Timer::NewStream, now.monotonic + BRIDGE_UPDATED_WITHIN);
+        self.engine.on_traffic(now);
+        self.report(now);
+    }
+
+    pub(super) fn on_tick(&mut self) {
+        let now = self.host.now();
+        if self.engine.timers.get(Timer::Metrics).is_none() {
+            self.prompt_counts = PROMPT_COUNTS;
+        }
+        self.abandon_redirected(now);
+        if self.engine.needs_rules() {
+            self.need_rules(now);
+        } else if let Some(rest) =
+            self.residency.shed(&self.host, self.engine.policy(), now.monotonic)
+        {
+            self.engine.swap_policy(rest, now);
+            self.chains.shrink_to_fit();
+        }
+        if self.engine.on_tick(now) {
+            self.stream.close(&self.host);
+        }
+        self.run(now);
+    }
+
+    pub fn on_woken(&mut self, queue: QueueId) {
+        self.waker.on_woken(&self.host, queue);
+        self.run(self.host.now());
+    }
+
+    pub fn on_message(&mut self, stream: StreamId, message: &[u8]) {
+        if self.stream.is(stream) {
+            let now = self.host.now();
+            self.engine.on_message(message, now);
+            self.run(now);
+        }
+    }
+
+    pub fn on_stream_closed(&mut self, stream: StreamId) {
+        if self.stream.is(stream) {
+            let now = self.host.now();
+            self.stream.close(&self.host);
+            self.engine.on_stream_lost(StreamLoss::Closed, now);
+            self.run(now);
+        }
+    }
+
+    /// The policy has been replaced, and its last request has ended. Returns whether it can be
+    /// deleted now. If not, [`Self::has_retired`] says when it can.
+    pub(super) fn retire(&mut self) -> bool {
+        let now = self.host.now();
+        self.engine.retire(now);
+        if self.engine.is_idle() {
+            return true;
+        }
+        self.engine.timers.set(Timer::Retirement, now.monotonic + RETIREMENT);
+        self.run(now);
+        false
+    }
+
+    pub(super) fn has_retired(&self) -> bool {
+        let deadline = self.engine.timers.get(Timer::Retirement);
+        deadline.is_some_and(|it| self.engine.is_idle() || it <= self.host.now().monotonic)
+    }
+
+    /// Leaves what it cannot finish to its successor, and gives up its queue's name.
+    pub(super) fn shut_down(mut self) -> String {
+        if !self.redirected.is_empty() {
+            std::mem::take(&mut self.redirected)
+                .into_values()
+                .for_each(|mut it| self.end(&mut it.exchange));
+            self.engine.retire(self.host.now());
+        }
+        self.publish_signals();
+        self.stream.close(&self.host);
+        self.host.set_tick(None);
+        self.waker.name
+    }
+
+    /// Whether nothing more is owed to a request or to Redis.
+    pub fn is_idle(&self) -> bool {
+        self.engine.is_idle() && self.chains.is_empty() && self.redirected.is_empty()
+    }
+
+    pub fn metric_id(&self, metric: Metric) -> Option<MetricId> {
+        self.metrics.counter(metric)
+    }
+
+    pub(super) fn domain(&self) -> &str {
+        &self.engine.policy().domain
+    }
+
+    pub(super) fn set_has_sibling(&mut self, has_sibling: bool) {
+        self.company.has_sibling = has_sibling;
+    }
+
+    fn need_rules(&mut self, now: Now) {
+        if let Some(policy) = self.residency.need(now.monotonic) {
+            self.engine.swap_policy(policy, now);
+        }
+    }
+
+    /// Does all that the engine has for the host. Only for the root's callbacks.
+    fn run(&mut self, now: Now) {
+        if self.engine.awaits_nothing()
+            && self.engine.timers.expire(Timer::NewStream, now.monotonic)
+        {
+            self.stream.close(&self.host);
+        }
+        while let Some(message) = self.engine.poll_message(now) {
+            if let Err(loss) = self.stream.send(&self.host, &message) {
+                self.engine.on_stream_lost(loss, now);
+            }
+        }
+        let mut has_left_root = false;
+        for _ in 0..RELEASES_PER_CALLBACK {
+            let Some((id, verdict)) = self.engine.poll_verdict() else { break };
+            if let Some(exchange) = self.chains.get_mut(&id).and_then(|chain| chain.own(id))
+                && self.host.enter(id)
+            {
+                has_left_root = true;
+                if exchange.apply(&self.host, self.charger, verdict) == Flow::Continue {
+                    self.host.resume();
+                }
+            }
+        }
+        if has_left_root {
+            self.host.enter(self.root);
+        }
+        self.publish_signals();
+        self.follow_up(now);
+    }
+
+    /// Ends every callback that has touched the engine.
+    fn follow_up(&mut self, now: Now) {
+        if self.engine.has_work(now) {
+            self.waker.wake(&self.host);
+        }
+        self.report(now);
+    }
+
+    fn report(&mut self, now: Now) {
+        match self.prompt_counts {
+            _ if !self.engine.signals_can_wait() => self.publish_signals(),
+            0 if self.engine.timers.get(Timer::Metrics).is_some() => {}
+            0 => self.engine.timers.set(Timer::Metrics, now.monotonic + METRICS_DELAY),
+            _ => {
+                self.prompt_counts -= 1;
+                self.publish_signals();
+            }
+        }
+        // The root is about to run, and will set it.
+        if !self.waker.is_pending()
+            && let Some(wait) = self.engine.poll_timer(now)
+        {
+            self.host.set_tick(Some(wait));
+        }
+    }
+
+    fn publish_signals(&mut self) {
+        self.engine.timers.set(Timer::Metrics, None);
+        self.engine.drain_signals().for_each(|signal| self.metrics.publish(&self.host, signal));
+        if let failed @ 1.. = self.host.take_failures() {
+            self.metrics.publish(&self.host, Signal::Count(Metric::HostErrors, failed));
+        }
+    }
+}

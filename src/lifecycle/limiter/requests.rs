@@ -1,0 +1,304 @@
+//! The callbacks of one request, from its headers to its end.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::Limiter;
+use crate::engine::{Decider, Metric, RuleCount, Signal, Timer, Verdict};
+use crate::lifecycle::charges::Charges;
+use crate::lifecycle::exchange::{self, Described, Exchange};
+use crate::lifecycle::host::body_pieces;
+use crate::lifecycle::{Body, ContextId, Flow, Headers, Host, notes};
+use crate::policy::Policy;
+use crate::request::body::{self, Summary};
+use crate::request::{Claim, Rejection, Request};
+use crate::response::headers::X_RATELIMIT;
+use crate::response::{Caller, LocalReply, Observation, Watch, usage};
+use crate::time::{Monotonic, Now, Span};
+
+/// How long the filters before this one may take over a redirected request. If its new route turns
+/// this filter off, nothing else would tell of its end.
+const LONGEST_REDIRECT: Span = Span::seconds(15);
+const BODY_WARNING_INTERVAL: Span = Span::seconds(60);
+
+/// One run of the filter chain for a request.
+#[derive(Default)]
+pub(super) struct Chain {
+    /// Those from before any redirect, and then its own.
+    exchanges: SmallVec<[Box<Exchange>; 1]>,
+    /// Whether the response has been seen to its end.
+    is_answered: bool,
+}
+
+pub(super) struct Redirected {
+    pub exchange: Box<Exchange>,
+    abandon_at: Monotonic,
+}
+
+impl Chain {
+    pub fn own(&mut self, id: ContextId) -> Option<&mut Exchange> {
+        self.exchanges.last_mut().map(Box::as_mut).filter(|exchange| exchange.id == id)
+    }
+}
+
+impl<H: Host> Limiter<H> {
+    /// While a request is paused here, Envoy holds back its body and trailers too.
+    pub(in crate::lifecycle) fn on_request_headers(
+        &mut self,
+        id: ContextId,
+        is_last: bool,
+    ) -> Flow {
+        let (host, now) = (self.host.clone(), self.host.now());
+        self.need_rules(now);
+        if self.engine.on_traffic(now) {
+            self.follow_up(now);
+        }
+        let policy = Rc::clone(self.engine.policy());
+        let read_body = || (!is_last).then(|| summary_of_body(&host, &policy)).flatten();
+        host.with_request(&read_body, |source| {
+            let request = Request::new(&policy, source);
+            let (claims, rejections) = request.claims(now.wall);
+            if request.has_unread_body() {
+                self.warn_of_unread_body(now);
+            }
+            self.admit(id, &request, claims, &rejections, now)
+        })
+    }
+
+    /// Takes a request that has been judged already.
+    pub fn admit(
+        &mut self,
+        id: ContextId,
+        request: &Request,
+        mut claims: Vec<Claim>,
+        rejections: &[Rejection],
+        now: Now,
+    ) -> Flow {
+        if self.reject(request, rejections) {
+            return Flow::Pause;
+        }
+        // Now, because a request's headers are out of reach once it has been resumed. Changing one
+        // makes Envoy choose the route again, so only those that must are touched.
+        if self.engine.policy().writes_request_headers {
+            let forged = X_RATELIMIT.into_iter().filter(|name| request.header(name).is_some());
+            forged.for_each(|name| self.host.remove_header(Headers::Request, name));
+        }
+        let has_company = !claims.is_empty() && self.company.is_possible(&self.host, now.monotonic);
+        if has_company || !self.redirected.is_empty() {
+            self.take_up_charges(id, &mut claims);
+        }
+        if claims.is_empty() {
+            return Flow::Continue;
+        }
+        let mut exchange = Box::new(Exchange::new(id, &claims, Caller::of(request), has_company));
+        if exchange.watch.needs_readable_body()
+            && let Some(codings) = usage::readable_codings(request.headers("accept-encoding"))
+        {
+            self.host.set_header(Headers::Request, "accept-encoding", &codings);
+        }
+        let verdict = self.engine.begin(id, claims, now);
+        let flow = verdict.map_or(Flow::Pause, |it| exchange.apply(&self.host, self.charger, it));
+        self.chains.entry(id).or_default().exchanges.push(exchange);
+        self.follow_up(now);
+        flow
+    }
+
+    /// Goes by what an earlier filter, or an earlier run of the chain, has charged.
+    fn take_up_charges(&mut self, id: ContextId, claims: &mut Vec<Claim>) {
+        let charges = Charges::read(&self.host);
+        if charges.is_empty() {
+            return;
+        }
+        charges.discount(self.charger, claims);
+        let chain = self.adopt_redirected(&charges);
+        chain.exchanges.iter().for_each(|exchange| exchange.repeat_admission(&self.host));
+        if !chain.exchanges.is_empty() {
+            self.chains.insert(id, chain);
+        } else if charges.made_by(self.charger).next().is_some() {
+            self.company.on_met_itself();
+        }
+    }
+
+    /// Weir's own replies come through here, and so does Envoy's to a held request that timed out.
+    pub(in crate::lifecycle) fn on_response_headers(&mut self, id: ContextId, is_last: bool) {
+        let Some(chain) = self.chains.get_mut(&id) else { return };
+        let is_admitted = chain.exchanges.last().is_some_and(|it| it.admission().is_some());
+        let unadmitted = if is_admitted { None } else { chain.exchanges.pop() };
+        let mut is_described = false;
+        for verdict in chain.exchanges.iter().rev().filter_map(|it| it.admission()) {
+            is_described |=
+                exchange::write_response_headers(&self.host, verdict) == Described::ByAnother;
+        }
+        unadmitted.into_iter().for_each(|mut exchange| self.end(&mut exchange));
+        // A refused request costs nothing, whichever Weir refuses it.
+        if is_described && notes::is_refused(&self.host) {
+            self.refund(id);
+        }
+        self.watch_headers(id, Headers::Response, is_last);
+    }
+
+    pub(in crate::lifecycle) fn on_response_body(
+        &mut self,
+        id: ContextId,
+        size: usize,
+        is_last: bool,
+    ) {
+        self.watch(id, is_last, |host, watch| {
+            let wanted = 0..if watch.reads_body() { size } else { 0 };
+            body_pieces(host, Body::Response, wanted).for_each(|piece| watch.on_body(&piece));
+            if is_last { watch.finish(true) } else { Vec::new() }
+        });
+    }
+
+    pub(in crate::lifecycle) fn on_response_trailers(&mut self, id: ContextId) {
+        self.watch_headers(id, Headers::ResponseTrailers, true);
+    }
+
+    /// Envoy calls this however the request ends, even if it never got as far as this filter, and
+    /// before a redirect runs the chain again.
+    pub(in crate::lifecycle) fn on_request_done(&mut self, id: ContextId) {
+        let chain = match self.chains.remove(&id) {
+            Some(chain) => chain,
+            None if self.redirected.is_empty() => return,
+            None => self.adopt_redirected(&Charges::read(&self.host)),
+        };
+        let is_redirected = !chain.is_answered
+            && !chain.exchanges.is_empty()
+            && self.host.response_details() == b"internal_redirect";
+        for mut exchange in chain.exchanges {
+            match exchange.admission() {
+                Some(_) if is_redirected => self.park(exchange),
+                _ => self.end(&mut exchange),
+            }
+        }
+    }
+
+    /// The verdict on a request that is still open.
+    pub fn verdict(&self, id: ContextId) -> Option<&Verdict> {
+        self.chains.get(&id)?.exchanges.last()?.verdict()
+    }
+
+    /// Answers a request that an enforced rule cannot count, and says whether there was one.
+    fn reject(&self, request: &Request, rejections: &[Rejection]) -> bool {
+        let record = |Rejection { rule, .. }: &Rejection, count, outcome| {
+            self.metrics.publish(&self.host, Signal::Count(Metric::Rule(rule.id, count), 1));
+            notes::log(&self.host, rule, outcome, Decider::Policy);
+        };
+        let Some(rejection) = rejections.iter().find(|it| !it.rule.shadow) else {
+            let count = RuleCount::WouldRefuse;
+            rejections.iter().for_each(|rejection| record(rejection, count, count.name()));
+            return false;
+        };
+        record(rejection, RuleCount::Refused, "rejected");
+        let Rejection { rule, objection } = rejection;
+        self.host.reply(&LocalReply::rejection(rule, objection, &Caller::of(request)));
+        true
+    }
+
+    fn warn_of_unread_body(&mut self, now: Now) {
+        if self.next_body_warning <= now.monotonic {
+            self.next_body_warning = now.monotonic + BODY_WARNING_INTERVAL;
+            let text = "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`";
+            self.metrics.publish(&self.host, Signal::Warning(text.to_owned()));
+        }
+    }
+
+    fn park(&mut self, mut exchange: Box<Exchange>) {
+        exchange.note_charges(&self.host, self.charger);
+        let now = self.host.now();
+        let abandon_at = now.monotonic + LONGEST_REDIRECT;
+        self.redirected.insert(exchange.id, Redirected { exchange, abandon_at });
+        if self.engine.timers.get(Timer::Redirect).is_none() {
+            self.engine.timers.set(Timer::Redirect, abandon_at);
+        }
+        self.report(now);
+    }
+
+    /// What was charged before a redirect is settled by the response that the next chain gets.
+    fn adopt_redirected(&mut self, charges: &Charges) -> Chain {
+        let parked = charges.made_by(self.charger).filter_map(|id| self.redirected.remove(&id));
+        Chain { exchanges: parked.map(|it| it.exchange).collect(), is_answered: false }
+    }
+
+    pub(super) fn abandon_redirected(&mut self, now: Now) {
+        if self.engine.timers.expire(Timer::Redirect, now.monotonic) {
+            let overdue = self.redirected.extract_if(|_, it| it.abandon_at <= now.monotonic);
+            overdue
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|(_, mut it)| self.end(&mut it.exchange));
+            let next = self.redirected.values().map(|it| it.abandon_at).min();
+            next.into_iter().for_each(|next| self.engine.timers.set(Timer::Redirect, next));
+        }
+    }
+
+    fn watch_headers(&mut self, id: ContextId, headers: Headers, is_last: bool) {
+        self.watch(id, is_last, |host, watch| {
+            let mut observations = watch.on_headers(|name| host.header(headers, name));
+            if is_last {
+                observations.extend(watch.finish(true));
+            }
+            observations
+        });
+    }
+
+    /// Lets the watches see a part of the response, and settles the costs that they find.
+    fn watch(
+        &mut self,
+        id: ContextId,
+        is_last: bool,
+        mut see: impl FnMut(&H, &mut Watch) -> Vec<Observation>,
+    ) {
+        let Some(chain) = self.chains.get_mut(&id) else { return };
+        chain.is_answered = is_last;
+        let watched = chain
+            .exchanges
+            .iter_mut()
+            .filter(|it| it.watch.is_active() && it.admission().is_some());
+        let seen: Vec<_> = watched.map(|it| (it.id, see(&self.host, &mut it.watch))).collect();
+        seen.into_iter().for_each(|(id, observations)| self.settle(id, observations));
+    }
+
+    fn settle(&mut self, id: ContextId, observations: Vec<Observation>) {
+        let Some(now) = observations.first().map(|_| self.host.now()) else { return };
+        for Observation { rule, settlement, is_unreadable } in observations {
+            if is_unreadable {
+                let count = Signal::Count(Metric::Rule(rule, RuleCount::CostUnreadable), 1);
+                self.metrics.publish(&self.host, count);
+            }
+            self.engine.settle(id, rule, settlement, now);
+        }
+        self.follow_up(now);
+    }
+
+    fn refund(&mut self, id: ContextId) {
+        let now = self.host.now();
+        for exchange in self.chains.get_mut(&id).into_iter().flat_map(|chain| &mut chain.exchanges)
+        {
+            exchange.watch = Watch::default();
+            self.engine.refund(exchange.id, now);
+        }
+        self.follow_up(now);
+    }
+
+    pub(super) fn end(&mut self, exchange: &mut Exchange) {
+        if exchange.watch.is_active() && exchange.admission().is_some() {
+            self.settle(exchange.id, exchange.watch.finish(false));
+        }
+        if !self.engine.try_forget(exchange.id) {
+            let now = self.host.now();
+            self.engine.end(exchange.id, now);
+            self.follow_up(now);
+        }
+    }
+}
+
+/// For a request whose headers were not its end. An upgraded connection goes on, but has no body.
+fn summary_of_body(host: &impl Host, policy: &Policy) -> Option<Summary> {
+    notes::body(host, &policy.domain).or_else(|| {
+        let is_tunnel =
+            host.with_request(&|| None, |it| body::is_tunnel(&Request::new(policy, it)));
+        (!is_tunnel).then_some(Summary::NOT_READ)
+    })
+}
