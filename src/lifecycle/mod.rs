@@ -13,6 +13,8 @@ mod metrics;
 mod notes;
 mod residency;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod waker;
 
 pub use host::{Body, ContextId, Flow, Headers, Host, MetricId, MetricKind, QueueId, StreamId};

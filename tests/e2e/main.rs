@@ -27,6 +27,7 @@ mod recipes;
 mod responses;
 mod shares;
 mod sharing;
+mod starts;
 mod tolerance;
 mod top;
 mod topologies;

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::costs::assert_used;
 use crate::support::client::Request;
@@ -45,13 +45,70 @@ fn a_request_is_charged_once_however_often_the_chain_runs() {
 
 #[test]
 fn the_same_policy_twice_in_a_chain_charges_once() {
-    let stack = Stack::with(&patient(&format!("- {{name: all, limit: 4, {HOURLY}}}")), |setup| {
+    let stack = Stack::with(&patient(&format!("- {{name: all, limit: 300, {HOURLY}}}")), |setup| {
         setup.patch(|bootstrap, _| {
             let filters = envoy::manager(bootstrap)["http_filters"].as_array_mut().unwrap();
             filters.insert(0, yaml(&filters[0].to_string().replace("\"weir\"", "\"twin\"")));
         })
     });
-    assert_eq!(get("/").passes(6, &stack.envoy), 4);
+    assert_eq!(get("/").passes(306, &stack.envoy), 300);
+}
+
+#[test]
+fn each_of_two_filters_with_one_rule_holds_and_what_they_share_is_charged_once() {
+    let policy = |store, limit| {
+        patient(&format!(
+            "- {{name: all, key: header.x-user, limit: {limit}, {HOURLY}}}\nstore: {store}"
+        ))
+    };
+    for first_store in ["redis", "local"] {
+        let (upstream, redis) = (Upstream::start(), Redis::start());
+        let mut first =
+            Setup::new(&policy(first_store, 100), &upstream).redis(redis.url()).bootstrap();
+        let first = envoy::manager(&mut first)["http_filters"][0].take();
+        let setup = Setup::new(&policy("redis", 2), &upstream).redis(redis.url());
+        let envoy = setup
+            .patch(|it, _| {
+                envoy::manager(it)["http_filters"].as_array_mut().unwrap().insert(0, first)
+            })
+            .start();
+        let stack = Stack { envoy, upstream, redis };
+        let at_once = statuses(&get("/").user("bob").at_once(20, &[&stack.envoy]));
+        assert_eq!(
+            [get("/").user("ada").passes(5, &stack.envoy), client::passed(&at_once)],
+            [2, 2]
+        );
+        ["ada", "bob"].iter().for_each(|user| assert_used(&stack, "all", user, 2));
+    }
+}
+
+#[test]
+fn a_permit_and_a_cost_follow_a_redirect_past_a_slow_filter() {
+    let rules = format!(
+        "- {{name: lock, algorithm: concurrency, limit: 1, key: header.x-user}}\n\
+         - {{name: cost, key: header.x-user, limit: 99, responseCost: {{header: x-cost, default: 50}}, {HOURLY}}}"
+    );
+    let stack = Stack::with(&patient(&rules), |setup| {
+        let adding = |headers: &[(&str, &str)]| -> Value {
+            headers.iter().map(|(key, value)| json!({"header": {"key": key, "value": value}, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"})).collect()
+        };
+        let slowly = json!({"delay": {"fixed_delay": "2.5s", "percentage": {"numerator": 100}}, "headers": [{"name": ":path", "string_match": {"exact": "/target"}}]});
+        setup
+            .route(json!({"match": {"path": "/moved"}, "route": {"cluster": "upstream", "internal_redirect_policy": {}},
+                "request_headers_to_add": adding(&[("x-do-status", "302"), ("x-do-header", "location: http://test/target")])}))
+            .route(json!({"match": {"path": "/target"}, "route": {"cluster": "upstream"},
+                "request_headers_to_add": adding(&[("x-do-status", "200"), ("x-do-header", "x-cost: 7")])}))
+            .filter(0, "fault.v3.HTTPFault", slowly)
+    });
+    // Past the first requests, whose charges are all noted.
+    (0..120).for_each(|user| drop(get("/").user(&user.to_string()).send(&stack.envoy)));
+    let mut redirected = get("/moved").user("ada").begin(&stack.envoy);
+    eventually(10, "it is redirected", || stack.upstream.count("/moved") == 1);
+    pause(1_300);
+    assert_eq!(get("/").user("ada").send(&stack.envoy).status, 429);
+    assert_eq!(client::receive(&mut redirected).unwrap().status, 200);
+    assert_used(&stack, "cost", "ada", 7);
+    assert_used(&stack, "lock", "ada", 0);
 }
 
 #[test]

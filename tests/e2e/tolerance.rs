@@ -79,3 +79,29 @@ fn three_proxies_stay_within_the_bound_under_a_flood_and_across_an_outage() {
     stack.redis.process.signal("CONT");
     eventually(10, "they are charged", || used("flood", &["3"]) == 20);
 }
+
+#[test]
+fn a_request_that_a_second_tolerant_rule_refuses_is_never_charged_under_the_first() {
+    let rule = |name, limit| {
+        format!(
+            "- {{name: {name}, algorithm: fixedWindow, limit: {limit}, per: 1h, tolerance: 10%}}\n"
+        )
+    };
+    let stack = Stack::start(
+        &(patient(&(rule("wide", 1_000) + &rule("narrow", 1))) + "local: {replicas: 1}"),
+    );
+    assert_eq!(get("/").passes(1, &stack.envoy), 1);
+    eventually(5, "Redis is told", || stack.redis.keys_of("wide").len() == 1);
+    let writes = || {
+        stack
+            .redis
+            .query::<String>("INFO commandstats")
+            .lines()
+            .find(|it| it.starts_with("cmdstat_set:"))
+            .map(str::to_owned)
+    };
+    let before = writes();
+    assert_eq!(get("/").passes(5, &stack.envoy), 0);
+    pause(100);
+    assert_eq!(writes(), before);
+}

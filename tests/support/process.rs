@@ -155,6 +155,16 @@ impl Background {
         F: Future<Output: Send> + Send + 'static,
     {
         let port = free_port();
+        (Self::serve_on(port, handle), port)
+    }
+
+    pub fn serve_on<F>(
+        port: u16,
+        handle: impl Fn(tokio::net::TcpStream) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         socket.bind(([127, 0, 0, 1], port).into()).unwrap();
@@ -168,7 +178,7 @@ impl Background {
             }
         });
         std::thread::spawn(move || runtime.block_on(stopped));
-        (Self(stop), port)
+        Self(stop)
     }
 }
 

@@ -136,12 +136,16 @@ impl Cluster {
             shard.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", place + 1));
         }
         shards.iter().for_each(|shard| meet(shard, &shards));
-        eventually(30, "the cluster forms", || {
-            shards.iter().map(|shard| shard.query::<String>("CLUSTER INFO")).all(|info| {
-                info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
-            })
-        });
-        Self { shards }
+        let cluster = Self { shards };
+        eventually(30, "the cluster forms", || cluster.is_up());
+        cluster
+    }
+
+    pub fn is_up(&self) -> bool {
+        let mut infos = self.shards.iter().map(|shard| shard.query::<String>("CLUSTER INFO"));
+        infos.all(|info| {
+            info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
+        })
     }
 
     pub fn add_replica(&self, shard: usize) -> Redis {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::process::Background;
+use super::process::{Background, free_port};
 
 const MAX_RECORDED_BYTES: usize = 16 << 20;
 
@@ -33,9 +33,13 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(redis_port: u16) -> Self {
+        Self::on(free_port(), redis_port)
+    }
+
+    pub fn on(port: u16, redis_port: u16) -> Self {
         let (trouble, sent) = (Arc::new(Mutex::new(Trouble::None)), Arc::default());
         let shared = (Arc::clone(&trouble), Arc::clone(&sent));
-        let (_server, port) = Background::serve(move |client| {
+        let _server = Background::serve_on(port, move |client| {
             relay(client, redis_port, Arc::clone(&shared.0), Arc::clone(&shared.1))
         });
         Self { port, trouble, sent, _server }

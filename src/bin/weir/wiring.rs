@@ -194,6 +194,10 @@ impl Wiring<'_> {
         let (name, nodes) = (self.redis_name(), &self.redis.nodes);
         let mut cluster = cluster(&name, nodes);
         cluster["connect_timeout"] = json!("1s");
+        // Or Envoy would serve nothing for as long as a Redis Cluster or the resolver is silent.
+        if self.redis.discovers_shards(self.policy) || !nodes.iter().all(Endpoint::is_address) {
+            cluster["wait_for_warm_on_init"] = json!(false);
+        }
         if self.redis.discovers_shards(self.policy) {
             cluster = merged(cluster, slot_discovery());
             cluster.as_object_mut().map(|fields| fields.shift_remove("type"));

@@ -31,6 +31,11 @@ const MAX_GATHERING: Span = Span::milliseconds(4);
 const MAX_CATCH_UP_DELAY: Span = Span::milliseconds(10);
 /// In an outage, a stream that is silent for this long is replaced.
 const MAX_SILENCE: Span = Span::seconds(3);
+/// Envoy starts serving while it is still looking for Redis. So calls that find no host are sent again,
+/// this often, until Redis has first answered or the first of them would soon be overdue.
+const SEARCH_INTERVAL: Span = Span::milliseconds(10);
+const LONGEST_SEARCH: Span = Span::seconds(3);
+const NO_HOST: Failure = Failure::before_running(Cause::Connection);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamLoss {
@@ -48,8 +53,11 @@ pub(super) struct Link {
     /// The queue may be held back until then.
     due: Monotonic,
     probes: Vec<Probe>,
-    /// Calls that Redis answered with `NOSCRIPT`, and their deadline.
+    /// Calls that did not run, for want of the script or of a host, and their deadline.
     resend: Option<Message>,
+    resend_at: Monotonic,
+    /// `None` until the first call.
+    search_ends: Option<Responsive>,
     in_flight: VecDeque<Message>,
     jobs_in_flight: usize,
     /// Messages whose stream closed. Envoy may still hold them until a later one gets through.
@@ -94,6 +102,8 @@ impl Link {
             due: Monotonic::LONG_AGO,
             probes: Vec::new(),
             resend: None,
+            resend_at: Monotonic::LONG_AGO,
+            search_ends: None,
             in_flight: VecDeque::new(),
             jobs_in_flight: 0,
             lost: 0,
@@ -182,6 +192,7 @@ impl Link {
     /// When the queue's jobs may go, if no answer comes first.
     pub fn next_departure(&self) -> Option<Monotonic> {
         match (self.queue.len(), self.in_flight.back()) {
+            _ if self.resend.is_some() => Some(self.resend_at),
             (0, _) => None,
             _ if self.is_full() => None,
             (..JOBS_PER_CALL, Some(last)) => {
@@ -198,9 +209,7 @@ impl Link {
     }
 
     pub fn has_message(&self, now: Now) -> bool {
-        self.resend.is_some()
-            || !self.probes.is_empty()
-            || self.next_departure().is_some_and(|time| time <= now.monotonic)
+        !self.probes.is_empty() || self.next_departure().is_some_and(|time| time <= now.monotonic)
     }
 
     /// A decision that is no longer awaited is left out.
@@ -212,7 +221,7 @@ impl Link {
         out: &mut Output,
     ) -> Option<Vec<u8>> {
         let (mut calls, mut deadline) = (Vec::new(), None);
-        if let Some(message) = self.resend.take() {
+        if let Some(message) = self.resend.take_if(|_| self.resend_at <= now.monotonic) {
             deadline = message.deadline;
             calls.extend(
                 message.calls.into_iter().filter_map(|batch| still_wanted(batch, &is_awaited, out)),
@@ -233,6 +242,7 @@ impl Link {
             return None;
         }
 
+        self.search_ends.get_or_insert(clock + LONGEST_SEARCH.min(self.timeout * 3 / 4));
         let mut bytes = Vec::new();
         for (place, batch) in calls.iter().enumerate() {
             batch.encode(&self.domain).write(&mut bytes, &self.script, place < resent);
@@ -257,8 +267,16 @@ impl Link {
         for batch in std::mem::take(&mut message.calls) {
             let value;
             (value, bytes) = resp::read(bytes).unwrap_or((resp::Value::Other, &[]));
-            match (Reply::read(&value, batch.item_count()), batch) {
+            let reply = Reply::read(&value, batch.item_count());
+            if matches!(reply, Reply::Ran { .. }) {
+                self.search_ends = Some(Responsive::LONG_AGO);
+            }
+            match (reply, batch) {
                 (Reply::NoScript, batch) => message.calls.push(batch),
+                (Reply::Failed(NO_HOST), batch) if Some(clock) < self.search_ends => {
+                    self.resend_at = now.monotonic + SEARCH_INTERVAL;
+                    message.calls.push(batch);
+                }
                 (Reply::Failed(failure), batch) => fail(batch, failure, out),
                 (Reply::Ran { results, .. }, Batch::Probe(probe)) => {
                     self.lost = 0;

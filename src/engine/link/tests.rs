@@ -88,3 +88,19 @@ fn a_decision_that_nobody_awaits_is_never_sent() {
     assert_eq!(link.poll_message(at(0), clock(0), |_| false, &mut out), None);
     assert!(matches!(out.events[0], Event::Failed(_, NEVER_SENT)));
 }
+
+#[test]
+fn a_first_call_waits_for_envoy_to_find_redis_and_a_later_one_does_not() {
+    const NO_HOST: &[u8] = b"-no upstream host\r\n";
+    let (mut link, mut out) = link_with(1);
+    assert_eq!(send_all(&mut link, 0, &mut out).len(), 1);
+    link.on_message(NO_HOST, at(1), clock(1), &mut out);
+    assert_eq!([10, 11].map(|time| send_all(&mut link, time, &mut out).len()), [0, 1]);
+    answer(&mut link, 12, &mut out);
+    assert_eq!(tally(&out), [1, 0, 0]);
+
+    let (mut link, mut out) = link_with(1);
+    send_all(&mut link, 0, &mut out);
+    link.on_message(NO_HOST, at(75), clock(75), &mut out);
+    assert_eq!(tally(&out), [0, 0, 1]);
+}
