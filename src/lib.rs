@@ -22,6 +22,8 @@ extern crate alloc;
 
 pub mod time;
 
+mod sort;
+
 mod uri;
 
 mod text;

@@ -38,8 +38,11 @@ fn decode_where(mut rest: &[u8], decodes: impl Fn(u8) -> bool) -> Vec<u8> {
 
 /// Every way in which a server might read a path that has no query, the normal form first.
 pub fn path_readings(raw: &[u8]) -> SmallVec<[Cow<'_, [u8]>; 1]> {
-    let is_plain = memchr::memchr3(b'%', b';', b'\\', raw).is_none()
-        && !raw.windows(2).any(|pair| matches!(pair, b"//" | b"/."));
+    let mut follows_slash = false;
+    let is_plain = raw.iter().all(|byte| {
+        let pair = (std::mem::replace(&mut follows_slash, *byte == b'/'), byte);
+        !matches!(pair, (_, b'%' | b';' | b'\\') | (true, b'/' | b'.'))
+    });
     if is_plain {
         return [Cow::Borrowed(raw)].into();
     }

@@ -35,7 +35,7 @@ pub struct Debt {
 /// The counters in one set that have a debt under one of this policy's rules.
 pub fn debtors(table: &Table<impl Shared>, set: SetId, policy: &Policy, now: Now) -> Vec<Counter> {
     let debtors = table.entries(set, now).into_iter().filter_map(|(id, entry)| {
-        let unpaid = entry.unpaid?;
+        let unpaid = *entry.unpaid?;
         let key = |identity: u128| Key { digest: id.0 ^ identity, plain: unpaid.plain_key };
         Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)
     });

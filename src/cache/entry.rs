@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Liability, Report, Terms, Weight};
+use super::{Liability, Report, Terms, Weight, varint};
 use crate::limit::{MAX_USED, State, Tally, Units};
 use crate::request::{Counter, CounterId};
 use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
@@ -10,7 +10,7 @@ use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
 /// A longer value in Spring's keys is not kept, and so not charged.
 const MAX_PLAIN_KEY_BYTES: usize = 256;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct Entry {
     /// First, so that it can be decoded alone.
     pub priority: Priority,
@@ -22,12 +22,10 @@ pub(super) struct Entry {
     /// When Redis reported the state, on its own clock. A state that began here has a negative
     /// number, which tells it from earlier ones.
     pub reported_at: RedisTime,
-    pub unpaid: Option<Unpaid>,
+    pub unpaid: Option<Box<Unpaid>>,
     /// These two follow the rest, and only if either has units.
-    #[serde(skip)]
     pub lead: Lead,
     /// Doubted units that the state may count twice, since Redis reported it after they were sent.
-    #[serde(skip)]
     pub recounted: Units,
 }
 
@@ -61,14 +59,14 @@ impl Kind {
 pub(super) struct Version(RedisTime, Micros);
 
 /// What was admitted under a `tolerance`, and is on its way to Redis.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 pub(super) struct Lead {
     pub units: Units,
     pub lapses: Monotonic,
 }
 
 /// How much would be lost by evicting an entry.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Priority {
     pub refused: bool,
     /// The part of the capacity that was used when the entry was written, out of `u16::MAX`.
@@ -100,19 +98,41 @@ impl Entry {
     }
 
     pub fn decode(bytes: &[u8], now: Monotonic) -> Option<Self> {
-        let (entry, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
-        let (lead, recounted): (Lead, Units) = postcard::from_bytes(rest).unwrap_or_default();
-        Some(Self {
-            lead: if now < lead.lapses { lead } else { Lead::default() },
-            recounted,
-            ..entry
-        })
+        let mut reader = varint::Reader(bytes);
+        let priority = Priority::decode(&mut reader)?;
+        let mut state = State::new();
+        for _ in 0..reader.unsigned()? {
+            state.push(reader.signed()?);
+        }
+        let (skew, reported_at) = (reader.signed()?, RedisTime(reader.signed()?));
+        let mut entry = Self { priority, state, skew, reported_at, ..Self::default() };
+        if reader.0 != [0] {
+            let rest;
+            (entry.unpaid, rest) = postcard::take_from_bytes(reader.0).ok()?;
+            (entry.lead, entry.recounted) = postcard::from_bytes(rest).unwrap_or_default();
+            entry.lead = if now < entry.lead.lapses { entry.lead } else { Lead::default() };
+        }
+        Some(entry)
     }
 
+    /// In postcard's encoding. What every entry has is written by hand, at a third of the cost.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        _ = postcard::serialize_with_flavor(self, Append(out));
+        let Priority { refused, spent, life } = self.priority;
+        varint::write_unsigned(out, refused.into());
+        varint::write_unsigned(out, spent.into());
+        varint::write_signed(out, life);
+        varint::write_unsigned(out, self.state.len() as u64);
+        self.state.iter().for_each(|number| varint::write_signed(out, *number));
+        varint::write_signed(out, self.skew);
+        varint::write_signed(out, self.reported_at.0);
+        match &self.unpaid {
+            None => out.push(0),
+            unpaid => out.extend(postcard::to_allocvec(unpaid).unwrap_or_default()),
+        }
         if self.lead.units + self.recounted != Units::ZERO {
-            _ = postcard::serialize_with_flavor(&(self.lead, self.recounted), Append(out));
+            [self.lead.units.0, self.lead.lapses.0, self.recounted.0]
+                .into_iter()
+                .for_each(|it| varint::write_signed(out, it));
         }
     }
 
@@ -201,7 +221,7 @@ impl Entry {
             limit: counter.quota.limit,
             capacity: counter.quota.capacity,
             plain_key: counter.key.plain.clone(),
-            ..self.unpaid.take().unwrap_or_default()
+            ..*self.unpaid.take().unwrap_or_default()
         };
         // The lightest, so that units counted at several weights never fade early.
         unpaid.weight =
@@ -212,28 +232,12 @@ impl Entry {
             unpaid.doubted = (unpaid.doubted + units).clamp(0, MAX_USED);
             unpaid.doubted_at = now.monotonic;
         }
-        self.unpaid = Some(unpaid).filter(|unpaid| !unpaid.is_empty());
+        self.unpaid = (!unpaid.is_empty()).then(|| unpaid.into());
     }
 
     pub fn record(&mut self, tally: &Tally) {
         self.priority = Priority { refused: self.priority.refused, ..Priority::of(tally) };
         self.state = tally.state();
-    }
-}
-
-/// Has postcard write byte by byte. Its numbers are short, and in a module each copy is a call to the host.
-struct Append<'a>(&'a mut Vec<u8>);
-
-impl postcard::ser_flavors::Flavor for Append<'_> {
-    type Output = ();
-
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
     }
 }
 
@@ -247,6 +251,11 @@ impl Lead {
 }
 
 impl Priority {
+    pub fn decode(reader: &mut varint::Reader) -> Option<Self> {
+        let (refused, spent) = (reader.unsigned()? == 1, reader.unsigned()? as u16);
+        Some(Self { refused, spent, life: reader.signed()? })
+    }
+
     pub fn of(tally: &Tally) -> Self {
         let spent = (tally.part_used() * f64::from(u16::MAX)) as u16;
         Self { refused: false, spent, life: tally.until_full() }

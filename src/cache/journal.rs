@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 use super::report::Report;
 use super::{SetId, Shared, Table};
 use crate::request::CounterId;
+use crate::sort;
 use crate::time::{Monotonic, Now, Span};
 
 /// Fewer cost less in the table.
 const MIN_REPORTS_PER_PAGE: usize = 3;
-const PAGES: u64 = 1_024;
+const PAGES: u64 = 4_096;
 /// Filing begins at half of either bound.
 const MAX_BYTES: usize = 2 << 20;
 /// So that no request waits long for the filing.
@@ -71,11 +72,13 @@ impl Journal {
 
     /// Shows the other workers what has been added, and goes on with any filing.
     pub fn publish(&self, table: &Table<impl Shared>, now: Now) {
-        let Page { reports, count, has_empty_state } = self.page.take();
+        let Page { mut reports, count, has_empty_state } = self.page.take();
         let is_worth_a_page = count >= MIN_REPORTS_PER_PAGE || has_empty_state;
         if !(is_worth_a_page && self.append(table, &reports, now)) {
             Report::read_all(&reports).for_each(|(id, report)| table.file(&[(id, &report)], now));
         }
+        reports.clear();
+        self.page.borrow_mut().reports = reports;
         let mut filing = self.filing.borrow_mut();
         filing.iter_mut().for_each(|filing| filing.file(table, SETS_PER_STEP, now));
         filing
@@ -158,7 +161,7 @@ impl Filing {
             .into_iter()
             .filter(|(_, it)| it.state.is_empty() || now.monotonic < it.expires());
         let mut reports: Vec<_> = live.map(|(id, report)| (table.set_of(id), id, report)).collect();
-        reports.sort_unstable_by_key(|(set, ..)| *set);
+        sort::by_key(&mut reports, |(set, ..)| *set);
         Self { pages, end, reports }
     }
 

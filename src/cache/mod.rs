@@ -12,6 +12,7 @@ mod set;
 mod shared;
 mod table;
 pub mod traffic;
+mod varint;
 mod weight;
 
 pub use debt::Liability;

@@ -50,6 +50,9 @@ impl Namespace {
     }
 
     pub fn cell(&self, name: &str) -> String {
-        [&self.prefix, name].concat()
+        let mut cell = String::with_capacity(self.prefix.len() + name.len());
+        cell.push_str(&self.prefix);
+        cell.push_str(name);
+        cell
     }
 }

@@ -4,6 +4,7 @@
 //! little-endian, and then the entry in postcard's encoding.
 
 use super::entry::{Entry, Priority};
+use super::varint;
 use crate::time::{Micros, Monotonic, Now};
 
 #[derive(Clone, Copy)]
@@ -20,7 +21,9 @@ impl Record<'_> {
     }
 
     fn rank(&self, now: Micros) -> (bool, u64) {
-        postcard::from_bytes::<Priority>(self.body).unwrap_or_default().rank(self.expires - now)
+        Priority::decode(&mut varint::Reader(self.body))
+            .unwrap_or_default()
+            .rank(self.expires - now)
     }
 }
 

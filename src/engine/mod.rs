@@ -246,7 +246,7 @@ impl<S: Shared + Clone> Engine<S> {
         self.requests.poll_verdict()
     }
 
-    /// Whether the signals only count requests that passed, which nobody needs to see at once.
+    /// Whether the signals only tell of requests that passed, which nobody needs to see at once.
     pub fn signals_can_wait(&self) -> bool {
         self.out.signals.can_wait()
     }

@@ -75,7 +75,11 @@ impl Signals {
 
     pub fn can_wait(&self) -> bool {
         let is_routine = |signal: &Signal| {
-            matches!(signal, Signal::Count(Metric::Rule(_, RuleCount::Allowed), _))
+            matches!(
+                signal,
+                Signal::Count(Metric::Rule(_, RuleCount::Allowed) | Metric::RedisCalls, _)
+                    | Signal::RedisLatency(_)
+            )
         };
         (1..=MERGE_WINDOW).contains(&self.0.len()) && self.0.iter().all(is_routine)
     }

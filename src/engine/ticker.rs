@@ -18,6 +18,8 @@ const BUSY_TURN: Span = Span::milliseconds(4);
 pub(super) struct Ticker {
     /// When it was set, and when it is due.
     set: Option<(Monotonic, Monotonic)>,
+    /// The host's timer repeats with this period, from the tick that has just come.
+    repeating: Option<(Monotonic, Span)>,
     /// All the time that the responsive clock has left out.
     left_out: Span,
 }
@@ -30,6 +32,7 @@ impl Ticker {
     }
 
     pub fn on_tick(&mut self, now: Now) {
+        self.repeating = self.set.map(|(set_at, due)| (now.monotonic, due - set_at));
         if let Some((set_at, due)) =
             self.set.take().filter(|(_, due)| now.monotonic > *due + USUAL_LATENESS)
         {
@@ -44,10 +47,11 @@ impl Ticker {
         let wait = Span::milliseconds((wait.0 + MILLISECOND - 1) / MILLISECOND);
         let is_sooner =
             self.set.is_none_or(|(_, due)| now.monotonic + wait + Span(MILLISECOND) < due);
-        is_sooner.then(|| {
-            self.set = Some((now.monotonic, now.monotonic + wait));
-            wait
-        })
+        if !is_sooner {
+            return None;
+        }
+        self.set = Some((now.monotonic, now.monotonic + wait));
+        (self.repeating.take() != Some((now.monotonic, wait))).then_some(wait)
     }
 }
 
@@ -60,7 +64,7 @@ mod tests {
     fn a_punctual_tick_counts_in_full_and_a_late_one_as_one_short_turn() {
         let mut timer = Ticker::default();
         for (set, fires, clock) in [(0, 14, 14), (14, 500, 18), (500, 510, 28)] {
-            assert_eq!(timer.arm(Some(FAST_TICK), at(set)), Some(FAST_TICK));
+            assert_eq!(timer.arm(Some(FAST_TICK), at(set)), (set == 0).then_some(FAST_TICK));
             timer.on_tick(at(fires));
             assert_eq!(timer.clock(at(fires)), Responsive(clock * MILLISECOND));
         }

@@ -28,6 +28,7 @@ static HEAP: Heap =
 
 impl Heap {
     /// With the layout of all its blocks.
+    #[inline(always)]
     fn spares(&self, layout: Layout) -> Option<(&Spares, Layout)> {
         let steps = layout.size().div_ceil(STEP);
         let spares = self.0.get(steps).filter(|_| layout.align() <= STEP)?;
@@ -38,6 +39,7 @@ impl Heap {
 // SAFETY: every block comes from the system's allocator, and goes back to it under the same layout. No
 // layout is empty, so a spare block has room for an address.
 unsafe impl GlobalAlloc for Heap {
+    #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match self.spares(layout) {
             Some((Spares { first, bytes }, block)) if !first.get().is_null() => {
@@ -48,6 +50,7 @@ unsafe impl GlobalAlloc for Heap {
         }
     }
 
+    #[inline(always)]
     unsafe fn dealloc(&self, freed: *mut u8, layout: Layout) {
         match self.spares(layout) {
             Some((Spares { first, bytes }, block)) if bytes.get() < MAX_SPARE_BYTES => {

@@ -1,6 +1,6 @@
 -- The twin of fixed_window.rs.
 local weir = ...
-local now = weir.now
+local now, is_whole, pack, unpack_from = weir.now, weir.is_whole, struct.pack, struct.unpack
 local window = {}
 
 -- The twin of Boundaries::first_after in calendar.rs.
@@ -12,29 +12,29 @@ local function first_boundary_after_now(start, finish, following, period)
 end
 
 function window.load(c)
-  local s = weir.load(c)
-  if not s or (#s ~= 0 and #s ~= 2) then return false end
-  c.state = (#s == 2 and now < s[2]) and s or { 0, now }
-  c.used = c.state[1]
+  local packed = weir.get(c, 16)
+  c.ends = now
+  if not packed then return packed == false end
+  local used, ends = unpack_from('<dd', packed)
+  if not (is_whole(used) and is_whole(ends)) then return false end
+  if now < ends then c.used, c.ends = used, ends end
   return true
 end
 
 function window.take(c, units, life)
   if c.used == 0 then
     local start, finish, following = weir.calendar(c)
-    c.state[2] = finish == 0 and now + life
-      or first_boundary_after_now(start, finish, following, c.period)
+    c.ends = finish == 0 and now + life or first_boundary_after_now(start, finish, following, c.period)
   end
   c.used = c.used + units
 end
 
 function window.refund(c, units, receipt)
-  if receipt == c.state[2] then c.used = math.max(c.used - units, 0) end
+  if receipt == c.ends then c.used = math.max(c.used - units, 0) end
 end
 
 function window.save(c)
-  c.state[1] = c.used
-  weir.save(c, c.state, c.state[2])
+  weir.save(c, pack('<dd', c.used, c.ends), c.ends)
 end
 
 return window

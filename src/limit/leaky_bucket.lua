@@ -10,13 +10,13 @@ end
 
 function queue.take(c, units)
   turns.take(c, units)
-  c.state[5] = (c.state[5] + units) % EPOCHS
+  c.epoch = (c.epoch + units) % EPOCHS
 end
 
 function queue.refund(c, units, receipt)
-  if receipt == c.state[5] then
+  if receipt == c.epoch then
     turns.refund(c, units, receipt)
-    c.state[5] = (receipt - units) % EPOCHS
+    c.epoch = (receipt - units) % EPOCHS
   end
 end
 

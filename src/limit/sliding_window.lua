@@ -46,7 +46,7 @@ function log.refund(c, units, receipt)
 end
 
 function log.save(c)
-  weir.save(c, c.state, c.state[#c.state])
+  weir.save(c, weir.pack(c.state), c.state[#c.state])
 end
 
 return log

@@ -1,6 +1,6 @@
 -- The twin of token_bucket.rs.
 local weir = ...
-local now, fmod = weir.now, math.fmod
+local now, fmod, pack, unpack_from = weir.now, math.fmod, struct.pack, struct.unpack
 local bucket = {}
 
 -- The quotient and remainder of (a * b + c) / d. The product can pass 2^53, where doubles stop
@@ -23,40 +23,43 @@ end
 
 -- The whole units that `span` refills.
 function bucket.refill(c, span)
-  return (divide(span, c.limit, c.state[2], c.period))
+  return (divide(span, c.limit, c.progress, c.period))
 end
 
 function bucket.load(c)
-  local s = weir.load(c)
-  if not s then return false end
-  if #s == 0 then
-    c.state = { 0, 0, now, c.limit, now }
-    return true
+  local packed = weir.get(c, 40)
+  if not packed then
+    c.progress, c.at, c.epoch = 0, now, now
+    return packed == false
   end
-  if #s ~= 5 or s[4] < 1 or s[2] >= c.period then return false end
-  c.state = s
-  if now > s[3] then
-    local whole, progress = divide(now - s[3], s[4], s[2], c.period)
-    if whole < s[1] then s[1], s[2] = s[1] - whole, progress else s[1], s[2] = 0, 0 end
-    s[3] = now
+  local used, progress, at, rate, epoch = unpack_from('<ddddd', packed)
+  local is_sound = used % 1 + progress % 1 + at % 1 + rate % 1 + epoch % 1 == 0
+    and used >= 0 and progress >= 0 and at >= 0 and rate >= 1 and epoch >= 0
+    and used < 2 ^ 53 and progress < c.period and at < 2 ^ 53 and rate < 2 ^ 53 and epoch < 2 ^ 53
+  if not is_sound then return false end
+  if now > at then
+    local whole = 0
+    local total = (now - at) * rate + progress
+    if total < c.period then progress = total else whole, progress = divide(now - at, rate, progress, c.period) end
+    if whole < used then used = used - whole else used, progress = 0, 0 end
+    at = now
   end
-  c.used, c.changed, s[4] = s[1], s[4] ~= c.limit, c.limit
+  c.used, c.progress, c.at, c.epoch, c.changed = used, progress, at, epoch, rate ~= c.limit
   return true
 end
 
 function bucket.take(c, units)
-  if c.used == 0 then c.state[5] = c.state[3] end
+  if c.used == 0 then c.epoch = c.at end
   c.used = c.used + units
 end
 
 function bucket.refund(c, units, receipt)
-  if receipt == c.state[5] then c.used = math.max(c.used - units, 0) end
+  if receipt == c.epoch then c.used = math.max(c.used - units, 0) end
 end
 
 function bucket.save(c)
-  local s = c.state
-  s[1] = c.used
-  weir.save(c, s, s[3] + (c.used * c.period - s[2]) / c.limit)
+  local used, progress, at, limit = c.used, c.progress, c.at, c.limit
+  weir.save(c, pack('<ddddd', used, progress, at, limit, c.epoch), at + (used * c.period - progress) / limit)
 end
 
 return bucket

@@ -1,18 +1,19 @@
 //! Finds the few conditions that may hold among many, so that a request does not pay for every
 //! rule or override. Most conditions cannot hold unless some pattern has matched.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
 
 use super::patterns::{MatcherId, PatternId};
 use super::{Clause, Condition};
+use crate::sort;
 
 pub type Places = smallvec::SmallVec<[usize; 4]>;
 
+type Table = FxHashMap<PatternId, Vec<usize>>;
+
 #[derive(Default)]
 pub struct Index {
-    tables: BTreeMap<MatcherId, FxHashMap<PatternId, Vec<usize>>>,
+    tables: Vec<(MatcherId, Table)>,
     /// The conditions that no table can rule out.
     unindexed: Vec<usize>,
 }
@@ -34,23 +35,23 @@ impl Index {
             clause.tests.needs_a_pattern() && clause.attribute.is_known_at_once()
         };
 
-        let mut index = Self::default();
+        let (mut tables, mut unindexed) = (FxHashMap::<MatcherId, Table>::default(), Vec::new());
         for (place, condition) in conditions.enumerate() {
             for clauses in &condition.alternatives {
                 match clauses.iter().filter(is_usable).min_by_key(commonness) {
                     Some(clause) => {
-                        let table = index.tables.entry(clause.matcher).or_default();
+                        let table = tables.entry(clause.matcher).or_default();
                         clause
                             .tests
                             .patterns
                             .iter()
                             .for_each(|pattern| table.entry(*pattern).or_default().push(place));
                     }
-                    None => index.unindexed.push(place),
+                    None => unindexed.push(place),
                 }
             }
         }
-        index
+        Self { tables: tables.into_iter().collect(), unindexed }
     }
 
     /// The places of the conditions that may hold, in order. `matched` shows each pattern of a
@@ -62,7 +63,7 @@ impl Index {
                 table.get(&pattern).into_iter().flatten().for_each(|place| places.push(*place))
             });
         }
-        places.sort_unstable();
+        sort::ascending(&mut places);
         places.dedup();
         places
     }

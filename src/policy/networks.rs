@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::sort;
+
 /// In order, and with none inside another.
 #[derive(Clone)]
 pub struct Networks(Vec<IpNet>);
@@ -11,7 +13,7 @@ pub struct Networks(Vec<IpNet>);
 impl Networks {
     pub(super) fn new(networks: &[IpNet]) -> Self {
         let mut networks = networks.to_vec();
-        networks.sort_unstable_by_key(|network| (network.network(), network.prefix_len()));
+        sort::by_key(&mut networks, |network| (network.network(), network.prefix_len()));
         networks.dedup_by(|later, earlier| earlier.contains(&*later));
         Self(networks)
     }

@@ -1,12 +1,16 @@
 //! The arguments and the reply of one call of the script. `driver.lua` is the other end.
 //!
 //! Numbers travel as packed doubles in a single argument, since both Envoy and Redis pay for each
-//! argument and Lua is slow to parse text.
+//! argument and Lua is slow to parse text. An item is one byte: twice the number of its shape, or 0 if
+//! a new shape follows, plus 1 if it ends its group.
 
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script, values};
-use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
+use crate::limit::{Algorithm, Boundaries, MAX_USED, Op, Quota, State};
 use crate::time::{RedisTime, Span};
+
+/// How many shapes a call can name. The script has the same number.
+const MAX_SHAPES: usize = 16;
 
 /// One operation on one counter.
 pub struct Item<'a> {
@@ -76,7 +80,21 @@ pub struct Call {
     key_count: usize,
     keys: Vec<u8>,
     items: Vec<u8>,
+    /// Each is sent once, and then named by its place.
+    shapes: Vec<Shape>,
     padding: usize,
+}
+
+/// What the items of one rule mostly have in common.
+#[derive(PartialEq)]
+struct Shape {
+    op: u8,
+    algorithm: Algorithm,
+    key_count: u8,
+    flags: u8,
+    quota: Quota,
+    /// The units, the mark, the ceiling and the length of a ban.
+    numbers: [i64; 4],
 }
 
 impl<'a> Item<'a> {
@@ -98,53 +116,47 @@ impl<'a> Item<'a> {
 }
 
 impl Call {
+    pub fn with_room_for(items: usize) -> Self {
+        Self {
+            keys: Vec::with_capacity(80 * items),
+            items: Vec::with_capacity(100 + items),
+            ..Self::default()
+        }
+    }
+
     pub fn push(&mut self, item: &Item) {
-        let Item { algorithm, quota, .. } = *item;
         let keys_before = self.key_count;
-        let counters = [item.name].into_iter().chain(item.companion);
-        let keys = counters.flat_map(|name| {
-            algorithm.key_suffixes().iter().map(move |suffix| [name, suffix.as_bytes()])
-        });
+        self.push_counter(item.name, item.algorithm);
+        if let Some(name) = item.companion {
+            self.push_counter(name, item.algorithm);
+        }
         let extras =
             [item.ban.map(|ban| ban.name), item.limit_name, item.label.map(|label| label.name)];
-        for key in keys.chain(extras.into_iter().flatten().map(|name| [name, b""])) {
-            resp::write_bulk(&mut self.keys, &key);
-            self.key_count += 1;
-        }
-        let (op, units, mark, ceiling) = match item.op {
-            Op::Take { cost, owner } => (1, cost.0, owner.0, 0),
-            Op::Refund { units, receipt } => (2, units.0, receipt.0, 0),
-            Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
-            Op::Renew { units, owner } => (4, units.0, owner.0, 0),
-            Op::Look => (5, 0, 0, 0),
-            Op::Reset => (6, 0, 0, 0),
-            Op::Confirm { units } => (7, units.0, 0, 0),
-            Op::Ban { until } => (8, 0, until.0, 0),
-        };
-        let key_count = (self.key_count - keys_before) as u8;
-        let follows_refusal = item.ban.is_some_and(|ban| ban.follows_refusal);
-        let flags = [
-            item.shadow,
-            item.ban.is_some(),
-            follows_refusal,
-            item.limit_name.is_some(),
-            item.label.is_some(),
-        ];
-        let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(flag));
-        self.items.extend([op, algorithm as u8, key_count, flags, item.ends_group.into()]);
-        let calendar = quota.calendar.unwrap_or_default();
-        let quota = [quota.limit, quota.capacity, quota.period, quota.max_delay];
-        let numbers = quota.into_iter().chain([units, mark, ceiling]);
-        for number in numbers
-            .chain([calendar.start, calendar.end, calendar.next_end])
-            .chain(item.ban.map(|ban| ban.span.0))
-        {
-            self.items.extend_from_slice(&(number as f64).to_le_bytes());
+        extras.iter().flatten().for_each(|name| self.push_key(name, ""));
+
+        let shape = Shape::of(item, (self.key_count - keys_before) as u8);
+        let last = u8::from(item.ends_group);
+        match self.shapes.iter().position(|known| *known == shape) {
+            Some(place) => self.items.push((place as u8 + 1) << 1 | last),
+            None => {
+                self.items.push(last);
+                shape.write(&mut self.items);
+                self.shapes.extend((self.shapes.len() < MAX_SHAPES).then_some(shape));
+            }
         }
         if let Some(Label { text, .. }) = item.label {
             self.items.extend((text.len() as u16).to_le_bytes());
             self.items.extend_from_slice(text);
         }
+    }
+
+    fn push_counter(&mut self, name: &[u8], algorithm: Algorithm) {
+        algorithm.key_suffixes().iter().for_each(|suffix| self.push_key(name, suffix));
+    }
+
+    fn push_key(&mut self, name: &[u8], suffix: &str) {
+        resp::write_bulk(&mut self.keys, &[name, suffix.as_bytes()]);
+        self.key_count += 1;
     }
 
     /// Envoy sends `AUTH` only when it connects, so a connection that failed it stays useless after
@@ -157,6 +169,7 @@ impl Call {
     pub fn write(&self, out: &mut Vec<u8>, script: &Script, with_source: bool) {
         let (command, body) =
             if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha1) };
+        out.reserve(64 + body.len() + self.keys.len() + self.items.len());
         resp::write_array_start(out, 4 + self.key_count + self.padding);
         for argument in [command, body, &self.key_count.to_string()] {
             resp::write_bulk(out, &[argument.as_bytes()]);
@@ -164,6 +177,39 @@ impl Call {
         out.extend_from_slice(&self.keys);
         resp::write_bulk(out, &[&self.items]);
         (0..self.padding).for_each(|_| resp::write_bulk(out, &[]));
+    }
+}
+
+impl Shape {
+    fn of(item: &Item, key_count: u8) -> Self {
+        let (op, units, mark, ceiling) = match item.op {
+            Op::Take { cost, owner } => {
+                (1, cost.0, if item.algorithm.leases() { owner.0 } else { 0 }, 0)
+            }
+            Op::Refund { units, receipt } => (2, units.0, receipt.0, 0),
+            Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
+            Op::Renew { units, owner } => (4, units.0, owner.0, 0),
+            Op::Look => (5, 0, 0, 0),
+            Op::Reset => (6, 0, 0, 0),
+            Op::Confirm { units } => (7, units.0, 0, 0),
+            Op::Ban { until } => (8, 0, until.0, 0),
+        };
+        let flags = u8::from(item.shadow)
+            | u8::from(item.ban.is_some()) << 1
+            | u8::from(item.ban.is_some_and(|ban| ban.follows_refusal)) << 2
+            | u8::from(item.limit_name.is_some()) << 3
+            | u8::from(item.label.is_some()) << 4;
+        let numbers = [units, mark, ceiling, item.ban.map_or(0, |ban| ban.span.0)];
+        Self { op, algorithm: item.algorithm, key_count, flags, quota: *item.quota, numbers }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([self.op, self.algorithm as u8, self.key_count, self.flags]);
+        let Quota { limit, capacity, period, max_delay, calendar } = self.quota;
+        let Boundaries { start, end, next_end } = calendar.unwrap_or_default();
+        let numbers =
+            [&[limit, capacity, period, max_delay][..], &self.numbers, &[start, end, next_end]];
+        out.extend(values::pack(&numbers.concat()));
     }
 }
 

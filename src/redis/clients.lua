@@ -17,8 +17,10 @@ function clients.read(c, position)
   c.label_key = key_for(HAS_LABEL)
   c.limit_key = key_for(HAS_LIMIT)
   c.ban_key = key_for(HAS_BAN)
+  -- An earlier item of its shape may have had a limit of its own.
+  c.usual_limit, c.usual_capacity = c.usual_limit or c.limit, c.usual_capacity or c.capacity
+  c.limit, c.capacity = c.usual_limit, c.usual_capacity
   c.expires, c.own_limit = 0, c.limit_key and NO_LIMIT or ''
-  if c.ban_key then c.ban_for, position = unpack_from('<d', items, position) end
   if c.label_key then c.label, position = unpack_from('<Hc0', items, position) end
   return position
 end

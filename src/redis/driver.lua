@@ -5,13 +5,13 @@
 -- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
 local builders, build_clients = ...
 local items = ARGV[1]
-local pack, unpack_from, format, unpack = struct.pack, struct.unpack, string.format, unpack
-local call, try, keys = redis.call, redis.pcall, KEYS
+local pack, unpack_from, format, byte = struct.pack, struct.unpack, string.format, string.byte
+local call, try, keys, type, unpack = redis.call, redis.pcall, KEYS, type, unpack
 
 local TAKE, REFUND, CHARGE, RENEW, LOOK, RESET, CONFIRM, BAN = 1, 2, 3, 4, 5, 6, 7, 8
 local NO_ROOM, DONE, UNUSED, BAD_KEY, BANNED = 0, 1, 2, 3, 4
 local SHADOW = 1
-local HEAD, CALENDAR_SIZE, MAX_NUMBERS = '<BBBBBddddddd', 24, 256
+local SHAPE, CALENDAR_SIZE, MAX_SHAPES, MAX_NUMBERS = '<BBBBdddddddd', 24, 16, 256
 local HORIZON = 20 * 366 * 86400e6
 
 local time = call('TIME')
@@ -51,7 +51,7 @@ end
 -- Runs a reading command. Gives nil for a key of another type, and false for a missing value.
 local function read(...)
   local reply = try(...)
-  if not reply or type(reply) ~= 'table' then return reply end
+  if type(reply) ~= 'table' then return reply end
   if string.find(reply.err, 'WRONGTYPE', 1, true) then return nil end
   return call(...)
 end
@@ -65,6 +65,15 @@ end
 
 function weir.pack(numbers)
   return pack(formats[#numbers] or doubles(#numbers), unpack(numbers))
+end
+
+-- The bytes in the item's key, if there are `size` of them. Else false if it is missing, or nil.
+function weir.get(c, size)
+  local packed = read('GET', keys[c.key])
+  if not packed then return packed end
+  if #packed ~= size then return nil end
+  c.packed = packed
+  return packed
 end
 
 -- The numbers in the item's key, or nil if Weir did not write them.
@@ -83,13 +92,13 @@ function weir.load(c)
   return numbers
 end
 
-function weir.save(c, numbers, full_at)
+function weir.save(c, packed, full_at)
   if c.used == 0 then
     c.packed = ''
     call('DEL', keys[c.key])
   else
-    c.packed = weir.pack(numbers)
-    call('SET', keys[c.key], c.packed, 'PX', expiry(c, full_at))
+    c.packed = packed
+    call('SET', keys[c.key], packed, 'PX', expiry(c, full_at))
   end
 end
 
@@ -98,20 +107,8 @@ function weir.clear(c)
   c.used, c.packed, c.changed = 0, '', false
 end
 
-local function check(c)
-  local algorithm, op = c.algorithm, c.op
-  if op == RESET or op == BAN then return DONE end
-  if not algorithm.load(c) then
-    c.packed = ''
-    return BAD_KEY
-  end
-  if op ~= TAKE then return DONE end
-  local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
-  return fits and (not algorithm.admits or algorithm.admits(c)) and DONE or NO_ROOM
-end
-
--- Returns whether the state changed.
-local function commit(c)
+-- Makes a change other than a take, and returns whether the state changed.
+local function adjust(c)
   local algorithm, op, units, life = c.algorithm, c.op, c.units, c.period
   if op == CHARGE then
     units, life = math.min(units, c.ceiling - c.used), c.mark
@@ -130,46 +127,71 @@ local function commit(c)
   return units > 0
 end
 
--- Tables are costly to make and to grow, so each group fills those of the last.
-local function blank_item()
+local function new_item(position)
+  local op, code, key_count, flags, limit, capacity, period, max_delay, units, mark, ceiling, ban_for, calendar =
+    unpack_from(SHAPE, items, position)
   return {
-    op = 0, algorithm = false, key = 0, last_key = 0, flags = 0, limit = 0, capacity = 0, period = 0,
-    max_delay = 0, calendar = 0, units = 0, mark = 0, ceiling = 0, state = false, used = 0, packed = '',
-    changed = false, status = 0, expires = 0,
+    op = op, algorithm = algorithms[code] or weir.algorithm(code), key_count = key_count, flags = flags,
+    limit = limit, capacity = capacity, period = period, max_delay = max_delay, units = units, mark = mark,
+    ceiling = ceiling, ban_for = ban_for, calendar = calendar, position = position, group = 0, key = 0,
+    last_key = 0, used = 0, packed = '', changed = false, status = 0, expires = 0,
   }
 end
 
+-- Tables are costly to make, so the items of one shape share one. Each group has its own number.
+local shapes, group, size, groups, refused, clients = {}, {}, 0, 1, false, nil
 local reply, replies, position, next_key = { pack('<d', now) }, 1, 1, 1
-local group, size, refused, clients = {}, 0, false, nil
 while position <= #items do
-  size = size + 1
-  local c = group[size] or blank_item()
-  local code, key_count, last, status
-  c.op, code, key_count, c.flags, last, c.limit, c.capacity, c.period, c.max_delay, c.units, c.mark, c.ceiling,
-    c.calendar = unpack_from(HEAD, items, position)
-  c.algorithm, c.key, c.last_key = algorithms[code] or weir.algorithm(code), next_key, next_key + key_count - 1
-  c.used, c.packed, c.changed = 0, '', false
-  position, next_key = c.calendar + CALENDAR_SIZE, next_key + key_count
+  local head = byte(items, position)
+  local last = head % 2
+  local c = shapes[(head - last) / 2]
+  position = position + 1
+  if not c then
+    c = new_item(position)
+    position = c.calendar + CALENDAR_SIZE
+    if #shapes < MAX_SHAPES then shapes[#shapes + 1] = c end
+  elseif c.group == groups then
+    c = new_item(c.position)
+  end
+  local algorithm, op, status = c.algorithm, c.op, nil
+  c.group, c.key, c.used, c.packed, c.changed = groups, next_key, 0, '', false
+  next_key = next_key + c.key_count
+  c.last_key = next_key - 1
   if c.flags > SHADOW then
     clients = clients or build_clients(weir, { TAKE = TAKE, CONFIRM = CONFIRM, BAN = BAN },
       { NO_ROOM = NO_ROOM, DONE = DONE, UNUSED = UNUSED, BAD_KEY = BAD_KEY, BANNED = BANNED })
     position = clients.read(c, position)
     status = clients.check(c)
   end
-  status = status or check(c)
+  if not status then
+    status = DONE
+    if op ~= RESET and op ~= BAN and not algorithm.load(c) then
+      status, c.packed = BAD_KEY, ''
+    elseif op == TAKE then
+      local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
+      if not fits or (algorithm.admits and not algorithm.admits(c)) then status = NO_ROOM end
+    end
+  end
+  size = size + 1
   group[size], c.status = c, status
-  refused = refused or ((status == NO_ROOM or status == BANNED) and c.flags % 2 ~= SHADOW)
+  if status == NO_ROOM or status == BANNED then refused = refused or c.flags % 2 ~= SHADOW end
 
   if last == 1 then
     for i = 1, size do
       c = group[i]
-      if c.status == DONE and refused then c.status = UNUSED end
-      if c.flags > SHADOW then clients.punish(c) end
-      if (c.status == DONE and commit(c)) or c.changed then c.algorithm.save(c) end
-      if c.flags > SHADOW then clients.finish(c) end
+      local has_client = c.flags > SHADOW
+      if refused and c.status == DONE then c.status = UNUSED end
+      if has_client then clients.punish(c) end
+      if c.status == DONE and c.op == TAKE and c.units > 0 then
+        c.algorithm.take(c, c.units, c.period, c.mark)
+        c.algorithm.save(c)
+      elseif (c.status == DONE and adjust(c)) or c.changed then
+        c.algorithm.save(c)
+      end
+      if has_client then clients.finish(c) end
       reply[replies + i] = pack('<BHc0', c.status, #c.packed, c.packed)
     end
-    replies, size, refused = replies + size, 0, false
+    replies, size, groups, refused = replies + size, 0, groups + 1, false
   end
 end
 return table.concat(reply)

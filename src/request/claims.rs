@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::body::{Summary, Unreadable};
 use super::{Counter, CounterId, Key, Request, Scope, key_parts};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
-use crate::policy::{Amount, Attribute, OnUnreadable, Plan, ResponseCost, Rule, Window};
+use crate::policy::{Amount, Attribute, Limit, OnUnreadable, Plan, ResponseCost, Rule, Window};
+use crate::sort;
 use crate::time::Wall;
 
 /// The most counters that the elements of one batch may touch between them.
@@ -175,7 +176,7 @@ impl<'a> Request<'a> {
             _ => {}
         });
         if !of_records.is_empty() {
-            claims.sort_by_key(|claim| claim.counter.rule.id.0);
+            sort::by_key(&mut claims, |claim| claim.counter.rule.id.0);
         }
         (claims, rejections)
     }
@@ -244,7 +245,7 @@ impl<'a> Request<'a> {
         });
         let mut fields: Vec<Vec<String>> =
             rules.flat_map(|rule| rule.body_fields.iter().cloned()).collect();
-        fields.sort_unstable();
+        sort::ascending(&mut fields);
         fields.dedup();
         fields
     }
@@ -306,6 +307,9 @@ impl<'a> Request<'a> {
 
     /// With the place of the override that gave it. `None` is unlimited.
     fn plan<'r>(&self, rule: &'r Rule, scope: Scope) -> (Option<usize>, Option<&'r Plan>) {
+        if rule.overrides.is_empty() {
+            return (None, Some(&rule.plan));
+        }
         let mut candidates = self
             .candidates(&rule.override_index)
             .into_iter()
@@ -337,20 +341,18 @@ impl<'a> Request<'a> {
             response_cost: plan.response_cost.clone(),
             payment: Payment::Due,
         };
-        let limited = limits.iter().map(|it| {
-            Ok(claim(
-                &it.window,
-                rule.quota(&it.window, self.amount(&it.limit, scope)?, it.burst, wall),
-            ))
-        });
+        let mut claims = Vec::with_capacity(rule.windows.len());
+        for Limit { window, limit, burst } in limits {
+            claims
+                .push(claim(window, rule.quota(window, self.amount(limit, scope)?, *burst, wall)));
+        }
         // A client's own limit beats an override, even one that leaves its period out.
-        let others = rule
-            .windows
-            .iter()
-            .filter(|window| rule.adjustable && !limits.iter().any(|it| it.window == **window));
-        let unlimited = others
-            .map(|window| Ok(claim(window, rule.quota(window, Quota::UNLIMITED, None, wall))));
-        limited.chain(unlimited).collect()
+        for window in rule.windows.iter().filter(|_| rule.adjustable) {
+            if !limits.iter().any(|it| it.window == *window) {
+                claims.push(claim(window, rule.quota(window, Quota::UNLIMITED, None, wall)));
+            }
+        }
+        Ok(claims)
     }
 
     fn amount(&self, amount: &Amount, scope: Scope) -> Result<i64, Objection> {

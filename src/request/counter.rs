@@ -2,9 +2,7 @@
 
 use std::rc::Rc;
 
-use sha2::{Digest, Sha256};
-
-use super::key::{Key, digest};
+use super::{Key, digest};
 use crate::limit::Quota;
 use crate::policy::{Identity, Policy, Rule, Window};
 use crate::time::{Span, Wall};
@@ -26,7 +24,7 @@ impl Counter {
         let mut key = key.clone();
         if rule.key.is_empty() {
             // Or all rules without a key would load one shard.
-            key.digest = digest(Sha256::new_with_prefix(window.identity.hash.to_be_bytes()));
+            key.digest = digest::of_key(&window.identity.hash.to_be_bytes());
         }
         Self { rule: Rc::clone(rule), window: Rc::clone(window), key, quota }
     }

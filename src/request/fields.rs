@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 
 use super::Values;
+use crate::sort;
 use crate::uri::split_at;
 
 /// In order of name, since a policy may ask for thousands. The values are as they were sent.
@@ -14,7 +15,7 @@ pub(super) struct Fields<'a>(Vec<(Cow<'a, [u8]>, &'a [u8])>);
 impl<'a> Fields<'a> {
     fn new(pairs: impl Iterator<Item = (Cow<'a, [u8]>, &'a [u8])>) -> Self {
         let mut pairs: Vec<_> = pairs.collect();
-        pairs.sort_by(|(first, _), (second, _)| first.cmp(second));
+        sort::by(&mut pairs, |(first, _), (second, _)| first.cmp(second));
         Self(pairs)
     }
 

@@ -33,6 +33,7 @@ impl HeaderMap {
         Self { fields: fields.collect(), bytes }
     }
 
+    #[inline]
     pub fn get(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         let is_named = move |field: &&Field| {
             field.name.len() == name.len() && self.text(&field.name) == name.as_bytes()

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use data_encoding::BASE64URL_NOPAD;
 use percent_encoding::percent_decode_str;
-use sha2::{Digest, Sha256};
 
+use super::digest;
 use crate::policy::Rule;
 
 /// A longer label is cut short, and ends in the digest.
@@ -27,13 +27,13 @@ pub struct Key {
 impl Key {
     /// `parts` has, for each part of the rule's key, which of its choices was present and its value.
     pub fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
-        let mut hasher = Sha256::new();
+        let mut bytes = Vec::with_capacity(64);
         for (choice, value) in parts {
-            hasher.update([*choice]);
-            hasher.update((value.as_ref().len() as u32).to_be_bytes());
-            hasher.update(value);
+            bytes.push(*choice);
+            bytes.extend_from_slice(&(value.as_ref().len() as u32).to_be_bytes());
+            bytes.extend_from_slice(value.as_ref());
         }
-        let digest = digest(hasher);
+        let digest = digest::of_key(&bytes);
         let plain = match parts.first() {
             Some((_, value)) if rule.shared_with_spring().is_some() => value.as_ref().to_vec(),
             _ if rule.show_key => label(rule, parts, digest).into_bytes(),
@@ -98,10 +98,6 @@ impl Key {
         let bytes = BASE64URL_NOPAD.decode(text).ok()?.try_into().ok()?;
         Some(Self { digest: u128::from_be_bytes(bytes), plain: Vec::new() })
     }
-}
-
-pub(super) fn digest(hasher: Sha256) -> u128 {
-    u128::from_be_bytes(hasher.finalize().first_chunk().copied().unwrap_or_default())
 }
 
 /// The values with commas between them. A later choice of a `firstOf` has its name before it.

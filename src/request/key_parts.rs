@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{Key, Objection, Request, Scope, address};
 use crate::policy::{Attribute, KeyPart, OnMissingKey, Rule};
+use crate::sort;
 use crate::text;
 
 /// Spring's keys hold the value itself, so it needs a bound.
@@ -78,7 +79,7 @@ pub(super) fn sole_value<'v>(
     }
     if values.len() > 1 && attribute.has_elements() {
         // One key for a set, in whatever order it comes. No text contains the byte 0xff.
-        values.sort_unstable();
+        sort::ascending(&mut values);
         return Ok(Some(values.join(&0xff).into()));
     }
     if values.iter().any(|value| Some(value) != values.first()) {

@@ -2,14 +2,13 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
 use super::Request;
 use super::body::Record;
+use super::small_map::SmallMap;
 use crate::policy::{
     Attribute, Clause, Condition, Index, Literal, Matcher, MatcherId, PatternId, Places, Tests,
 };
-use crate::uri;
+use crate::{sort, uri};
 
 /// A set of an attribute's readings, one bit for each. The last bit stands for all from there on.
 type Readings = u64;
@@ -33,20 +32,20 @@ enum Needs {
 /// The patterns that an attribute matches.
 #[derive(Default)]
 pub(super) struct Hits {
-    by_pattern: FxHashMap<PatternId, Readings>,
+    by_pattern: SmallMap<PatternId, Readings>,
     all: Readings,
     /// There were too many readings to tell apart.
     is_blurred: bool,
 }
 
-pub(super) type KnownHits = FxHashMap<MatcherId, Rc<Hits>>;
+pub(super) type KnownHits = SmallMap<MatcherId, Option<Rc<Hits>>>;
 
 impl Hits {
     fn of(matcher: &Matcher, request: &Request, scope: Scope) -> Self {
         let mut values = request.values(&matcher.attribute, scope);
         // A path's readings are few and distinct already, and their order matters.
         if matcher.attribute != Attribute::Path {
-            values.sort_unstable();
+            sort::ascending(&mut values);
             values.dedup();
         }
         let last_bit =
@@ -56,15 +55,13 @@ impl Hits {
         for (place, value) in values.iter().enumerate() {
             let reading = 1 << place.min(last_bit);
             hits.all |= reading;
-            matcher.find(value, &mut |pattern| {
-                *hits.by_pattern.entry(pattern).or_default() |= reading
-            });
+            matcher.find(value, &mut |pattern| *hits.by_pattern.entry(pattern) |= reading);
         }
         hits
     }
 
     fn readings(&self, pattern: PatternId) -> Readings {
-        self.by_pattern.get(&pattern).copied().unwrap_or(0)
+        self.by_pattern.get(pattern).copied().unwrap_or(0)
     }
 
     /// The readings that pass. An absent attribute has one.
@@ -111,17 +108,20 @@ impl Request<'_> {
             }
             _ => id,
         };
-        let known = self.hits.borrow().get(&place).cloned();
+        let known = self.hits.borrow().get(place).cloned().flatten();
         known.unwrap_or_else(|| {
             let hits = Rc::new(Hits::of(matcher, self, scope));
-            self.hits.borrow_mut().insert(place, Rc::clone(&hits));
+            *self.hits.borrow_mut().entry(place) = Some(Rc::clone(&hits));
             hits
         })
     }
 
     pub(super) fn candidates(&self, index: &Index) -> Places {
         index.candidates(|matcher, matched| {
-            self.hits(matcher, Scope::default()).by_pattern.keys().copied().for_each(matched)
+            self.hits(matcher, Scope::default())
+                .by_pattern
+                .iter()
+                .for_each(|(pattern, _)| matched(*pattern))
         })
     }
 

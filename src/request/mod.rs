@@ -4,12 +4,14 @@ mod address;
 pub mod body;
 mod claims;
 mod counter;
+pub mod digest;
 mod fields;
 pub mod header_map;
 mod key;
 mod key_parts;
 mod matching;
 pub mod metadata;
+mod small_map;
 
 pub use claims::{Claim, Judgement, Objection, Payment, Rejection, whole_number};
 pub use counter::{Counter, CounterId};
@@ -86,6 +88,7 @@ impl<'a> Request<'a> {
         self.has_unread_body.get()
     }
 
+    #[inline]
     pub fn headers(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
         self.source.headers().get(name).map(<[u8]>::trim_ascii)
     }

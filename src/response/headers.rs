@@ -75,11 +75,11 @@ impl Description<'_> {
 pub fn ietf(verdict: &Verdict) -> Headers<'static> {
     let shown =
         verdict.allowances.iter().filter(|it| it.rule.response_headers.has(HeaderStyle::Ietf));
-    let (policies, states): (Vec<String>, Vec<String>) =
-        shown.take(MAX_LIST_MEMBERS).map(list_members).unzip();
-    if policies.is_empty() {
+    if shown.clone().next().is_none() {
         return Vec::new();
     }
+    let (policies, states): (Vec<String>, Vec<String>) =
+        shown.take(MAX_LIST_MEMBERS).map(list_members).unzip();
     vec![("ratelimit-policy", policies.join(", ").into()), ("ratelimit", states.join(", ").into())]
 }
 

@@ -19,8 +19,8 @@ use crate::time::{Monotonic, Now, Responsive, Span};
 /// Enough keys to land on every shard of most clusters.
 const SHARDED_PROBE_CALLS: usize = 32;
 const HEARTBEAT_INTERVAL: Span = Span::seconds(1);
-/// Between looks at what the other workers know.
-const STATUS_INTERVAL: Span = Span::milliseconds(50);
+/// Between looks at what the other workers know, unless half the timeout is less.
+const STATUS_INTERVAL: Span = Span::milliseconds(250);
 /// After a gap in the heartbeats, the other proxies need this long to be counted again.
 const RECOUNT: Span = Span::seconds(3);
 /// How long another worker's failed probe is believed.

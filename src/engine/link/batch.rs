@@ -67,7 +67,7 @@ impl Batch {
     }
 
     pub fn encode(&self, domain: &str) -> Call {
-        let mut call = Call::default();
+        let mut call = Call::with_room_for(self.item_count());
         // Envoy answers `PING` and `TIME` itself, and a replica can read, so a probe must write.
         if let Self::Probe(probe) = self {
             let name = keys::replicas_name(domain, probe.number);

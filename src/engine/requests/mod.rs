@@ -21,6 +21,7 @@ use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::Failure;
 use crate::request::Claim;
+use crate::sort;
 use crate::time::{Monotonic, Now, Span};
 
 /// What a request needs to know of the world, and where its events go.
@@ -178,7 +179,7 @@ impl Requests {
 
     pub fn on_redis_up(&mut self, cx: &mut Context<impl Shared>) {
         let mut ids: Vec<RequestId> = self.open.keys().copied().collect();
-        ids.sort_unstable();
+        sort::ascending(&mut ids);
         for id in ids {
             self.update(id, cx, |request, cx| {
                 for (place, check) in request.checks.iter_mut().enumerate() {

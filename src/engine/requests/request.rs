@@ -13,6 +13,7 @@ use crate::engine::job::{CheckId, RequestId};
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
 use crate::limit::{Owner, Quota, Reading, Units, Wait};
+use crate::sort;
 use crate::time::Monotonic;
 
 pub(super) struct Request {
@@ -194,8 +195,8 @@ impl Request {
         let banned = |check: &Check| {
             Some(Reading { capacity: 0, ..reading(check)? }).filter(|_| check.refuses())
         };
-        let mut enforced: Vec<&Check> = self.enforced().collect();
-        enforced.sort_by_key(tightness);
+        let mut enforced: SmallVec<[&Check; 4]> = self.enforced().collect();
+        sort::by_key(&mut enforced, tightness);
         let allowances = enforced.into_iter().filter_map(|check| {
             let (counter, cost) = (&check.claim.counter, check.claim.cost);
             Some(Allowance {
@@ -212,13 +213,15 @@ impl Request {
                 cost,
             })
         });
+        let mut tightest_first = Vec::with_capacity(self.checks.len());
+        tightest_first.extend(allowances);
         let decider = check.decision().map_or(Decider::Pending, |decision| decision.by);
         Some(Verdict {
             outcome,
             rule: Rc::clone(&check.claim.counter.rule),
             decider,
             client: check.refuses().then(|| check.claim.counter.client()),
-            allowances: allowances.collect(),
+            allowances: tightest_first,
         })
     }
 }

@@ -29,7 +29,8 @@ const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(5);
 
 /// Under load, the requests that pass are counted in the metrics only so often.
 const METRICS_DELAY: Span = Span::milliseconds(100);
-const PROMPT_COUNTS: u32 = 64;
+const PROMPT_UPDATES: u32 = 64;
+const PROMPT_UPDATES_PER: Span = Span::seconds(5);
 
 pub struct Limiter<H> {
     host: H,
@@ -46,8 +47,8 @@ pub struct Limiter<H> {
     /// Those whose filter chain a redirect has ended, until the next reaches this filter.
     redirected: FxHashMap<RequestId, Redirected>,
     next_body_warning: Monotonic,
-    /// How many more requests may be counted at once, before counts are added up.
-    prompt_counts: u32,
+    /// How many more times the metrics may be updated at once, and when that begins afresh.
+    prompt_updates: (u32, Monotonic),
 }
 
 impl<H: Host> Limiter<H> {
@@ -72,7 +73,7 @@ impl<H: Host> Limiter<H> {
             chains: FxHashMap::default(),
             redirected: FxHashMap::default(),
             next_body_warning: Monotonic::LONG_AGO,
-            prompt_counts: PROMPT_COUNTS,
+            prompt_updates: (0, Monotonic::LONG_AGO),
             engine: Engine::new(policy, host.clone(), host.random()),
             host,
         }
@@ -89,8 +90,8 @@ impl<H: Host> Limiter<H> {
 
     pub(super) fn on_tick(&mut self) {
         let now = self.host.now();
-        if self.engine.timers.get(Timer::Metrics).is_none() {
-            self.prompt_counts = PROMPT_COUNTS;
+        if self.engine.timers.expire(Timer::Metrics, now.monotonic) {
+            self.publish_signals();
         }
         self.abandon_redirected(now);
         if self.engine.needs_rules() {
@@ -211,7 +212,6 @@ impl<H: Host> Limiter<H> {
         if has_left_root {
             self.host.enter(self.root);
         }
-        self.publish_signals();
         self.follow_up(now);
     }
 
@@ -224,14 +224,17 @@ impl<H: Host> Limiter<H> {
     }
 
     fn report(&mut self, now: Now) {
-        match self.prompt_counts {
-            _ if !self.engine.signals_can_wait() => self.publish_signals(),
-            0 if self.engine.timers.get(Timer::Metrics).is_some() => {}
-            0 => self.engine.timers.set(Timer::Metrics, now.monotonic + METRICS_DELAY),
-            _ => {
-                self.prompt_counts -= 1;
-                self.publish_signals();
-            }
+        let (left, renewed_at) = &mut self.prompt_updates;
+        if *renewed_at <= now.monotonic {
+            (*left, *renewed_at) = (PROMPT_UPDATES, now.monotonic + PROMPT_UPDATES_PER);
+        }
+        if !self.engine.signals_can_wait() {
+            self.publish_signals();
+        } else if *left > 0 {
+            *left -= 1;
+            self.publish_signals();
+        } else if self.engine.timers.get(Timer::Metrics).is_none() {
+            self.engine.timers.set(Timer::Metrics, now.monotonic + METRICS_DELAY);
         }
         // The root is about to run, and will set it.
         if !self.waker.is_pending()

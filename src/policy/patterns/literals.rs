@@ -1,15 +1,17 @@
 //! Texts that a value must be, begin with, end with or contain.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::automaton::Automaton;
+use aho_corasick::nfa::contiguous::NFA;
 use rustc_hash::FxHashMap;
 
 use super::{Case, PatternId, Place};
+use crate::sort;
 
 pub(super) struct Literals {
     whole: ByLength,
     starts: ByLength,
     ends: ByLength,
-    anywhere: Option<(AhoCorasick, Vec<PatternId>)>,
+    anywhere: Option<(NFA, Vec<PatternId>)>,
 }
 
 /// One look-up for each distinct length.
@@ -25,7 +27,7 @@ impl ByLength {
         let texts: FxHashMap<Vec<u8>, PatternId> =
             texts.map(|(text, id)| (text.clone(), id)).collect();
         let mut lengths: Vec<usize> = texts.keys().map(Vec::len).collect();
-        lengths.sort_unstable();
+        sort::ascending(&mut lengths);
         lengths.dedup();
         Self { texts, lengths }
     }
@@ -49,9 +51,7 @@ impl Literals {
                 .map(|(_, text, id)| (text, *id))
         };
         let (needles, ids): (Vec<_>, Vec<_>) = at(Place::Anywhere).unzip();
-        let searcher = || {
-            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(needles).ok()
-        };
+        let searcher = || NFA::new(needles).ok();
         Self {
             whole: ByLength::new(at(Place::Whole)),
             starts: ByLength::new(at(Place::Start)),
@@ -75,7 +75,7 @@ impl Literals {
         }
         if let Some((searcher, ids)) = &self.anywhere {
             let value = case.apply(value);
-            let hits = searcher.try_find_overlapping_iter(&*value).into_iter().flatten();
+            let hits = searcher.try_find_overlapping_iter((&*value).into()).into_iter().flatten();
             hits.filter_map(|hit| ids.get(hit.pattern().as_usize())).for_each(|id| found(*id));
         }
     }

@@ -16,6 +16,7 @@ use self::literals::Literals;
 use self::regexes::Regexes;
 use self::templates::Templates;
 use super::Attribute;
+use crate::sort;
 
 /// A pattern's place among its attribute's.
 pub type PatternId = u32;
@@ -58,9 +59,8 @@ pub(super) struct Registry {
 
 pub struct Matcher {
     pub attribute: Attribute,
-    /// Those that mind letter case, and those that do not.
-    literals: [Literals; 2],
-    templates: [Templates; 2],
+    literals: Vec<(Case, Literals)>,
+    templates: Vec<(Case, Templates)>,
     regexes: Regexes,
     networks: FxHashMap<IpNet, PatternId>,
     prefix_lengths: Vec<u8>,
@@ -109,12 +109,17 @@ impl Matcher {
             }
         }
         let mut prefix_lengths: Vec<u8> = networks.keys().map(IpNet::prefix_len).collect();
-        prefix_lengths.sort_unstable();
+        sort::ascending(&mut prefix_lengths);
         prefix_lengths.dedup();
+        let texts = [(Case::Kept, cased.0), (Case::Folded, folded.0)].into_iter();
+        let templates = [(Case::Kept, cased.1), (Case::Folded, folded.1)].into_iter();
         Self {
             attribute,
-            literals: [Literals::new(cased.0), Literals::new(folded.0)],
-            templates: [cased.1, folded.1],
+            literals: texts
+                .filter(|(_, it)| !it.is_empty())
+                .map(|(case, it)| (case, Literals::new(it)))
+                .collect(),
+            templates: templates.filter(|(_, it)| !it.is_empty()).collect(),
             regexes: Regexes::new(regexes),
             networks,
             prefix_lengths,
@@ -123,12 +128,8 @@ impl Matcher {
 
     /// Reports each pattern that `value` matches. An address is given as [`address_bytes`].
     pub fn find(&self, value: &[u8], found: &mut impl FnMut(PatternId)) {
-        for ((literals, templates), case) in
-            self.literals.iter().zip(&self.templates).zip([Case::Kept, Case::Folded])
-        {
-            literals.find(value, case, found);
-            templates.find(value, case, found);
-        }
+        self.literals.iter().for_each(|(case, literals)| literals.find(value, *case, found));
+        self.templates.iter().for_each(|(case, templates)| templates.find(value, *case, found));
         self.regexes.find(value, found);
         for length in &self.prefix_lengths {
             let network = address_from(value).and_then(|address| IpNet::new(address, *length).ok());

@@ -22,6 +22,10 @@ struct Node {
 }
 
 impl Templates {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
     pub fn insert(&mut self, segments: Vec<Option<Vec<u8>>>, is_open_ended: bool, id: PatternId) {
         let mut place = 0;
         self.nodes.resize_with(self.nodes.len().max(1), Node::default);

@@ -6,6 +6,7 @@ use crate::policy::condition::Start;
 use crate::policy::node::Node;
 use crate::policy::patterns::{MatcherId, Pattern, Place, Regex, fold_case};
 use crate::policy::{Attribute, Clause, Condition, Literal, Tests, fields, lint};
+use crate::sort;
 use crate::uri;
 
 const MAX_STARTS: usize = 16;
@@ -45,7 +46,7 @@ impl Subject<'_> {
     fn read_tests(&self, list: &Node) -> Option<Tests> {
         let mut tests = Tests::default();
         list.each(|node| self.read_test(node, &mut tests))?;
-        tests.patterns.sort_unstable();
+        sort::ascending(&mut tests.patterns);
         tests.patterns.dedup();
         Some(tests)
     }

@@ -40,7 +40,10 @@ pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
     let faults = findings.faults.take();
     match policy {
         Some(policy) if faults.is_empty() => {
-            lint::policy(&root, &policy);
+            // Only the command shows warnings.
+            if cfg!(not(target_family = "wasm")) {
+                lint::policy(&root, &policy);
+            }
             Ok(Policy { warnings: findings.warnings.take(), ..policy })
         }
         _ => Err(faults),

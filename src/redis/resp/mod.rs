@@ -6,7 +6,7 @@ pub use read::{MAX_BYTES, Unreadable, Value, read};
 
 fn write_length(out: &mut Vec<u8>, kind: u8, length: usize) {
     out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+    itoa::Buffer::new().format(length).bytes().for_each(|digit| out.push(digit));
     out.extend_from_slice(b"\r\n");
 }
 
@@ -17,6 +17,6 @@ pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
 /// Writes the concatenation of `parts` as one string.
 pub fn write_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
     write_length(out, b'$', parts.iter().map(|part| part.len()).sum());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+    parts.iter().filter(|part| !part.is_empty()).for_each(|part| out.extend_from_slice(part));
     out.extend_from_slice(b"\r\n");
 }

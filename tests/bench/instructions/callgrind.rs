@@ -9,9 +9,9 @@ use crate::support::process::stdout;
 use crate::support::*;
 use crate::{CONNECTIONS, KEYS, Release, requests, setup};
 
-/// Enough for the work that a worker puts off to be in its stride, and then to be counted in full.
-const WARM_UP: usize = 12_000;
-const COUNTED: usize = 8_192;
+const WARM_UP: usize = 2_000;
+/// Enough to fill the journal, so that its filing is counted too.
+const COUNTED: usize = 12_000;
 
 pub fn per_request(
     release: Release,

@@ -383,6 +383,6 @@ fn everything_is_bounded(world: &mut World) {
             "6: {} cells",
             rest.len()
         );
-        assert!(journal.len() <= 1_025 && bytes(&journal) < 3 << 20);
+        assert!(journal.len() <= 4_097 && bytes(&journal) < 3 << 20);
     }
 }

@@ -6,6 +6,8 @@ use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Tally, Units};
 use weir::redis::resp::{self, Value};
 use weir::time::{Micros, Span, Wall};
 
+const SHAPE_BYTES: usize = 4 + 11 * 8;
+
 #[derive(Default)]
 pub struct Redis {
     pub states: BTreeMap<Vec<u8>, Vec<i64>>,
@@ -56,8 +58,12 @@ impl Redis {
 
         let (mut reply, mut group) = ((now as f64).to_le_bytes().to_vec(), Vec::new());
         let (mut items, mut keys) = (*items, keys);
-        while !items.is_empty() {
-            group.push(self.read_item(&mut items, &mut keys, now));
+        let mut shapes = Vec::new();
+        while let Some(&head) = items.split_off_first() {
+            let known = usize::from(head / 2).checked_sub(1).map(|place| shapes[place]);
+            let shape = known.unwrap_or_else(|| items.split_off(..SHAPE_BYTES).unwrap());
+            shapes.extend(known.is_none().then_some(shape));
+            group.push(self.read_item(shape, head % 2 == 1, &mut keys, now));
             if group.last().unwrap().ends_group {
                 self.commit(std::mem::take(&mut group), now, &mut reply);
             }
@@ -67,14 +73,17 @@ impl Redis {
         bulk
     }
 
-    fn read_item<'a>(&self, items: &mut &[u8], keys: &mut &'a [&'a [u8]], now: Micros) -> Item<'a> {
-        let [op, algorithm, key_count, flags, last] =
-            items.split_off(..5).unwrap().try_into().unwrap();
-        let mut number =
-            || f64::from_le_bytes(items.split_off(..8).unwrap().try_into().unwrap()) as i64;
-        let [limit, capacity, period, max_delay, units, mark, ceiling, ..] =
-            [(); 10].map(|()| number());
-        let (ban, units) = ((flags & 2 != 0).then(|| (number(), flags & 4 != 0)), Units(units));
+    fn read_item<'a>(
+        &self,
+        mut shape: &[u8],
+        ends_group: bool,
+        keys: &mut &'a [&'a [u8]],
+        now: Micros,
+    ) -> Item<'a> {
+        let [op, algorithm, key_count, flags] = shape.split_off(..4).unwrap().try_into().unwrap();
+        let [limit, capacity, period, max_delay, units, mark, ceiling, ban_for] = [(); 8]
+            .map(|()| f64::from_le_bytes(shape.split_off(..8).unwrap().try_into().unwrap()) as i64);
+        let (ban, units) = ((flags & 2 != 0).then_some((ban_for, flags & 4 != 0)), Units(units));
         let op = match op {
             1 => Op::Take { cost: units, owner: Owner(mark) },
             2 => Op::Refund { units, receipt: Receipt(mark) },
@@ -100,7 +109,7 @@ impl Redis {
             keys,
             leases: algorithm.leases(),
             shadow: flags % 2 == 1,
-            ends_group: last == 1,
+            ends_group,
             op,
             tally,
             ban,

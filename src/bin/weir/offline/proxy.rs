@@ -20,6 +20,7 @@ pub struct Proxy {
     metrics: FxHashMap<MetricId, Metric>,
     now: Wall,
     next_tick: Wall,
+    tick_period: Span,
     /// The requests that wait for their turn, with how long the upstream will then take.
     held: FxHashMap<ContextId, Span>,
     /// Those at the upstream, by when it answers.
@@ -67,8 +68,19 @@ impl Proxy {
             Some((sandbox.with_limiter(root, |limiter| limiter.metric_id(metric))??, metric))
         });
         let (metrics, policy) = (metrics.collect(), Rc::clone(policy));
-        let (held, open, evictions) = Default::default();
-        Self { sandbox, policy, root, metrics, now, next_tick: now, held, open, evictions }
+        let (tick_period, held, open, evictions) = Default::default();
+        Self {
+            sandbox,
+            policy,
+            root,
+            metrics,
+            now,
+            next_tick: now,
+            tick_period,
+            held,
+            open,
+            evictions,
+        }
     }
 
     pub fn now(&self) -> Wall {
@@ -89,7 +101,10 @@ impl Proxy {
                     self.open.remove(&entry);
                     self.end(context);
                 }
-                None => self.sandbox.tick(self.root),
+                None => {
+                    self.next_tick = self.now + self.tick_period;
+                    self.sandbox.tick(self.root);
+                }
             }
             self.carry_out_effects();
         }
@@ -165,7 +180,8 @@ impl Proxy {
                     .open
                     .extend(self.held.remove(&context).map(|after| (self.now + after, context))),
                 Effect::SetTick(_, period) => {
-                    self.next_tick = self.now + period.unwrap_or_default()
+                    self.tick_period = period.unwrap_or_default();
+                    self.next_tick = self.now + self.tick_period;
                 }
                 Effect::Wake(root, queue) => {
                     _ = self.sandbox.with_limiter(root, |it| it.on_woken(queue))
