@@ -256,6 +256,10 @@ impl<S: Shared + Clone> Engine<S> {
         self.out.signals.drain()
     }
 
+    pub fn ticks_fast(&self) -> bool {
+        self.ticker.is_fast()
+    }
+
     /// How long from now to tick, if the timer must be set again.
     pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
         let (clock, deadline) = (self.ticker.clock(now), self.link.next_deadline());

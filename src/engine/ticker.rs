@@ -31,6 +31,10 @@ impl Ticker {
         Responsive(stands_at.0) - self.left_out
     }
 
+    pub fn is_fast(&self) -> bool {
+        self.set.is_some_and(|(set_at, due)| due - set_at <= FAST_TICK)
+    }
+
     pub fn on_tick(&mut self, now: Now) {
         self.repeating = self.set.map(|(set_at, due)| (now.monotonic, due - set_at));
         if let Some((set_at, due)) =

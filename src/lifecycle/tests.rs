@@ -7,7 +7,7 @@ use super::{ContextId, Flow};
 use crate::request::HeaderMap;
 use crate::request::body::role;
 use crate::sandbox::{Downstream, Effect, Memory, Response, Sandbox};
-use crate::time::{MILLISECOND, Monotonic, Now, Wall};
+use crate::time::{MILLISECOND, Monotonic, Now, Span, Wall};
 
 type Client = Rc<RefCell<Downstream>>;
 
@@ -160,6 +160,18 @@ fn the_body_reader_hands_a_field_to_the_limiter_or_lets_go_if_it_is_never_shown_
         statuses.map(|(user, is_shown)| status(user, is_shown)),
         [None, None, Some(429), Some(503)]
     );
+}
+
+#[test]
+fn a_request_that_waits_speeds_the_tick_up_before_the_root_has_run() {
+    let mut sandbox = sandbox();
+    let policy = json!({"domain": "test", "rules": {"name": "rule", "limit": 9, "per": "1s"}});
+    let root = sandbox.configure(&policy.to_string()).unwrap();
+    let context = sandbox.create(root, &client());
+    assert_eq!(sandbox.request(context), Flow::Pause);
+    let ticks = std::iter::from_fn(|| sandbox.next_effect())
+        .filter_map(|it| if let Effect::SetTick(_, period) = it { period } else { None });
+    assert_eq!(ticks.last(), Some(Span::milliseconds(10)));
 }
 
 #[test]

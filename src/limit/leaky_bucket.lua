@@ -14,10 +14,8 @@ function queue.take(c, units)
 end
 
 function queue.refund(c, units, receipt)
-  if receipt == c.epoch then
-    turns.refund(c, units, receipt)
-    c.epoch = (receipt - units) % EPOCHS
-  end
+  turns.refund(c, units, receipt)
+  if receipt == c.epoch then c.epoch = (receipt - units) % EPOCHS end
 end
 
 return queue

@@ -54,8 +54,8 @@ impl Meter for Queue {
 
     /// Only the last turn can be given back. Any other would be booked a second time.
     fn refund(&mut self, units: i64, receipt: i64) {
+        self.turns.refund(units, receipt);
         if receipt == self.turns.epoch {
-            self.turns.give_back(units);
             self.turns.epoch = (self.turns.epoch - units).rem_euclid(EPOCHS);
         }
     }

@@ -54,11 +54,12 @@ function bucket.take(c, units)
 end
 
 function bucket.refund(c, units, receipt)
+  c.kept_rate = c.packed ~= '' and unpack_from('<d', c.packed, 25)
   if receipt == c.epoch then c.used = math.max(c.used - units, 0) end
 end
 
 function bucket.save(c)
-  local used, progress, at, limit = c.used, c.progress, c.at, c.limit
+  local used, progress, at, limit = c.used, c.progress, c.at, c.kept_rate or c.limit
   weir.save(c, pack('<ddddd', used, progress, at, limit, c.epoch), at + (used * c.period - progress) / limit)
 end
 

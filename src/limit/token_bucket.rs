@@ -19,7 +19,8 @@ pub(super) struct Bucket {
     pub(super) epoch: i64,
     quota: Quota,
     now: Micros,
-    retuned: bool,
+    /// The limit under which the state was written.
+    rate: i64,
 }
 
 impl Bucket {
@@ -37,8 +38,7 @@ impl Bucket {
             (whole, progress) if whole < used => (used - whole, progress),
             _ => (0, 0),
         };
-        let retuned = rate != quota.limit;
-        Some(Self { used, progress, at: at.max(now), epoch, quota: *quota, now, retuned })
+        Some(Self { used, progress, at: at.max(now), epoch, quota: *quota, now, rate })
     }
 
     /// How much refilling it takes until no more than `level` units count.
@@ -53,13 +53,6 @@ impl Bucket {
     /// How long it takes to refill for `span`: longer, after the clock has stepped back.
     pub(super) fn until_refilled(&self, span: Micros) -> Micros {
         if span > 0 { self.at - self.now + span } else { 0 }
-    }
-
-    pub(super) fn give_back(&mut self, units: i64) {
-        self.used = (self.used - units).max(0);
-        if self.used == 0 {
-            self.progress = 0;
-        }
     }
 }
 
@@ -103,13 +96,18 @@ impl Meter for Bucket {
         self.epoch
     }
 
+    /// It leaves the rate alone, which a later request under another limit may have set.
     fn refund(&mut self, units: i64, receipt: i64) {
+        self.quota.limit = self.rate;
         if receipt == self.epoch {
-            self.give_back(units);
+            self.used = (self.used - units).max(0);
+        }
+        if self.used == 0 {
+            self.progress = 0;
         }
     }
 
     fn retuned(&self) -> bool {
-        self.retuned
+        self.rate != self.quota.limit
     }
 }

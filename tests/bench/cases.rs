@@ -1,5 +1,7 @@
 //! The proxies under test. All have the same limit, key and response headers.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -53,6 +55,7 @@ pub fn rule(fields: Value) -> Value {
         "name": "user",
         "match": {"path": {"prefix": "/api/"}},
         "key": "header.x-user",
+        "algorithm": "tokenBucket",
         "limit": LIMIT,
         "per": format!("{PERIOD_DAYS}d"),
     });
@@ -101,8 +104,8 @@ fn costly_case(upstream: &Upstream, bytes: usize) -> Case {
 
 #[derive(Clone, Copy, Default)]
 struct Deployment<'a> {
-    /// In place of this checkout's.
-    module: Option<&'a str>,
+    /// A `weir` command in place of this checkout's.
+    release: Option<&'a str>,
     is_sharded: bool,
     slots: Option<u32>,
     has_two_workers: bool,
@@ -117,10 +120,8 @@ fn weir_case_with(
     keys: usize,
     deployment: Deployment,
 ) -> Case {
-    let mut command = weir();
-    command
-        .args(["envoy", "--wasm"])
-        .arg(deployment.module.map_or(project("dist/weir.wasm"), Into::into));
+    let mut command = Command::new(deployment.release.map_or(project("dist/weir"), Into::into));
+    command.arg("envoy");
     let (mut policy, mut redis) =
         (json!({"domain": "test", "store": store, "rules": rules}), Vec::new());
     if store == "redis" {
@@ -143,8 +144,8 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
     let usual = || rule(json!({}));
     let unlimited = |case: Case| Case { expects: Expects::NoLimit, ..case };
     let ahead = |case: Case| Case { expects: Expects::CountingAhead, ..case };
-    let [limitador, ratelimit, baseline] =
-        ["LIMITADOR", "RATELIMIT", "BASELINE"].map(|name| std::env::var(name).ok());
+    let [limitador, ratelimit, baseline] = ["LIMITADOR", "RATELIMIT", "BASELINE"]
+        .map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
     let three = || {
         ["user", "second", "third"]
             .map(|name| rule(json!({"name": name})))
@@ -163,7 +164,7 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
             "redis",
             rules,
             keys,
-            Deployment { module: Some(baseline.as_deref()?), ..deployment },
+            Deployment { release: Some(baseline.as_deref()?), ..deployment },
         ))
     };
 

@@ -2,7 +2,7 @@
 //!
 //! `ROUNDS` and `SECONDS_PER_RUN` set its length, `ONLY` keeps the cases that it names, with
 //! semicolons between them. `LIMITADOR` and `RATELIMIT` are the paths of services to compare with, and
-//! `BASELINE` is the path of an earlier module.
+//! `BASELINE` is the path of an earlier `weir` command.
 
 #[path = "../support/mod.rs"]
 mod support;

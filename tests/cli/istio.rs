@@ -105,10 +105,9 @@ fn it_says_what_the_workload_needs_and_what_is_not_sound() {
         advice("envoy/policies/failed-logins.yaml", "--for waypoint --gateway w")
             .contains("limit by `ip` at the gateway")
     );
-    assert!(
-        advice("envoy/policy.yaml", "--for waypoint --gateway w --image-pull-secret s")
-            .contains("--bridge-image")
-    );
+    let with_secret = |policy| advice(policy, "--for gateway --gateway w --image-pull-secret s");
+    assert!(with_secret("envoy/policies/rpc.yaml").contains("--reader-image"));
+    assert!(!with_secret("envoy/policy.yaml").contains("--reader-image"));
     assert!(
         complaint(&mut weir(&format!(
             "istio envoy/policy.yaml {COMMON} --for waypoint --selector a=b"

@@ -24,8 +24,9 @@ fn it_is_written_out_and_a_stale_one_beside_the_command_is_passed_over() {
     // A copy could not be run while another test's child held it open for writing.
     let beside = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::hard_link(env!("CARGO_BIN_EXE_weir"), beside.path().join("weir")).unwrap();
+    let installed = stdout(weir("module --into").arg(beside.path()));
     for (content, home) in [(b"stale".to_vec(), folder.path()), (built(), beside.path())] {
-        fs::write(beside.path().join("weir.wasm"), content).unwrap();
+        fs::write(installed.trim_end(), content).unwrap();
         let mut command = std::process::Command::new(beside.path().join("weir"));
         let fragments = yaml(&stdout(
             command

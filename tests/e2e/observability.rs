@@ -73,6 +73,7 @@ fn a_request_makes_no_more_host_calls_than_it_must() {
             .map(|(_, count)| (count + REQUESTS / 2) / REQUESTS)
             .sum::<usize>()
     };
-    get("/api").send(&stack.envoy);
-    assert_eq!([per_request("/other"), per_request("/api")], [6, 36]);
+    // The first requests also look out for a second filter.
+    get("/api").repeat(REQUESTS, &stack.envoy);
+    assert_eq!([per_request("/other"), per_request("/api")], [5, 30]);
 }

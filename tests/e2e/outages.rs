@@ -190,7 +190,7 @@ fn a_flood_of_new_keys_does_not_free_a_spent_one() {
         (2, 2)
     );
     (0..1000).for_each(|_| assert_eq!(stranger().send(&envoy).status, 200));
-    assert_eq!(envoy.metric("cache_evictions"), 1002 - 64);
+    eventually(5, "each eviction is counted", || envoy.metric("cache_evictions") == 1002 - 64);
     assert_eq!(["refused", "spent"].map(|user| get("/").user(user).send(&envoy).status), [429; 2]);
     assert_eq!(stranger().passes(3, &envoy), 2, "a newcomer is still limited");
 }

@@ -98,28 +98,13 @@ fn istiod_serves_a_waypoint_the_plugin_the_bridge_and_the_clusters() {
     let wanted = [
         format!("\"alt_stat_name\":\"{name};\""),
         format!("\"alt_stat_name\":\"{name}_redis;\""),
-        format!("\"name\":\"{name}_bridge\",\"config_discovery\""),
+        format!("\"name\":\"{name}_bridge\""),
         "envoy.extensions.filters.http.wasm.v3.Wasm".to_owned(),
     ];
     for piece in wanted {
         eventually(60, &piece, || {
             let served = CONTROL_PLANE.served_to(&waypoint.id).replace([' ', '\n'], "");
-            served
-                .replace("altStatName", "alt_stat_name")
-                .replace("configDiscovery", "config_discovery")
-                .contains(&piece)
+            served.replace("altStatName", "alt_stat_name").contains(&piece)
         });
     }
-}
-
-#[test]
-fn the_first_release_s_manifests_work_with_this_module() {
-    let mesh = Mesh::with("shop", Redis::on(6379, &[]));
-    mesh.apply(include_str!("released/gateway.yaml"));
-    let gateway = mesh.named_gateway("public").start();
-    eventually(30, "Redis decides", || {
-        get("/api/orders").user(&fastrand::u64(..).to_string()).send(&gateway);
-        !mesh.redis.query::<Vec<String>>("KEYS weir:1:shop:per-user:*").is_empty()
-    });
-    assert_eq!(get("/api/orders").user("ada").passes(7, &gateway), 5);
 }

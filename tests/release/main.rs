@@ -165,11 +165,12 @@ fn the_readme_s_install_command_works_from_a_git_url() {
 }
 
 #[test]
-fn make_install_puts_the_module_where_older_bootstraps_look() {
+fn make_install_leaves_the_module_that_an_earlier_bootstrap_names() {
     let folder = TempDir::new().unwrap();
     shell(
         folder.path(),
-        "unset MAKEFLAGS; make -C $PROJECT install PREFIX=$PWD; bin/weir module | cmp - lib/weir/weir.wasm",
+        "mkdir -p lib/weir; cp $RELEASED/weir.wasm lib/weir; unset MAKEFLAGS; make -C $PROJECT install PREFIX=$PWD
+        cmp $RELEASED/weir.wasm lib/weir/weir.wasm; bin/weir module | cmp - lib/weir/weir-*.wasm",
     );
     shares_a_limit(&folder.path().join("bin/weir"));
 }

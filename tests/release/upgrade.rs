@@ -1,24 +1,69 @@
 //! The latest release's module beside this one, and replaced by it.
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use serde_json::Value;
 
+use crate::support::envoy::manager;
+use crate::support::load::Load;
 use crate::support::*;
 
 const RULES: &str = "- {name: user, match: {path: /user}, key: header.x-user, algorithm: slidingWindow, limit: 10, per: 1h}
 - {name: lock, match: {path: /lock}, algorithm: concurrency, limit: 1}
 - {name: all, match: {path: /all}, algorithm: fixedWindow, limit: 40, per: 1h}";
 
-fn on_released_module(bootstrap: &Value) -> Value {
-    yaml(&bootstrap.to_string().replace("dist/weir.wasm", "dist/released/weir.wasm"))
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Release {
+    Latest,
+    This,
 }
 
-fn released(setup: Setup) -> Setup {
-    setup.patch(|bootstrap, _| *bootstrap = on_released_module(bootstrap))
+impl Release {
+    pub fn weir(self) -> Command {
+        Command::new(match self {
+            Self::Latest => PathBuf::from(std::env::var("RELEASED").unwrap()).join("weir"),
+            Self::This => project("dist/weir"),
+        })
+    }
+
+    /// Wired by that release's own command.
+    pub fn setup(self, policy: &str, upstream: &Upstream, redis: &Redis) -> Setup {
+        let mut command = self.weir();
+        command.arg("envoy");
+        Setup::by(command, policy, upstream.port).redis(redis.url())
+    }
+
+    pub fn stack(self, policy: &str, adjust: impl FnOnce(Setup) -> Setup) -> Stack {
+        let (upstream, redis) = (Upstream::start(), Redis::start());
+        let envoy = adjust(self.setup(policy, &upstream, &redis)).start();
+        Stack { envoy, upstream, redis }
+    }
+}
+
+const EITHER_WAY: [[Release; 2]; 2] =
+    [[Release::Latest, Release::This], [Release::This, Release::Latest]];
+
+#[test]
+fn the_filter_of_either_release_works_with_the_bridge_of_the_other() {
+    for [filter, bridge] in EITHER_WAY {
+        let (upstream, redis, policy) = (Upstream::start(), Redis::start(), patient(RULES));
+        let mut other: Value = filter.setup(&policy, &upstream, &redis).bootstrap();
+        let envoy = bridge
+            .setup(&policy, &upstream, &redis)
+            .patch(move |bootstrap, _| {
+                manager(bootstrap)["http_filters"] = manager(&mut other)["http_filters"].take()
+            })
+            .start();
+        let results = Load::count(&envoy, 16, &[get("/all")], 200);
+        assert_eq!((results.count(200), results.count(429)), (40, 160), "{filter:?}");
+        assert_eq!(envoy.metric("rule_all_decided_locally"), 0);
+    }
 }
 
 #[test]
 fn old_and_new_proxies_share_counters_locks_and_the_count_of_replicas() {
-    let mut stack = Stack::with(&patient(RULES), released);
+    let mut stack = Release::Latest.stack(&patient(RULES), |setup| setup);
     let (old, new) = (&stack.envoy, &stack.another(&patient(RULES)).start());
     let ada = get("/user").user("ada");
     assert_eq!(
@@ -41,10 +86,8 @@ fn old_and_new_proxies_share_counters_locks_and_the_count_of_replicas() {
 
 #[test]
 fn replacing_the_module_either_way_keeps_the_burst_cache_and_its_debts() {
-    for upgrades in [true, false] {
-        let mut stack = Stack::with(&patient(RULES), |setup| {
-            if upgrades { released(setup) } else { setup }.dynamic_listeners()
-        });
+    for [first, second] in EITHER_WAY {
+        let mut stack = first.stack(&patient(RULES), Setup::dynamic_listeners);
         let (ada, bob) = (get("/user").user("ada"), get("/user").user("bob"));
         stack.redis.process.kill();
         eventually(10, "the outage is known", || {
@@ -52,12 +95,8 @@ fn replacing_the_module_either_way_keeps_the_burst_cache_and_its_debts() {
         });
         assert_eq!([ada.passes(6, &stack.envoy), bob.passes(7, &stack.envoy)], [6, 7]);
 
-        let bootstrap = stack.another(&patient(RULES)).bootstrap();
-        assert!(stack.envoy.update(if upgrades {
-            bootstrap
-        } else {
-            on_released_module(&bootstrap)
-        }));
+        let bootstrap = second.setup(&patient(RULES), &stack.upstream, &stack.redis).bootstrap();
+        assert!(stack.envoy.update(bootstrap));
         eventually(30, "the old module is gone", || {
             stack.envoy.stat("total_(listeners|filter_chains)_draining") == 0
         });
@@ -66,6 +105,6 @@ fn replacing_the_module_either_way_keeps_the_burst_cache_and_its_debts() {
         stack.redis.restart();
         eventually(20, "the debts are paid", || stack.redis.keys_of("user").len() == 3);
         let other = stack.another(&patient(RULES)).start();
-        assert_eq!([ada.passes(6, &other), bob.passes(6, &other)], [0, 3], "upgrades: {upgrades}");
+        assert_eq!([ada.passes(6, &other), bob.passes(6, &other)], [0, 3], "to {second:?}");
     }
 }

@@ -38,17 +38,9 @@ pub fn apply(bootstrap: &mut Value, folder: &Path, resources: &[Value], context:
         let mut value = patch["patch"]["value"].clone();
         match patch["applyTo"].as_str().unwrap() {
             "CLUSTER" => clusters.push(value),
-            "LISTENER" => {
-                let filter = &mut value["filter_chains"][0]["filters"][0];
-                let file = folder.join(format!("{}.json", filter["name"].as_str().unwrap()));
-                let source = &mut filter["config_discovery"]["config_source"];
-                assert_eq!(source["ads"], json!({}));
-                *source = json!({"path_config_source": {"path": file}});
-                listeners.push(value);
-            }
+            "LISTENER" => listeners.push(value),
             "EXTENSION_CONFIG" => {
                 let code = &mut value["typed_config"]["config"]["vm_config"]["code"];
-
                 *code = pulled(&code["remote"]["http_uri"]["uri"]);
                 publish(folder, value["name"].as_str().unwrap(), EXTENSION, &json!([value]));
             }

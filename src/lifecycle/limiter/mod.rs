@@ -236,10 +236,10 @@ impl<H: Host> Limiter<H> {
         } else if self.engine.timers.get(Timer::Metrics).is_none() {
             self.engine.timers.set(Timer::Metrics, now.monotonic + METRICS_DELAY);
         }
-        // The root is about to run, and will set it.
-        if !self.waker.is_pending()
-            && let Some(wait) = self.engine.poll_timer(now)
-        {
+        // A root that is about to run will set it. But a burst can hold the root up, and only a tick
+        // that comes late shows that.
+        let can_wait = self.waker.is_pending() && self.engine.ticks_fast();
+        if !can_wait && let Some(wait) = self.engine.poll_timer(now) {
             self.host.set_tick(Some(wait));
         }
     }

@@ -63,6 +63,10 @@ impl Twins {
         if tally.changed() {
             self.state = tally.state().to_vec();
         }
+        if let Op::Refund { .. } = op {
+            // It keeps the rate that was stored, so it is read as the next request would read it.
+            tally = Tally::open(self.algorithm, &self.state, quota, now).unwrap();
+        }
         let (status, state) = self.in_lua(quota, op, now);
         let in_lua = step(
             &Tally::open(self.algorithm, &state, quota, now).unwrap(),

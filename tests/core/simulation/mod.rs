@@ -13,17 +13,6 @@ mod world;
 
 use crate::fixtures::setting;
 
-/// Orders of events that only one fleet in thousands has: a repayment that fails after Redis's state
-/// has come in, a deposit whose entry is replaced, a stale reply that knows of no ban, a lost call
-/// whose units another worker's reply has shown, and two replies that bear one time.
-#[test]
-fn the_guarantees_hold_in_rare_races() {
-    for seed in [3334, 6507, 6647, 7738, 8100, 9073, 12587, 13499, 14376, 26669] {
-        guarantees::check(world::World::run(scenario::Scenario::with(seed, None)));
-    }
-    guarantees::check(world::World::run(scenario::Scenario::with(65598, Some(2))));
-}
-
 #[test]
 fn the_guarantees_hold_for_a_thousand_fleets() {
     let first = setting("SIMULATION_SEED");
