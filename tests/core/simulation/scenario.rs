@@ -63,14 +63,8 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn random(seed: u64) -> Self {
-        Self::with(
-            seed,
-            [None, None, Some(2), Some(25)][Rng::with_seed(seed.rotate_left(32)).usize(..4)],
-        )
-    }
-
-    pub fn with(seed: u64, tolerance: Option<i64>) -> Self {
         let mut random = Rng::with_seed(seed);
+        let tolerance = [None, None, Some(2), Some(25)][random.usize(..4)];
         let failures = [Failure::Refusing, Failure::Frozen, Failure::ReadOnly];
         let weather = [Weather::Calm, Weather::Outage(failures[random.usize(..3)]), Weather::Rough]
             [random.usize(..3)];
