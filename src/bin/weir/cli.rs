@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{check, counters, envoy, explain, image, import, istio, module, offline};
+use crate::{deploy, import, operate, trial, write};
 
 /// A rate limiter that runs inside stock Envoy and Istio, and shares its limits through Redis.
 #[derive(Parser)]
@@ -27,24 +27,24 @@ pub enum Command {
   weir check policy.yaml
   weir check --strict platform.yaml orders.yaml search.yaml
   kubectl get wasmplugin weir-shop -o yaml | weir check -")]
-    Check(check::Arguments),
+    Check(write::check::Arguments),
 
     /// Print an Envoy bootstrap that enforces a policy
     #[command(after_help = "Examples:
   weir envoy policy.yaml --listen 0.0.0.0:8080 --upstream app:3000 --redis redis://redis > envoy.yaml
   weir envoy policy.yaml --fragments --redis rediss://weir@redis.example.com --redis-password-env REDIS_PASSWORD")]
-    Envoy(envoy::Arguments),
+    Envoy(deploy::envoy::Arguments),
 
     /// Print the Istio manifests that enforce a policy
     #[command(after_help = "Example:
   weir istio policy.yaml --image oci://registry.example.com/weir:0.2.0 --namespace shop \\
     --for gateway --gateway public --redis redis://redis.shop.svc.cluster.local | kubectl apply -f -")]
-    Istio(istio::Arguments),
+    Istio(deploy::istio::Arguments),
 
     /// Show which rules apply to a request, why the others do not, and the Redis keys
     #[command(after_help = "Example:
   weir explain policy.yaml --method POST --path /api/orders --header 'x-user: ada' --attr jwt.plan=pro")]
-    Explain(explain::Arguments),
+    Explain(write::explain::Arguments),
 
     /// Run test cases on the filter's own code, in virtual time
     #[command(after_help = "Example:
@@ -57,39 +57,39 @@ where cases.yaml is:
       - {path: /api/orders, headers: {x-user: ada}, expect: {refusedBy: per-user}}
       - {wait: 12s}
       - {path: /api/orders, headers: {x-user: ada}, expect: allowed}")]
-    Test(offline::test::Arguments),
+    Test(trial::test::Arguments),
     /// Run access logs through a policy, to see whom it would refuse and what limit would not
     #[command(after_help = "Examples:
   weir replay policy.yaml access.log access.log.1.gz
   kubectl logs deploy/public-istio | weir replay policy.yaml -")]
-    Replay(offline::replay::Arguments),
+    Replay(trial::replay::Arguments),
     /// List the clients that have used most of their allowance
     #[command(after_help = "Example:
   weir top policy.yaml --redis redis://localhost --rule per-user --count 10")]
-    Top(counters::top::Arguments),
+    Top(operate::top::Arguments),
     /// Show one client's counter, or all that a request would touch
     #[command(after_help = "Examples:
   weir inspect policy.yaml --redis redis://localhost --rule per-user ada
   weir inspect policy.yaml --redis redis://localhost --rule user-or-ip ip=203.0.113.7
   weir inspect policy.yaml --redis redis://localhost --path /api/orders --header 'x-user: ada'")]
-    Inspect(counters::inspect::Arguments),
+    Inspect(operate::inspect::Arguments),
 
     /// Clear one client's counter, and lift its ban; proxies follow within a second
     #[command(after_help = "Example:
   weir reset policy.yaml --redis redis://localhost --rule per-user ada")]
-    Reset(counters::reset::Arguments),
+    Reset(operate::reset::Arguments),
     /// Refuse one client for a while
     #[command(after_help = "Examples:
   weir ban policy.yaml --redis redis://localhost --rule per-user --for 1h mallory
   weir ban policy.yaml --redis redis://localhost --rule per-user --for 1h --client 3UShQ9_Z66ujGu5VcQxEiA")]
-    Ban(counters::ban::Arguments),
+    Ban(operate::ban::Arguments),
     /// Give one client a limit of its own for a while, keeping what it has used
     #[command(after_help = "Examples:
   weir set-limit policy.yaml --redis redis://localhost --rule per-user --limit 500 --for 1w ada
   weir set-limit policy.yaml --redis redis://localhost --rule per-user --clear ada
   weir set-limit policy.yaml --redis redis://localhost --rule per-user --for 30d --from contracts.yaml
   weir set-limit policy.yaml --redis redis://localhost --list")]
-    SetLimit(counters::set_limit::Arguments),
+    SetLimit(operate::set_limit::Arguments),
 
     /// Print the policy that does what another limiter's configuration does
     #[command(
@@ -102,11 +102,11 @@ where cases.yaml is:
     /// Write out the Wasm module, which this command carries
     #[command(after_help = "Example:
   weir module /etc/envoy/weir.wasm")]
-    Module(module::Arguments),
+    Module(deploy::module::Arguments),
     /// Write the module as an OCI image, for Istio
     #[command(after_help = "Example:
   weir image image && skopeo copy oci:image docker://registry.example.com/weir:0.2.0")]
-    Image(image::Arguments),
+    Image(deploy::image::Arguments),
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Example:
   weir schema > weir.schema.json")]

@@ -4,24 +4,14 @@
 #![cfg_attr(target_family = "wasm", no_main)]
 #![cfg(not(target_family = "wasm"))]
 
-mod access_log;
-mod check;
 mod cli;
-mod counters;
-mod described;
-mod envoy;
-mod explain;
-mod image;
+mod deploy;
 mod import;
-mod istio;
-mod load;
-mod module;
-mod offline;
+mod input;
+mod operate;
 mod output;
-mod redis_target;
-mod schema;
-mod wiring;
-mod yaml;
+mod trial;
+mod write;
 
 use std::process::ExitCode;
 
@@ -43,21 +33,21 @@ fn main() -> ExitCode {
 /// Gives the text for standard output.
 fn run(command: Command) -> Result<String> {
     match command {
-        Command::Check(arguments) => check::run(&arguments),
-        Command::Envoy(arguments) => envoy::run(&arguments),
-        Command::Istio(arguments) => istio::run(&arguments),
-        Command::Explain(arguments) => explain::run(&arguments),
-        Command::Inspect(arguments) => counters::inspect::run(&arguments),
-        Command::Reset(arguments) => counters::reset::run(&arguments),
-        Command::Top(arguments) => counters::top::run(&arguments),
-        Command::Ban(arguments) => counters::ban::run(&arguments),
-        Command::SetLimit(arguments) => counters::set_limit::run(&arguments),
-        Command::Test(arguments) => offline::test::run(&arguments),
-        Command::Replay(arguments) => offline::replay::run(&arguments),
+        Command::Check(arguments) => write::check::run(&arguments),
+        Command::Envoy(arguments) => deploy::envoy::run(&arguments),
+        Command::Istio(arguments) => deploy::istio::run(&arguments),
+        Command::Explain(arguments) => write::explain::run(&arguments),
+        Command::Inspect(arguments) => operate::inspect::run(&arguments),
+        Command::Reset(arguments) => operate::reset::run(&arguments),
+        Command::Top(arguments) => operate::top::run(&arguments),
+        Command::Ban(arguments) => operate::ban::run(&arguments),
+        Command::SetLimit(arguments) => operate::set_limit::run(&arguments),
+        Command::Test(arguments) => trial::test::run(&arguments),
+        Command::Replay(arguments) => trial::replay::run(&arguments),
         Command::Import(source) => import::run(&source),
-        Command::Module(arguments) => module::run(&arguments),
-        Command::Image(arguments) => image::run(&arguments),
-        Command::Schema => Ok(output::json(&schema::policy())),
+        Command::Module(arguments) => deploy::module::run(&arguments),
+        Command::Image(arguments) => deploy::image::run(&arguments),
+        Command::Schema => Ok(output::json(&write::schema::policy())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);

@@ -127,3 +127,10 @@ pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
         .inspect_err(|_| _ = std::fs::remove_file(&draft))
         .with_context(|| path.display().to_string())
 }
+
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}

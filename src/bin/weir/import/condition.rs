@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use super::comparison::Comparison;
 use super::region::{Clause, MAX_TERMS, Region, Term};
-use super::test::Test;
-use crate::yaml::items;
+use crate::input::yaml::items;
 
 /// Clauses that hold, and clauses that do not.
 type Alternative<'a> = (Vec<&'a Clause>, Vec<&'a Clause>);
@@ -101,7 +101,7 @@ fn clauses((holding, failing): &Alternative) -> Result<Map<String, Value>, Strin
             clauses
                 .iter()
                 .filter(|it| it.attribute == *attribute)
-                .map(|it| it.tests.iter().map(Test::written).collect())
+                .map(|it| it.tests.iter().map(Comparison::written).collect())
                 .collect()
         };
         let (mut holding, failing) = (tests(holding)?, tests(failing)?.concat());

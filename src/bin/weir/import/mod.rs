@@ -1,12 +1,12 @@
 //! `weir import`: the policy that does what another limiter's configuration does.
 
+mod comparison;
 mod condition;
 mod draft;
 mod node;
 mod ratelimit;
 mod region;
 mod spring;
-mod test;
 
 use anyhow::Result;
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde_json::Value;
 use weir::policy::shown;
 
-use crate::yaml;
+use crate::input::yaml;
 
 #[derive(Clone)]
 pub struct Node<'a> {

@@ -1,7 +1,7 @@
 //! Sets of requests. Other limiters say "the first route that matches", and Weir's rules stand each
 //! by itself, so an importer intersects and subtracts. What is plainly empty or redundant is dropped.
 
-use super::test::{Kind, Test};
+use super::comparison::{Comparison, Kind};
 
 /// Past this, a region is given up, since each subtraction can multiply its terms.
 pub const MAX_TERMS: usize = 500;
@@ -10,7 +10,7 @@ pub const MAX_TERMS: usize = 500;
 #[derive(Clone, PartialEq)]
 pub struct Clause {
     pub attribute: String,
-    pub tests: Vec<Test>,
+    pub tests: Vec<Comparison>,
 }
 
 /// The requests for which all these clauses hold, and no exception's all do.
@@ -30,7 +30,7 @@ impl Clause {
             && self.tests.iter().all(|own| other.tests.iter().any(|test| own.implies(test)))
     }
 
-    fn rules_out(&self, attribute: &str, test: &Test) -> bool {
+    fn rules_out(&self, attribute: &str, test: &Comparison) -> bool {
         self.attribute == attribute && self.tests.iter().all(|own| own.excludes(test))
     }
 
@@ -39,7 +39,7 @@ impl Clause {
             "path" => self.tests.iter().any(|test| {
                 Kind::Prefix.of("/").implies(test) || *test == Kind::Template.of("/**")
             }),
-            "ip" | "method" | "host" => self.tests.contains(&Test::Present),
+            "ip" | "method" | "host" => self.tests.contains(&Comparison::Present),
             _ => false,
         }
     }
@@ -53,12 +53,12 @@ impl Term {
     /// Without the tests that cannot pass here. `None` if that is all of them.
     fn possible_part(&self, clause: &Clause) -> Option<Clause> {
         let is_no_path =
-            |test: &Test| clause.attribute == "path" && test.excludes(&Kind::Prefix.of("/"));
-        let is_possible = |test: &&Test| {
+            |test: &Comparison| clause.attribute == "path" && test.excludes(&Kind::Prefix.of("/"));
+        let is_possible = |test: &&Comparison| {
             !is_no_path(test)
                 && !self.clauses.iter().any(|own| own.rules_out(&clause.attribute, test))
         };
-        let tests: Vec<Test> = clause.tests.iter().filter(is_possible).cloned().collect();
+        let tests: Vec<Comparison> = clause.tests.iter().filter(is_possible).cloned().collect();
         (!tests.is_empty()).then(|| Clause { attribute: clause.attribute.clone(), tests })
     }
 
@@ -111,14 +111,14 @@ impl Region {
         Self(vec![Term::default()])
     }
 
-    pub fn of(attribute: &str, tests: impl IntoIterator<Item = Test>) -> Self {
+    pub fn of(attribute: &str, tests: impl IntoIterator<Item = Comparison>) -> Self {
         let clause = Clause { attribute: attribute.to_owned(), tests: tests.into_iter().collect() };
         Self(Term::default().with(&[clause]).into_iter().collect())
     }
 
     /// It is an error only if it comes to bear on a rule.
     pub fn unknown(reason: impl std::fmt::Display) -> Self {
-        Self::of("", [Test::Unknown(reason.to_string())])
+        Self::of("", [Comparison::Unknown(reason.to_string())])
     }
 
     pub fn is_empty(&self) -> bool {

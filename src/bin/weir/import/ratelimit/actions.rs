@@ -7,9 +7,9 @@ use weir::request::JWT_NAMESPACE;
 
 use super::matchers;
 use super::scopes::Scope;
+use crate::import::comparison::{Comparison, Kind};
 use crate::import::node::Node;
 use crate::import::region::Region;
-use crate::import::test::{Kind, Test};
 
 const MAX_VARIANTS: usize = 256;
 
@@ -105,7 +105,7 @@ fn read_action(
             .then_some(Variant { region, entries: Vec::new() }),
     };
     let reading = |attribute: String, usual_key| {
-        let present = Region::of(&attribute, [Test::Present]);
+        let present = Region::of(&attribute, [Comparison::Present]);
         Ok([entry(present.clone(), usual_key, Value::Attribute(attribute))]
             .into_iter()
             .chain(if_absent(present.expected(false), usual_key))

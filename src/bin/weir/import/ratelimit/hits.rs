@@ -8,9 +8,9 @@ use super::actions::{self, Cost, Value, Variant};
 use super::matchers::reads_query;
 use super::scopes::Scope;
 use super::service::{Descriptor, Service};
+use crate::import::comparison::Comparison;
 use crate::import::draft::Draft;
 use crate::import::region::Region;
-use crate::import::test::Test;
 
 /// Requests that reach one of the service's descriptors by one of Envoy's `rate_limits`.
 #[derive(Clone)]
@@ -129,11 +129,12 @@ fn descend<'a>(parent: &Hit<'a>, key: &str, value: &Value, service: &'a Service)
 
 /// The requests whose value the descriptor matches.
 pub fn selector(descriptor: &Descriptor, value: &Value) -> Region {
-    let (written, test) = (descriptor.value.as_str(), Test::glob(&descriptor.value));
+    let (written, test) = (descriptor.value.as_str(), Comparison::glob(&descriptor.value));
     let unknown =
         |why| Region::unknown(format!("{}: {}: {why}", descriptor.place, descriptor.path));
     let network = |network: Option<IpNet>| {
-        network.map_or(Region::default(), |network| Region::of("ip", [Test::Network(network)]))
+        network
+            .map_or(Region::default(), |network| Region::of("ip", [Comparison::Network(network)]))
     };
     match value {
         _ if written.is_empty() || written == "*" => Region::all(),

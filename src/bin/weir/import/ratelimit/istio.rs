@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::proxies::{Host, Manager, Route, is_rate_limit_filter};
+use crate::import::comparison::Kind;
 use crate::import::draft::Draft;
 use crate::import::node::Node;
 use crate::import::region::Region;
-use crate::import::test::Kind;
 
 struct Patch<'a> {
     /// Empty for every workload, host or route.

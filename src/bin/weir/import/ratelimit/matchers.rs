@@ -3,9 +3,9 @@
 use anyhow::{Context, Error, Result, ensure};
 use ipnet::IpNet;
 
+use crate::import::comparison::{Comparison, Kind};
 use crate::import::node::{Node, is_same_name};
 use crate::import::region::Region;
-use crate::import::test::{Kind, Test};
 
 const NO_ATTRIBUTE: &str = "has no equal among Weir's attributes and tests";
 
@@ -13,7 +13,7 @@ const NO_ATTRIBUTE: &str = "has no equal among Weir's attributes and tests";
 pub fn route(node: &Node, otherwise: impl Fn(Error) -> Region) -> Region {
     let ignores_case = node.flag("case_sensitive") == Some(false);
     let part = |name: &str, field: &Node| {
-        let path = |test: Test| tested("path", test.ignoring_case(ignores_case), field);
+        let path = |test: Comparison| tested("path", test.ignoring_case(ignores_case), field);
         let is = |known| is_same_name(name, known);
         match () {
             () if is("case_sensitive") => Ok(Region::all()),
@@ -68,7 +68,7 @@ pub fn header(node: &Node) -> Result<Region> {
         .filter(|_| node.get("range_match").is_none());
     let attribute = attribute.with_context(|| node.fault(NO_ATTRIBUTE))?;
     let (is_inverted, present) =
-        (node.flag("invert_match") == Some(true), Region::of(&attribute, [Test::Present]));
+        (node.flag("invert_match") == Some(true), Region::of(&attribute, [Comparison::Present]));
     let missing_is_empty = node.flag("treat_missing_header_as_empty") == Some(true);
     let older = Kind::OF_ENVOY
         .iter()
@@ -92,7 +92,7 @@ pub fn parameter(node: &Node) -> Result<Region> {
     let attribute = format!("query.{}", node.text("name").unwrap_or_default());
     match node.get("string_match") {
         Some(matcher) => Ok(Region::of(&attribute, [string(&matcher)?])),
-        None => Ok(Region::of(&attribute, [Test::Present])
+        None => Ok(Region::of(&attribute, [Comparison::Present])
             .expected(node.flag("present_match").unwrap_or(true))),
     }
 }
@@ -104,7 +104,7 @@ pub fn addresses(node: &Node) -> Result<Region> {
             range.text("address_prefix").unwrap_or_default(),
             range.number("prefix_len").unwrap_or(0)
         );
-        Ok(Test::Network(
+        Ok(Comparison::Network(
             text.parse::<IpNet>().ok().with_context(|| range.fault("is no CIDR"))?.trunc(),
         ))
     };
@@ -113,12 +113,12 @@ pub fn addresses(node: &Node) -> Result<Region> {
 }
 
 /// Envoy's `:path` has the query, and Weir's `path` does not.
-pub fn reads_query(attribute: &str, test: &Test) -> bool {
+pub fn reads_query(attribute: &str, test: &Comparison) -> bool {
     attribute == "path"
-        && matches!(test, Test::Text { kind, text, .. } if text.contains(if *kind == Kind::Regex { "\\?" } else { "?" }))
+        && matches!(test, Comparison::Text { kind, text, .. } if text.contains(if *kind == Kind::Regex { "\\?" } else { "?" }))
 }
 
-fn tested(attribute: &str, test: Test, node: &Node) -> Result<Region> {
+fn tested(attribute: &str, test: Comparison, node: &Node) -> Result<Region> {
     ensure!(
         !reads_query(attribute, &test),
         node.fault("tests the query as part of the path; use `query_parameters`")
@@ -126,19 +126,19 @@ fn tested(attribute: &str, test: Test, node: &Node) -> Result<Region> {
     Ok(Region::of(attribute, [test]))
 }
 
-fn string(node: &Node) -> Result<Test> {
+fn string(node: &Node) -> Result<Comparison> {
     let found = Kind::OF_ENVOY.iter().find_map(|(name, kind)| Some((*kind, node.get(name)?)));
     let (kind, value) = found.with_context(|| node.fault(NO_ATTRIBUTE))?;
     Ok(text_test(kind, &value)
         .ignoring_case(kind != Kind::Regex && node.flag("ignore_case") == Some(true)))
 }
 
-fn text_test(kind: Kind, value: &Node) -> Test {
+fn text_test(kind: Kind, value: &Node) -> Comparison {
     kind.of(value.text("regex").unwrap_or(value.as_text()))
 }
 
 /// `*` and `{name}` are one segment, `**` is the rest, and `{name=PATTERN}` is the pattern.
-fn uri_template(template: &str) -> Test {
+fn uri_template(template: &str) -> Comparison {
     let pieces = template.split(['{', '}']).enumerate();
     let glob: String = pieces
         .map(|(place, piece)| {

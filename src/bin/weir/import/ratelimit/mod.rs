@@ -22,7 +22,7 @@ use self::service::Service;
 use super::Options;
 use super::draft::Draft;
 use super::node::Parsed;
-use crate::yaml;
+use crate::input::yaml;
 
 /// A `/config_dump` has every cluster of a mesh.
 const MAX_ENVOY_BYTES: usize = 64 << 20;

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 
 use super::matchers;
+use crate::import::comparison::Kind;
 use crate::import::node::{Node, is_same_name};
 use crate::import::region::Region;
-use crate::import::test::Kind;
 
 #[derive(Clone)]
 pub struct Manager<'a> {

@@ -11,7 +11,7 @@ use super::service::{Descriptor, Service};
 use crate::import::condition::{match_alone, match_and_except, one_or_list};
 use crate::import::draft::Draft;
 use crate::import::region::Region;
-use crate::wiring::merged;
+use crate::output::merged;
 
 /// A rule, before it is written.
 struct Plan<'a> {

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::proxies::{Host, Manager, Route, unwrapped};
+use crate::import::comparison::{Comparison, Kind};
 use crate::import::draft::Draft;
 use crate::import::node::Node;
 use crate::import::region::Region;
-use crate::import::test::{Kind, Test};
 
 /// The requests for which one filter sends the same descriptors.
 pub struct Scope<'a> {
@@ -135,11 +135,11 @@ fn host_regions(hosts: &[Host]) -> Vec<Region> {
     });
     let mut regions = vec![Region::default(); hosts.len()];
     for (rank, (domain, place)) in domains.iter().enumerate() {
-        let own = Test::glob(domain);
+        let own = Comparison::glob(domain);
         let earlier = domains[..rank]
             .iter()
             .filter(|(_, other)| other != place)
-            .map(|(other, _)| Test::glob(other))
+            .map(|(other, _)| Comparison::glob(other))
             .filter(|other| !other.excludes(&own));
         let region = Region::of("host", [own.clone()]).minus(&Region::of("host", earlier));
         regions[*place] = std::mem::take(&mut regions[*place]).or(region);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use weir::policy::shown;
 
 use crate::import::node::{Node, Parsed};
-use crate::yaml;
+use crate::input::yaml;
 
 const UNKNOWN_FIELD: &str = "is no field of the service's";
 const FIELDS: [&str; 10] = [

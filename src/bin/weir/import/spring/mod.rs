@@ -15,9 +15,9 @@ use super::condition::match_and_except;
 use super::draft::Draft;
 use super::node::{Node, Parsed};
 use super::region::Region;
-use crate::described::parse_attribute;
-use crate::wiring::merged;
-use crate::yaml;
+use crate::input::described::parse_attribute;
+use crate::input::yaml;
+use crate::output::merged;
 
 /// Since Spring Cloud Gateway 4.3, and before.
 const PREFIXES: [&str; 2] = ["spring.cloud.gateway.server.webflux", "spring.cloud.gateway"];

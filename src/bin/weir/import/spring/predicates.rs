@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 
 use super::definition::Definition;
+use crate::import::comparison::{Comparison, Kind};
 use crate::import::node::Node;
 use crate::import::region::Region;
-use crate::import::test::{Kind, Test};
 
 pub fn of_route(route: &Node) -> Region {
     let regions = route
@@ -26,7 +26,7 @@ fn read(predicate: &Definition) -> Result<Region> {
             .with_context(|| predicate.node.fault("has no name"))?;
         let name = if family == "header" { name.to_lowercase() } else { name.to_owned() };
         let test = match predicate.named_or_at("regexp", 1) {
-            None => Test::Present,
+            None => Comparison::Present,
             Some(text) if text.chars().all(|it| it.is_alphanumeric() || "-_/ ".contains(it)) => {
                 Kind::Exact.of(text)
             }
@@ -60,7 +60,7 @@ fn read(predicate: &Definition) -> Result<Region> {
             let network = |text: &str| {
                 text.parse()
                     .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-                    .map(|it: IpNet| Test::Network(it.trunc()))
+                    .map(|it: IpNet| Comparison::Network(it.trunc()))
             };
             let networks = predicate
                 .listed(&["sources"])
@@ -81,7 +81,7 @@ fn read(predicate: &Definition) -> Result<Region> {
 }
 
 /// Spring's `PathPattern`.
-fn path(pattern: &str) -> Test {
+fn path(pattern: &str) -> Comparison {
     let pattern = format!("/{}", pattern.strip_prefix('/').unwrap_or(pattern));
     let (start, last) = pattern.rsplit_once('/').unwrap_or_default();
     let (start, end) = if last == "**" || last.starts_with("{*") {
@@ -112,14 +112,14 @@ fn path(pattern: &str) -> Test {
 }
 
 /// An Ant pattern with dots for separators.
-fn host(pattern: &str) -> Vec<Test> {
+fn host(pattern: &str) -> Vec<Comparison> {
     let pattern = pattern
         .rsplit_once(':')
         .filter(|(_, port)| port.parse::<u16>().is_ok() || port.starts_with('*'))
         .map_or(pattern, |(host, _)| host);
     let is_plain = |text: &str| !text.contains(['*', '?', '{']);
     match pattern.strip_prefix("**.") {
-        _ if pattern == "**" => vec![Test::Present],
+        _ if pattern == "**" => vec![Comparison::Present],
         _ if is_plain(pattern) => vec![Kind::Exact.of(pattern.to_lowercase())],
         Some(rest) if is_plain(rest) => vec![
             Kind::Exact.of(rest.to_lowercase()),

@@ -1,0 +1,6 @@
+//! What several commands read: policies, YAML, a described request, and the way to Redis.
+
+pub mod described;
+pub mod load;
+pub mod redis_target;
+pub mod yaml;

@@ -1,0 +1,5 @@
+//! Writing a policy.
+
+pub mod check;
+pub mod explain;
+pub mod schema;
