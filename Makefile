@@ -73,7 +73,7 @@ bench-instructions: build $(BASELINE_WEIR)
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
-		cargo test --locked --test core -- wire:: usage:: bodies:: patterns::
+		cargo test --locked --test core -- addresses:: wire:: usage:: bodies:: patterns::
 
 soak: test-module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture

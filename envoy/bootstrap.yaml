@@ -25,6 +25,9 @@ static_resources:
                   code:
                     local:
                       filename: /usr/local/lib/weir/weir.wasm
+                  environment_variables:
+                    host_env_keys:
+                    - HOSTNAME
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.StringValue
                   value: |-

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Two Envoys share a limit, lose Redis, and recover. With a policy for an argument, they stay up for
-# curl instead. WEIR, ENVOY and REDIS_SERVER name the programs, if they are not on the PATH.
+# Two Envoys share a limit, lose Redis, recover, and take a new limit. With a policy for an argument, they
+# stay up for curl instead. WEIR, ENVOY and REDIS_SERVER name the programs, if they are not on the PATH.
 set -euo pipefail
 
 weir=${WEIR:-weir} envoy=${ENVOY:-envoy} redis_server=${REDIS_SERVER:-redis-server}
@@ -40,8 +40,8 @@ start_redis() {
 # This is all that Weir needs: `weir envoy` prints a bootstrap, and a stock Envoy runs it.
 start_proxy() {
     "$weir" envoy "$policy" --redis "redis://127.0.0.1:$redis_port" --upstream "127.0.0.1:$upstream_port" \
-        --listen "127.0.0.1:${ports[$1]}" --admin "127.0.0.1:${admin_ports[$1]}" >"$work/$1.yaml"
-    "$envoy" -c "$work/$1.yaml" --concurrency 2 --disable-hot-restart 2>"$work/$1.log" &
+        --listen "127.0.0.1:${ports[$1]}" --admin "127.0.0.1:${admin_ports[$1]}" --live "$work/live" >"$work/$1.yaml"
+    "$envoy" -c "$work/$1.yaml" --service-node "$1" --concurrency 2 --disable-hot-restart 2>"$work/$1.log" &
 }
 
 # Sends a user's request to each of some proxies, and checks how many pass.
@@ -84,7 +84,9 @@ if [ $# -gt 0 ]; then
         echo "         log in $work/$proxy.log"
     done
     echo "Redis    redis://127.0.0.1:$redis_port"
-    printf "\nTry  curl -i -H 'x-user: ada' http://127.0.0.1:%s/api/orders\n\nCtrl-C stops everything.\n" "${ports[A]}"
+    printf "\nTry  curl -i -H 'x-user: ada' http://127.0.0.1:%s/api/orders\n" "${ports[A]}"
+    printf "     %s status %s --redis redis://127.0.0.1:%s\n" "$weir" "$policy" "$redis_port"
+    printf "     %s apply %s --live %s   # after you have edited it\n\nCtrl-C stops everything.\n" "$weir" "$policy" "$work/live"
     wait
     exit
 fi
@@ -107,5 +109,11 @@ await_log 'Redis is back'
 sleep 2.5
 send bob 0 B
 send eve 5 A B A B A B
+
+printf '\n4. The limit is raised to eight, with no restart. Eve keeps her count, and gets three more.\n\n'
+sed 's/limit: 5/limit: 8/' "$policy" >"$work/raised.yaml"
+"$weir" apply "$work/raised.yaml" --live "$work/live" | sed 's/^/    /'
+await "$weir" status "$work/raised.yaml" --redis "redis://127.0.0.1:$redis_port"
+send eve 3 A B A B
 
 printf '\nThat is all; stopping everything. "make run" leaves these servers up for curl.\n'

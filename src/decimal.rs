@@ -24,10 +24,14 @@ pub fn parse(text: &[u8]) -> Option<Decimal> {
     exact.ok().or_else(|| Decimal::from_f64_retain(roughly))
 }
 
-/// The sum of the products, rounded up. `None` if there are none.
+pub fn parse_signed(text: &[u8]) -> Option<Decimal> {
+    text.trim_ascii().strip_prefix(b"-").map_or_else(|| parse(text), |rest| Some(-parse(rest)?))
+}
+
+/// The sum of the products, rounded up and never below 0. `None` if there are none.
 pub fn total(products: impl Iterator<Item = (Decimal, Decimal)>) -> Option<i64> {
     let sum = products
         .map(|(figure, times)| figure.saturating_mul(times))
         .reduce(Decimal::saturating_add)?;
-    Some(sum.ceil().to_i64().unwrap_or(i64::MAX))
+    Some(sum.max(Decimal::ZERO).ceil().to_i64().unwrap_or(i64::MAX))
 }

@@ -21,7 +21,7 @@ pub fn left(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Option<S
     })
 }
 
-/// Notes a ban, or that there is none. One that is news empties the counter.
+/// Notes a ban, or that there is none. A lock-out that is news empties the counter.
 pub fn set(
     table: &Table<impl Shared>,
     counter: &Counter,
@@ -41,7 +41,7 @@ pub fn set(
         entry.keep_for(left.unwrap_or_default());
         Some((is_news || left.is_some(), is_news))
     });
-    if is_news == Some(true) && left.is_some() && !counter.rule.algorithm().leases() {
+    if is_news == Some(true) && left.is_some() && counter.rule.counts_confirmations() {
         clear(table, counter, now);
     }
 }

@@ -62,9 +62,9 @@ pub fn collect(
         // Redis may have counted a doubted call a timeout before the cache did, and the charge
         // may take another to arrive.
         let later = entry.clock(now) + 2 * timeout.0;
-        let level = Units(
-            Tally::open(counter.rule.algorithm(), &entry.state, &counter.quota, later)?.used(),
-        ) - entry.recounted;
+        let level =
+            Units(Tally::open(counter.algorithm(), &entry.state, &counter.quota, later)?.used())
+                - entry.recounted;
         let is_partial = entry.unpaid.is_some();
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
         let debt = Debt { owed, doubted, level, life, is_partial, origin };

@@ -190,8 +190,7 @@ impl Entry {
     /// Its state now, with its debt cut to what still counts.
     pub fn open(&mut self, counter: &Counter, weight: Weight, now: Now) -> Option<Tally> {
         let quota = weight.quota(&counter.quota);
-        let open =
-            |state: &[i64]| Tally::open(counter.rule.algorithm(), state, &quota, self.clock(now));
+        let open = |state: &[i64]| Tally::open(counter.algorithm(), state, &quota, self.clock(now));
         let tally = open(&self.state).or_else(|| open(&[]))?;
         if let Some(unpaid) = &mut self.unpaid {
             unpaid.fade(tally.used());

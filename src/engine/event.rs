@@ -4,15 +4,18 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::job::{CheckId, Completion, Job, Probe};
+use super::job::{CheckId, Completion, Job};
 use super::signal::{Metric, Signal, Signals};
+use crate::redis::heartbeat::Pulse;
 use crate::redis::{Cause, Failure};
 use crate::request::Counter;
 
 pub(super) enum Event {
     /// A job for Redis.
     Submit(Job),
-    Probe(Probe),
+    Probe {
+        calls: usize,
+    },
 
     Completed(Job, Box<Completion>),
     Failed(Job, Failure),
@@ -20,8 +23,7 @@ pub(super) enum Event {
     Overdue(CheckId),
     CallSucceeded,
     CallFailed(Cause),
-    /// With the number of proxies, if this is the probe that counts them.
-    Probed(Result<Option<i64>, Cause>),
+    Probed(Result<Box<Pulse>, Cause>),
 
     RedisDown,
     RedisUp,

@@ -3,12 +3,10 @@
 use std::rc::Rc;
 
 use crate::cache::{Liability, Origin, traffic};
-use crate::limit::{Algorithm, MAX_AMOUNT, Op, Owner, Quota, State, Tally, Units};
-use crate::redis::call::{ItemResult, Status};
-use crate::redis::values::ClientLimit;
-use crate::redis::{Cause, Failure};
+use crate::limit::{Algorithm, MAX_AMOUNT, Op, Quota, Units};
+use crate::redis::{Cause, Failure, Occasion, Question, Standing};
 use crate::request::Counter;
-use crate::time::{Monotonic, Now, RedisTime, Span};
+use crate::time::{Monotonic, Now, Span};
 
 /// The host's name for a request, unique among those alive.
 pub type RequestId = u32;
@@ -56,32 +54,8 @@ pub(super) enum Purpose {
 
 /// What a job found.
 pub(super) struct Completion {
-    pub status: Status,
-    /// As Redis now holds it.
-    pub state: State,
-    pub tally: Tally,
-
-    pub client_limit: Option<ClientLimit>,
-    /// How long the key's ban had left. The state is then empty.
-    pub ban: Option<Span>,
+    pub standing: Standing,
     pub sent_at: Monotonic,
-    pub redis_time: RedisTime,
-}
-
-/// Renews this proxy's place among its domain's replicas, which proves that Redis can write.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Probe {
-    /// Each has another key, and so may reach another shard. The first counts the proxies.
-    pub number: usize,
-    pub proxy: Owner,
-    pub after_auth_failure: bool,
-}
-
-impl Completion {
-    /// The one that Redis went by: the counter's, or the client's own.
-    pub fn quota(&self, counter: &Counter) -> Quota {
-        self.client_limit.map_or(counter.quota, |own| own.over(counter.quota))
-    }
 }
 
 impl Job {
@@ -117,23 +91,20 @@ impl Job {
         })
     }
 
+    pub fn question(&self) -> Question<'_> {
+        let occasion = match self.purpose {
+            Purpose::Decide(_) => Occasion::Decision,
+            Purpose::CatchUp { .. } | Purpose::Prefetch => Occasion::Admission,
+            Purpose::CountTraffic => Occasion::Traffic,
+            Purpose::Reassert(_) | Purpose::Adjust { .. } | Purpose::Repay { .. } => {
+                Occasion::Other
+            }
+        };
+        Question { counter: &self.counter, op: self.op, occasion }
+    }
+
     pub fn algorithm(&self) -> Algorithm {
-        match self.purpose {
-            Purpose::CountTraffic => Algorithm::FixedWindow,
-            _ => self.counter.rule.algorithm(),
-        }
-    }
-
-    pub fn consults_ban(&self) -> bool {
-        self.counter.rule.has_bans()
-            && (matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. })
-                || matches!(self.purpose, Purpose::CatchUp { .. }))
-    }
-
-    pub fn consults_client_limit(&self) -> bool {
-        self.counter.rule.adjustable
-            && self.purpose != Purpose::CountTraffic
-            && !matches!(self.op, Op::Reset | Op::Ban { .. })
+        self.question().algorithm()
     }
 
     /// The check that must hear how this job went.
@@ -152,41 +123,5 @@ impl Job {
             Purpose::Decide(check) => Some(check),
             _ => None,
         }
-    }
-
-    /// `None` if the key holds something that Weir did not write.
-    pub fn completion(
-        &self,
-        result: ItemResult,
-        sent_at: Monotonic,
-        redis_time: RedisTime,
-    ) -> Option<Box<Completion>> {
-        let ItemResult { status, mut state } = result;
-        let client_limit = self
-            .consults_client_limit()
-            .then(|| ClientLimit::pop(&mut state, redis_time))
-            .flatten();
-        let quota = client_limit.map_or(self.counter.quota, |own| own.over(self.counter.quota));
-        let ban = if status == Status::Banned {
-            Some(RedisTime(state.pop()?) - redis_time)
-        } else {
-            None
-        };
-        // A limit of 0 can start a ban, though no algorithm runs with it.
-        let tally = Tally::open(
-            self.algorithm(),
-            &state,
-            &Quota { limit: quota.limit.max(1), ..quota },
-            redis_time.0,
-        )?;
-        (status != Status::BadKey).then_some(Box::new(Completion {
-            status,
-            state,
-            tally,
-            client_limit,
-            ban,
-            sent_at,
-            redis_time,
-        }))
     }
 }

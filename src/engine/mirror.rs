@@ -1,9 +1,10 @@
 //! Copies what a reply says into the burst cache.
 
-use super::job::{Completion, Job, Purpose};
+use super::job::{Job, Purpose};
 use crate::cache::{BurstCache, Mirrored, Report, Shared, bans, client_limits, lead};
 use crate::limit::{Op, Units};
 use crate::policy::OnRedisError;
+use crate::redis::Standing;
 use crate::redis::call::Status;
 use crate::time::Now;
 
@@ -11,16 +12,16 @@ use crate::time::Now;
 pub(super) fn record(
     cache: &BurstCache<impl Shared>,
     job: &Job,
-    completion: &Completion,
+    standing: &Standing,
     has_debts: bool,
     now: Now,
 ) -> Mirrored {
-    let (counter, &Completion { ref tally, redis_time, .. }) = (&job.counter, completion);
-    if job.consults_ban() {
-        bans::set(&cache.table, counter, completion.ban, redis_time, now);
+    let (counter, &Standing { ref tally, redis_time, .. }) = (&job.counter, standing);
+    if job.question().consults_ban() {
+        bans::set(&cache.table, counter, standing.ban, redis_time, now);
     }
-    if job.consults_client_limit() {
-        client_limits::set(&cache.table, counter, completion.client_limit, redis_time, now);
+    if job.question().consults_client_limit() {
+        client_limits::set(&cache.table, counter, standing.client_limit, redis_time, now);
     }
     let caught_up = match (job.purpose, job.op) {
         (Purpose::CatchUp { .. }, Op::Charge { units, .. }) => units,
@@ -28,11 +29,11 @@ pub(super) fn record(
     };
     let is_wanted =
         counter.rule.on_redis_error == OnRedisError::Local || counter.rule.tolerance.is_some();
-    let has_state = completion.ban.is_none() && completion.quota(counter).counts();
+    let has_state = standing.quota.counts();
     let can_wait = counter.rule.is_cached_only_for_outages()
         && !has_debts
         && !matches!(job.purpose, Purpose::Repay { .. });
-    let report = || Report::new(tally, completion.status == Status::NoRoom, redis_time, now);
+    let report = || Report::new(tally, standing.status == Status::NoRoom, redis_time, now);
     match job.op {
         _ if !has_state && caught_up > Units::ZERO => {
             lead::shorten(&cache.table, counter, caught_up, now)

@@ -22,6 +22,7 @@ mod ledger;
 mod link;
 mod requests;
 
+pub use health::{Briefing, Introduction, Pauses};
 pub use job::RequestId;
 pub use link::StreamLoss;
 pub use signal::{Metric, RuleCount, Signal};
@@ -41,7 +42,7 @@ use self::ticker::{FAST_TICK, Ticker};
 use crate::cache::{BurstCache, Shared, Weight, traffic};
 use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, Policy, RuleId, Store};
-use crate::redis::{Cause, Failure};
+use crate::redis::{Cause, Failure, Standing};
 use crate::request::Claim;
 use crate::time::{Now, Span};
 
@@ -61,12 +62,12 @@ pub struct Engine<S> {
 
 impl<S: Shared + Clone> Engine<S> {
     /// `seed` must be random: it keeps this worker's permits apart from every other's.
-    pub fn new(policy: Rc<Policy>, shared: S, seed: u64) -> Self {
+    pub fn new(policy: Rc<Policy>, shared: S, seed: u64, own: Introduction) -> Self {
         let (cache, owner) = (BurstCache::new(shared.clone(), &policy), Owner::from_seed(seed));
         Self {
             requests: Requests::new(owner.next()),
             link: Link::new(&policy),
-            health: Health::new(&policy, shared, &cache.table.namespace, owner),
+            health: Health::new(&policy, shared, &cache.table.namespace, owner, own),
             ledger: Ledger::new(&policy),
             answers: Answers::default(),
             timers: Timers::default(),
@@ -86,6 +87,25 @@ impl<S: Shared + Clone> Engine<S> {
         wakes
     }
 
+    /// While it is awaited, the host must hold back any request that could be refused.
+    pub fn briefing(&self) -> Briefing {
+        self.health.briefing
+    }
+
+    /// The host has no more requests that waited for the briefing.
+    pub fn end_briefing(&mut self) {
+        if self.health.briefing == Briefing::Overdue {
+            self.health.briefing = Briefing::Given;
+        }
+    }
+
+    /// `None` if nothing is paused.
+    pub fn pauses(&mut self, now: Now) -> Option<&Pauses> {
+        self.uses_redis()
+            .then(|| self.health.pauses(now, &mut self.out))
+            .filter(|it| !it.is_empty())
+    }
+
     /// Gives the verdict at once if it can, and otherwise through [`Self::poll_verdict`]. Either way
     /// the host must call [`Self::end`] when the request is over. There must be a claim.
     pub fn begin(&mut self, id: RequestId, claims: Vec<Claim>, now: Now) -> Option<Verdict> {
@@ -93,7 +113,7 @@ impl<S: Shared + Clone> Engine<S> {
         if self.uses_redis() {
             self.on_traffic(now);
             self.health.poll_status(now, self.ticker.clock(now), &mut self.out);
-            let is_up = !self.health.is_down();
+            let is_up = self.can_ask_redis();
             answers = self.answers.answer(&claims, is_up, now, &mut self.out);
             // First, or the client would be given again what it had in the outage.
             if is_up && self.ledger.has_debts() {
@@ -262,7 +282,8 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// How long from now to tick, if the timer must be set again.
     pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
-        let (clock, deadline) = (self.ticker.clock(now), self.link.next_deadline());
+        let (clock, deadline) =
+            (self.ticker.clock(now), self.link.next_deadline().or(self.health.briefing_deadline()));
         let is_calling =
             !(self.health.is_down() || (self.ledger.is_empty() && self.link.awaits_nothing()));
         let is_busy = deadline.is_some()
@@ -291,7 +312,10 @@ impl<S: Shared + Clone> Engine<S> {
                         .chain(traffic_count)
                         .for_each(|job| self.link.submit(job, now, clock, out));
                 }
-                Event::Probe(probe) => self.link.probe(probe),
+                Event::Probe { calls } => self
+                    .health
+                    .beats(calls, &self.policy, now)
+                    .for_each(|beat| self.link.probe(beat)),
                 Event::Completed(job, completion) => self.on_completed(&job, &completion, now),
                 Event::Failed(job, failure) => self.on_failed(job, failure, now),
                 Event::Overdue(check) => {
@@ -299,7 +323,9 @@ impl<S: Shared + Clone> Engine<S> {
                 }
                 Event::CallSucceeded => self.health.on_call_succeeded(now),
                 Event::CallFailed(cause) => self.health.on_call_failed(cause, now, clock, out),
-                Event::Probed(result) => self.health.on_probed(result, now, clock, out),
+                Event::Probed(result) => {
+                    self.health.on_probed(result.as_deref().map_err(|it| *it), now, clock, out)
+                }
                 Event::RedisDown => self.link.on_redis_down(out),
                 Event::RedisUp => {
                     self.link.on_redis_up();
@@ -312,14 +338,14 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now) {
-        let (counter, Completion { tally, .. }) = (&job.counter, completion);
+        let (counter, standing @ Standing { tally, .. }) = (&job.counter, &completion.standing);
         if let (Purpose::CountTraffic, Op::Charge { units, .. }) = (job.purpose, job.op) {
             let sample =
                 traffic::Sample { own: units.0, total: tally.used(), window: tally.receipt().0 };
             return traffic::observe(&self.cache.table, counter, sample, now);
         }
         self.answers.on_completed(job, completion, now, &mut self.out);
-        let mirrored = mirror::record(&self.cache, job, completion, self.ledger.has_debts(), now);
+        let mirrored = mirror::record(&self.cache, job, standing, self.ledger.has_debts(), now);
         if mirrored.has_debt {
             self.ledger.collect(counter, &self.cache, now, &mut self.out);
         }
@@ -327,7 +353,7 @@ impl<S: Shared + Clone> Engine<S> {
             if mirrored.is_missed {
                 self.requests.on_cache_missed(check);
             }
-            self.with_requests(now, |requests, cx| requests.on_completed(check, completion, cx));
+            self.with_requests(now, |requests, cx| requests.on_completed(check, standing, cx));
         }
     }
 
@@ -371,7 +397,7 @@ impl<S: Shared + Clone> Engine<S> {
         act: impl FnOnce(&mut Requests, &mut Context<S>) -> T,
     ) -> T {
         let (uses_redis, replicas) = (self.uses_redis(), self.replicas());
-        let redis_is_up = uses_redis && !self.health.is_down();
+        let redis_is_up = uses_redis && self.can_ask_redis();
         act(
             &mut self.requests,
             &mut Context {
@@ -390,6 +416,10 @@ impl<S: Shared + Clone> Engine<S> {
 
     fn uses_redis(&self) -> bool {
         self.policy.store == Store::Redis
+    }
+
+    fn can_ask_redis(&self) -> bool {
+        !self.health.is_down() && self.health.briefing != Briefing::Overdue
     }
 
     fn replicas(&self) -> i64 {

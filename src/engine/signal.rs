@@ -1,6 +1,7 @@
 //! What the engine has for the metrics and the log.
 
-use crate::policy::RuleId;
+use super::Pauses;
+use crate::policy::{Attribute, Rule, RuleId};
 use crate::redis::Cause;
 use crate::time::Span;
 
@@ -12,6 +13,7 @@ pub enum Signal {
     Count(Metric, u64),
     RedisLatency(Span),
     BreakerOpen(bool),
+    Paused(Box<Pauses>),
     Warning(String),
 }
 
@@ -20,9 +22,11 @@ pub enum Metric {
     Rule(RuleId, RuleCount),
     RedisCalls,
     RedisErrors(Cause),
+    DataLosses,
     CacheEvictions,
     /// Refunds and releases that there was no room to keep for Redis.
     AdjustmentsDropped,
+    UnreadableAddresses,
     HostErrors,
 }
 
@@ -33,16 +37,32 @@ pub enum RuleCount {
     WouldRefuse,
     DecidedLocally,
     CostUnreadable,
+    KeyMissing,
+    KeyRounded,
 }
 
 impl RuleCount {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Allowed,
         Self::Refused,
         Self::WouldRefuse,
         Self::DecidedLocally,
         Self::CostUnreadable,
+        Self::KeyMissing,
+        Self::KeyRounded,
     ];
+
+    /// Envoy never frees a metric, so a rule has only those that it can add to.
+    pub fn is_for(self, rule: &Rule) -> bool {
+        let mut key = rule.key_attributes();
+        match self {
+            Self::KeyMissing => key.next().is_some(),
+            Self::KeyRounded => {
+                key.any(|it| matches!(it, Attribute::Jwt(_) | Attribute::Metadata(_)))
+            }
+            _ => true,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -51,6 +71,8 @@ impl RuleCount {
             Self::WouldRefuse => "would_refuse",
             Self::DecidedLocally => "decided_locally",
             Self::CostUnreadable => "cost_unreadable",
+            Self::KeyMissing => "key_missing",
+            Self::KeyRounded => "key_rounded",
         }
     }
 }

@@ -8,6 +8,7 @@ use super::event::{Event, Output};
 use super::job::{Completion, Job};
 use crate::limit::{Op, Tally, Units};
 use crate::policy::Policy;
+use crate::redis::Standing;
 use crate::redis::call::Status;
 use crate::request::{Claim, Counter, Key, Payment};
 pub use crate::sandbox::Memory;
@@ -24,7 +25,7 @@ pub fn clock(milliseconds: i64) -> Responsive {
 /// One rule of ten an hour, with these fields besides.
 pub fn policy(fields: Value) -> Policy {
     let mut document =
-        json!({"domain": "test", "rules": {"name": "rule", "limit": 10, "per": "1h"}});
+        json!({"domain": "test", "rules": {"name": "rule", "key": "ip", "limit": 10, "per": "1h"}});
     fields
         .as_object()
         .unwrap()
@@ -40,9 +41,9 @@ pub fn claim(policy: &Policy, client: u128) -> Claim {
         .map(|(window, quota)| (Rc::clone(window), quota))
         .next()
         .unwrap();
+    let key = Key { digest: client, plain: Vec::new() };
     Claim {
-        counter: Counter { rule, window, key: Key { digest: client, plain: Vec::new() }, quota }
-            .into(),
+        counter: Counter { rule, window, key, quota, is_paused: false }.into(),
         cost: Units::ONE,
         response_cost: None,
         payment: Payment::Due,
@@ -51,17 +52,12 @@ pub fn claim(policy: &Policy, client: u128) -> Claim {
 
 /// What Redis would answer, on an empty counter that `op` has been applied to.
 pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
-    let mut tally = Tally::open(counter.rule.algorithm(), &[], &counter.quota, 0).unwrap();
+    let mut tally = Tally::open(counter.algorithm(), &[], &counter.quota, 0).unwrap();
     tally.apply(op);
-    Completion {
-        status,
-        state: tally.state(),
-        tally,
-        client_limit: None,
-        ban: None,
-        sent_at: Monotonic(0),
-        redis_time: RedisTime(0),
-    }
+    let (state, quota, redis_time) = (tally.state(), counter.quota, RedisTime(0));
+    let standing =
+        Standing { status, state, tally, quota, client_limit: None, ban: None, redis_time };
+    Completion { standing, sent_at: Monotonic(0) }
 }
 
 /// Empties the output, and gives the jobs that were in it.

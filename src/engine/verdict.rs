@@ -23,6 +23,8 @@ pub struct Verdict {
 pub enum Settlement {
     /// What the request costs in the end. Only the first word on it counts.
     Cost(Units),
+    /// It never reached an upstream.
+    Unreached,
     /// Its status is one of `countStatuses`.
     Confirmed,
     /// Its status is one of `resetOnStatuses`.

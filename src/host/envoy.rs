@@ -11,7 +11,7 @@ use super::request::CurrentRequest;
 use crate::cache::Shared;
 use crate::lifecycle::{Body, ContextId, Headers, Host, MetricId, MetricKind, QueueId, StreamId};
 use crate::request::body::Summary;
-use crate::request::{Source, header_map};
+use crate::request::{HeaderMap, Source, header_map};
 use crate::response::LocalReply;
 use crate::time::{MILLISECOND, Now, Span};
 
@@ -83,6 +83,12 @@ impl Host for Envoy {
         property("plugin_name").unwrap_or_default()
     }
 
+    fn proxy_names(&self) -> [String; 2] {
+        let node =
+            String::from_utf8_lossy(&property("xds\0node\0id").unwrap_or_default()).into_owned();
+        [node, std::env::var("HOSTNAME").unwrap_or_default()]
+    }
+
     fn enter(&self, context: ContextId) -> bool {
         proxy_set_effective_context(context).check("find a context")
     }
@@ -97,6 +103,13 @@ impl Host for Envoy {
         read: impl FnOnce(&dyn Source) -> T,
     ) -> T {
         read(&CurrentRequest::new(body))
+    }
+
+    fn headers(&self, headers: Headers) -> HeaderMap {
+        let bytes = fetch("read headers", |data, size| {
+            proxy_get_header_map_pairs(map(headers), data, size)
+        });
+        HeaderMap::from_abi(bytes.unwrap_or_default())
     }
 
     fn header(&self, headers: Headers, name: &str) -> Option<Vec<u8>> {

@@ -6,7 +6,7 @@ use prost::bytes::Bytes;
 
 use super::abi::{self, property, proxy_get_header_map_pairs};
 use crate::request::body::Summary;
-use crate::request::{HeaderMap, Property, Source, metadata};
+use crate::request::{HeaderMap, Metadata, Property, Source, metadata};
 
 pub(super) struct CurrentRequest<'a> {
     read_body: &'a dyn Fn() -> Option<Summary>,
@@ -45,7 +45,7 @@ impl Source for CurrentRequest<'_> {
         }
     }
 
-    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {
+    fn metadata(&self, steps: &[&str]) -> Metadata {
         let all = self.metadata.get_or_init(|| property("metadata").unwrap_or_default().into());
         metadata::lookup(all, steps)
     }

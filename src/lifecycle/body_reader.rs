@@ -52,7 +52,7 @@ impl<H: Host> BodyReaders<H> {
         });
         let Some(reader) = reader else { return Flow::Continue };
         let first_size = match self.wiring {
-            _ if reader.has_failed() => return self.hand_on(reader),
+            _ if reader.has_failed() => return self.hand_on(reader, 0),
             Wiring::Faulty => return Flow::Continue,
             Wiring::Sound => Vec::new(),
             Wiring::Unproven => {
@@ -83,7 +83,7 @@ impl<H: Host> BodyReaders<H> {
     pub fn on_trailers(&mut self, id: ContextId) {
         // With faulty wiring, its body has gone by unread.
         if let Some(held) = self.held.remove(&id).filter(|_| self.wiring != Wiring::Faulty) {
-            self.hand_on(held.reader);
+            self.hand_on(held.reader, held.read);
         }
     }
 
@@ -114,8 +114,9 @@ impl<H: Host> BodyReaders<H> {
     }
 
     /// Leaves what was read for the limiter, and lets the request go on to it.
-    fn hand_on(&self, reader: BodyReader) -> Flow {
-        notes::set_body(&self.host, &self.policy.domain, &reader.finish());
+    fn hand_on(&self, reader: BodyReader, size: usize) -> Flow {
+        let summary = reader.finish(|| self.host.body(Body::Request, 0..size));
+        notes::set_body(&self.host, &self.policy.domain, &summary);
         Flow::Continue
     }
 }

@@ -4,7 +4,7 @@
 use super::charges::{Charger, OwnCharges};
 use super::{Flow, Headers, Host, notes};
 use crate::engine::{RequestId, Verdict};
-use crate::request::{Claim, whole_number};
+use crate::request::{Claim, HeaderMap, whole_number};
 use crate::response::headers::{self, REMAINING, X_RATELIMIT};
 use crate::response::{Caller, LocalReply, Watch};
 
@@ -85,15 +85,26 @@ fn write_request_headers(host: &impl Host, verdict: &Verdict) {
 }
 
 /// Where another limiter has described an allowance already, the one with less left stays.
-pub(super) fn write_response_headers<H: Host>(host: &H, verdict: &Verdict) -> Described {
+/// The response's headers may be `known` already, which makes this cheaper.
+pub(super) fn write_response_headers<H: Host>(
+    host: &H,
+    verdict: &Verdict,
+    known: Option<&HeaderMap>,
+) -> Described {
     for (name, value) in headers::ietf(verdict) {
         host.add_header(Headers::Response, name, value.as_bytes());
     }
     let Some(ours) = headers::x_ratelimit(verdict) else { return Described::ByNobody };
-    let Some(theirs) = host.header(Headers::Response, REMAINING) else {
+    let theirs = match known {
+        Some(known) => known.get(REMAINING).next().map(<[u8]>::to_vec),
+        None => host.header(Headers::Response, REMAINING),
+    };
+    let Some(theirs) = theirs else {
         for (name, value) in ours.headers() {
-            // Adding is cheaper, and that one is known to be absent.
-            let write = if name == REMAINING { H::add_header } else { H::set_header };
+            // Adding is cheaper than setting.
+            let is_absent =
+                name == REMAINING || known.is_some_and(|it| it.get(name).next().is_none());
+            let write = if is_absent { H::add_header } else { H::set_header };
             write(host, Headers::Response, name, itoa::Buffer::new().format(value).as_bytes());
         }
         return Described::ByNobody;

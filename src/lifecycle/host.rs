@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::cache::Shared;
-use crate::request::Source;
 use crate::request::body::Summary;
+use crate::request::{HeaderMap, Source};
 use crate::response::LocalReply;
 use crate::time::{Now, Span};
 
@@ -49,6 +49,8 @@ pub trait Host: Shared + Clone {
     fn random(&self) -> u64;
     /// Of the filter that is being configured.
     fn plugin_name(&self) -> Vec<u8>;
+    /// Envoy's node ID, and the machine's name. Either may be empty.
+    fn proxy_names(&self) -> [String; 2];
     fn enter(&self, context: ContextId) -> bool;
     /// How many calls have failed since this was last asked.
     fn take_failures(&self) -> u64;
@@ -59,6 +61,7 @@ pub trait Host: Shared + Clone {
         body: &dyn Fn() -> Option<Summary>,
         read: impl FnOnce(&dyn Source) -> T,
     ) -> T;
+    fn headers(&self, headers: Headers) -> HeaderMap;
     /// The first of that name.
     fn header(&self, headers: Headers, name: &str) -> Option<Vec<u8>>;
     fn set_header(&self, headers: Headers, name: &str, value: &[u8]);

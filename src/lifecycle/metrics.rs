@@ -1,10 +1,12 @@
 //! The host's stats, and the log.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::{Host, MetricId, MetricKind};
 use crate::engine::{Metric, RuleCount, Signal};
-use crate::policy::{Policy, metric_word};
+use crate::policy::{Digest, Policy, Rule, Store, metric_word};
 use crate::redis::Cause;
 
 /// By name.
@@ -12,12 +14,16 @@ pub(super) type MetricIds = FxHashMap<String, MetricId>;
 
 pub(super) struct Metrics {
     domain: String,
-    rules: Vec<[MetricId; RuleCount::ALL.len()]>,
+    rules: Vec<[Option<MetricId>; RuleCount::ALL.len()]>,
+    /// By the digest of the rule's name.
+    paused: Vec<(Digest, MetricId)>,
     errors: [MetricId; Cause::ALL.len()],
     calls: MetricId,
     latency: MetricId,
     breaker: MetricId,
     pub filters: MetricId,
+    data_losses: MetricId,
+    unreadable_addresses: MetricId,
     evictions: MetricId,
     dropped: MetricId,
     host_errors: MetricId,
@@ -33,13 +39,26 @@ impl Metrics {
         let latency = define(MetricKind::Histogram, "redis_latency_us");
         let breaker = define(MetricKind::Gauge, "breaker_open");
         let filters = define(MetricKind::Gauge, "filters");
+        host.record_metric(define(MetricKind::Gauge, "policy_digest"), policy.digest.0 as u64);
+        let rules =
+            policy.rules.iter().map(|rule| (rule, format!("rule_{}", metric_word(&rule.name))));
+        let pausable = rules.clone().filter(|_| policy.store == Store::Redis);
+        let paused = pausable
+            .map(|(rule, name)| {
+                (rule.name_digest, define(MetricKind::Gauge, &format!("{name}_paused")))
+            })
+            .collect();
         let mut counter = |name: &str| define(MetricKind::Counter, name);
-        let rules = policy.rules.iter().map(|rule| metric_word(&rule.name));
+        let counts = |(rule, name): (&Rc<Rule>, String)| {
+            RuleCount::ALL
+                .map(|it| it.is_for(rule).then(|| counter(&format!("{name}_{}", it.name()))))
+        };
         Self {
             domain: policy.domain.clone(),
-            rules: rules
-                .map(|rule| RuleCount::ALL.map(|it| counter(&format!("rule_{rule}_{}", it.name()))))
-                .collect(),
+            rules: rules.map(counts).collect(),
+            paused,
+            data_losses: counter("redis_data_lost"),
+            unreadable_addresses: counter("client_ip_unreadable"),
             errors: Cause::ALL.map(|cause| counter(&format!("redis_errors_{}", cause.name()))),
             calls: counter("redis_calls"),
             latency,
@@ -58,13 +77,21 @@ impl Metrics {
             }
             Signal::RedisLatency(latency) => host.record_metric(self.latency, latency.0 as u64),
             Signal::BreakerOpen(is_open) => host.record_metric(self.breaker, is_open.into()),
+            Signal::Paused(pauses) => {
+                let set = |(name, gauge): &(_, _)| {
+                    host.record_metric(*gauge, pauses.cover_name(*name).into())
+                };
+                self.paused.iter().for_each(set)
+            }
             Signal::Warning(text) => log::warn!("weir {:?}: {text}", self.domain),
         }
     }
 
     pub fn counter(&self, metric: Metric) -> Option<MetricId> {
         match metric {
-            Metric::Rule(rule, count) => self.rules.get(rule.0)?.get(count as usize).copied(),
+            Metric::Rule(rule, count) => self.rules.get(rule.0)?.get(count as usize).copied()?,
+            Metric::DataLosses => Some(self.data_losses),
+            Metric::UnreadableAddresses => Some(self.unreadable_addresses),
             Metric::RedisErrors(cause) => self.errors.get(cause as usize).copied(),
             Metric::RedisCalls => Some(self.calls),
             Metric::CacheEvictions => Some(self.evictions),

@@ -11,6 +11,7 @@ mod host;
 mod limiter;
 mod metrics;
 mod notes;
+mod remarks;
 mod residency;
 mod stream;
 #[cfg(test)]
@@ -28,6 +29,9 @@ use self::body_reader::BodyReaders;
 use self::metrics::MetricIds;
 use crate::policy::Policy;
 use crate::request::body::role;
+
+/// Envoy watches a file only if it has a node ID, so a bootstrap that lacks one is given this.
+pub const UNNAMED_NODE: &str = "unnamed";
 
 /// Envoy runs each reply or resumption inside the one before, and some 300 overflow V8's stack.
 const RELEASES_PER_CALLBACK: usize = 32;

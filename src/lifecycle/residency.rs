@@ -32,7 +32,15 @@ impl Residency {
     pub fn new(shared: &impl Shared, policy: &Policy, text: Vec<u8>, now: Monotonic) -> Self {
         let cell = Identity::domain_prefix(&policy.domain) + "newest";
         let digest = FxBuildHasher.hash_one(&text);
-        shared.edit(&cell, |newest: &mut u64| *newest = digest);
+        if shared.edit(&cell, |newest: &mut u64| std::mem::replace(newest, digest)) != Some(digest)
+        {
+            let version = env!("CARGO_PKG_VERSION");
+            log::info!(
+                "weir {:?}: Weir {version} has loaded policy {}",
+                policy.domain,
+                policy.digest
+            );
+        }
         Self { text, digest, cell, state: State::Whole { needed_at: now } }
     }
 

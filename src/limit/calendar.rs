@@ -30,7 +30,7 @@ impl CalendarUnit {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Calendar {
     pub zone: TimeZone,
     pub unit: CalendarUnit,

@@ -4,7 +4,7 @@ local now, is_whole, pack, unpack_from = weir.now, weir.is_whole, struct.pack, s
 local window = {}
 
 -- The twin of Boundaries::first_after in calendar.rs.
-local function first_boundary_after_now(start, finish, following, period)
+local function first_boundary_after_now(period, start, finish, following)
   if now < start then return start - math.floor((start - now - 1) / period) * period end
   if now < finish then return finish end
   if now < following then return following end
@@ -23,8 +23,7 @@ end
 
 function window.take(c, units, life)
   if c.used == 0 then
-    local start, finish, following = weir.calendar(c)
-    c.ends = finish == 0 and now + life or first_boundary_after_now(start, finish, following, c.period)
+    c.ends = c.detail_count == 1 and now + life or first_boundary_after_now(c.period, weir.details(c))
   end
   c.used = c.used + units
 end

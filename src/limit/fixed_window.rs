@@ -43,7 +43,7 @@ impl Meter for Window {
 
     fn take(&mut self, spend: Spend) {
         if self.used == 0 {
-            self.ends = match self.quota.calendar {
+            self.ends = match self.quota.calendar() {
                 Some(boundaries) => boundaries.first_after(self.now, self.quota.period),
                 None => self.now + spend.life,
             };

@@ -2,10 +2,10 @@
 local weir = ...
 local TOKEN_BUCKET, EPOCHS = 1, 2 ^ 52
 local turns = weir.algorithm(TOKEN_BUCKET)
-local queue = { load = turns.load, save = turns.save }
+local queue = { bursts = true, load = turns.load, save = turns.save }
 
 function queue.admits(c)
-  return turns.refill(c, c.max_delay) >= c.used
+  return turns.refill(c, c.detail) >= c.used
 end
 
 function queue.take(c, units)

@@ -14,7 +14,7 @@ pub(super) static DEFINITION: Definition = Definition {
     load: |state, quota, now| {
         Some(Box::new(Queue {
             turns: Bucket::load(state, quota, now)?,
-            max_delay: quota.max_delay,
+            max_delay: quota.max_delay(),
         }))
     },
 };

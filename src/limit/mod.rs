@@ -1,10 +1,12 @@
 //! The algorithms. Each is a Rust file for the burst cache, with its twin for Redis beside it.
 
+mod bounded_bucket;
 mod calendar;
 mod concurrency;
 mod fixed_window;
 mod leaky_bucket;
 mod op;
+mod quota;
 mod sliding_window;
 mod spring_cloud_gateway;
 mod tally;
@@ -12,6 +14,7 @@ mod token_bucket;
 
 pub use calendar::{Boundaries, Calendar, CalendarUnit};
 pub use op::{Op, Owner, Receipt, Units};
+pub use quota::{Detail, Quota};
 pub use tally::{Reading, Tally, Wait};
 
 use crate::time::{Micros, YEAR};
@@ -35,6 +38,8 @@ pub enum Algorithm {
     LeakyBucket,
     Concurrency,
     SpringCloudGateway,
+    /// What a long period gets when its rule names no algorithm.
+    BoundedBucket,
 }
 
 /// What each algorithm's file supplies.
@@ -49,13 +54,16 @@ struct Definition {
 type Load = fn(state: &[i64], quota: &Quota, now: Micros) -> Option<Box<dyn Meter>>;
 
 impl Algorithm {
-    pub const ALL: [Self; 6] = [
+    /// Those that a rule can name.
+    pub const NAMED: [Self; 6] = *Self::ALL.first_chunk().unwrap();
+    pub const ALL: [Self; 7] = [
         Self::TokenBucket,
         Self::FixedWindow,
         Self::SlidingWindow,
         Self::LeakyBucket,
         Self::Concurrency,
         Self::SpringCloudGateway,
+        Self::BoundedBucket,
     ];
 
     fn definition(self) -> &'static Definition {
@@ -66,6 +74,7 @@ impl Algorithm {
             Self::LeakyBucket => &leaky_bucket::DEFINITION,
             Self::Concurrency => &concurrency::DEFINITION,
             Self::SpringCloudGateway => &spring_cloud_gateway::DEFINITION,
+            Self::BoundedBucket => &bounded_bucket::DEFINITION,
         }
     }
 
@@ -84,33 +93,6 @@ impl Algorithm {
     /// Whether units are lent to a request while it lives, and not spent.
     pub fn leases(self) -> bool {
         self == Self::Concurrency
-    }
-}
-
-/// The numbers that a rule, or one of its overrides, gives an algorithm for one request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Quota {
-    /// Units per period.
-    pub limit: i64,
-    /// The most that can be spent at once.
-    pub capacity: i64,
-    /// `per`, or the lease of a permit.
-    pub period: Micros,
-    pub max_delay: Micros,
-    pub calendar: Option<Boundaries>,
-}
-
-impl Quota {
-    /// The limit of a client that an `adjustable` rule must still ask Redis about.
-    pub const UNLIMITED: i64 = MAX_AMOUNT + 1;
-
-    pub fn is_unlimited(&self) -> bool {
-        self.limit == Self::UNLIMITED
-    }
-
-    /// Whether the answer depends on a counter.
-    pub fn counts(&self) -> bool {
-        self.limit > 0 && !self.is_unlimited()
     }
 }
 

@@ -12,12 +12,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "slidingWindow",
     key_suffixes: &[""],
     lua: include_str!("sliding_window.lua"),
-    load: |state, quota, now| {
-        let (pairs, []) = state.as_chunks::<2>() else { return None };
-        let steps = pairs.iter().map(|&[units, ends]| Step { units, ends });
-        let steps = steps.filter(|step| now < step.ends).collect();
-        Some(Box::new(Log { steps, quota: *quota, now }))
-    },
+    load: |state, quota, now| Some(Box::new(Log::load(state, quota, now)?)),
 };
 
 struct Step {
@@ -25,11 +20,19 @@ struct Step {
     ends: Micros,
 }
 
-struct Log {
+pub(super) struct Log {
     /// Oldest first.
     steps: Vec<Step>,
     quota: Quota,
     now: Micros,
+}
+
+impl Log {
+    pub(super) fn load(state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
+        let (pairs, []) = state.as_chunks::<2>() else { return None };
+        let steps = pairs.iter().map(|&[units, ends]| Step { units, ends });
+        Some(Self { steps: steps.filter(|step| now < step.ends).collect(), quota: *quota, now })
+    }
 }
 
 impl Meter for Log {

@@ -2,7 +2,7 @@
 local weir = ...
 local digits = weir.digits
 local this_second = math.floor(weir.now / 1e6)
-local bucket = {}
+local bucket = { bursts = true }
 
 local function read_number(key, if_missing)
   local text = weir.read('GET', key)

@@ -29,8 +29,14 @@ impl Reading {
     pub const CLOSED: Self =
         Self { capacity: 0, remaining: 0, reset: 0, next_unit: 0, wait: Wait::Never };
 
-    pub fn banned(capacity: i64, Span(left): Span) -> Self {
-        Self { capacity, remaining: 0, reset: left, next_unit: left, wait: Wait::For(left) }
+    /// Of a client with no limit.
+    pub const OPEN: Self = Self { wait: Wait::None, ..Self::CLOSED };
+
+    /// The same under a ban, which gives no allowance back.
+    pub fn banned(self, Span(left): Span) -> Self {
+        let next_unit = if self.remaining == 0 { self.next_unit.max(left) } else { left };
+        let (reset, wait) = (self.reset.max(left), self.wait.max(Wait::For(left)));
+        Self { remaining: 0, reset, next_unit, wait, ..self }
     }
 }
 
@@ -87,9 +93,9 @@ impl Tally {
                 self.meter.renew(Spend { units: units.0, life: period, owner: owner.0 });
                 self.changed = true;
             }
-            Op::Look => self.changed = false,
+            Op::Look | Op::Ban { .. } => self.changed = false,
             Op::Confirm { units } => self.overdraw(units, Owner::default()),
-            Op::Reset | Op::Ban { .. } => {
+            Op::Reset => {
                 (self.algorithm.definition().load)(&[], &self.quota, self.now)
                     .into_iter()
                     .for_each(|meter| self.meter = meter);

@@ -1,7 +1,7 @@
 -- The twin of token_bucket.rs.
 local weir = ...
 local now, fmod, pack, unpack_from = weir.now, math.fmod, struct.pack, struct.unpack
-local bucket = {}
+local bucket = { bursts = true }
 
 -- The quotient and remainder of (a * b + c) / d. The product can pass 2^53, where doubles stop
 -- being exact, so a large one is built up from base-64 digits of b. Periods are below 2^45.
@@ -56,11 +56,15 @@ end
 function bucket.refund(c, units, receipt)
   c.kept_rate = c.packed ~= '' and unpack_from('<d', c.packed, 25)
   if receipt == c.epoch then c.used = math.max(c.used - units, 0) end
+  if c.used == 0 then c.progress = 0 end
+end
+
+function bucket.pack(c)
+  return pack('<ddddd', c.used, c.progress, c.at, c.kept_rate or c.limit, c.epoch)
 end
 
 function bucket.save(c)
-  local used, progress, at, limit = c.used, c.progress, c.at, c.kept_rate or c.limit
-  weir.save(c, pack('<ddddd', used, progress, at, limit, c.epoch), at + (used * c.period - progress) / limit)
+  weir.save(c, bucket.pack(c), c.at + (c.used * c.period - c.progress) / (c.kept_rate or c.limit))
 end
 
 return bucket

@@ -10,6 +10,9 @@ pub(super) static DEFINITION: Definition = Definition {
     load: |state, quota, now| Some(Box::new(Bucket::load(state, quota, now)?)),
 };
 
+/// A bounded bucket's state goes on after these.
+pub(super) const STATE_LENGTH: usize = 5;
+
 /// Exactly `used - progress / period` units count at the time `at`.
 pub(super) struct Bucket {
     used: i64,
@@ -27,7 +30,7 @@ impl Bucket {
     pub(super) fn load(state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
         let [used, progress, at, rate, epoch] = match state {
             [] => [0, 0, now, quota.limit, now],
-            stored => stored.try_into().ok()?,
+            stored => *stored.first_chunk::<STATE_LENGTH>()?,
         };
         if rate < 1 || progress >= quota.period {
             return None;

@@ -63,26 +63,27 @@ impl Attribute {
     }
 
     /// Whether its value is likely to let whoever reads it pass for the client.
-    pub fn looks_secret(&self) -> bool {
-        const SIGNS: [&str; 10] = [
+    pub fn is_credential(&self) -> bool {
+        const ENDINGS: [&str; 11] = [
             "auth",
+            "authorization",
             "cookie",
             "credential",
+            "jwt",
             "key",
-            "pass",
+            "password",
             "secret",
             "session",
             "signature",
             "token",
-            "jwt",
         ];
         let name = match self {
             Self::Bearer | Self::Cookie(_) => return true,
-            Self::Header(name) | Self::Query(name) => name.to_lowercase(),
-            Self::Body(steps) => steps.concat().to_lowercase(),
-            _ => return false,
+            Self::Header(name) | Self::Query(name) | Self::PathVariable(name) => Some(name),
+            Self::Body(steps) | Self::Jwt(steps) | Self::Metadata(steps) => steps.last(),
+            _ => None,
         };
-        SIGNS.iter().any(|sign| name.contains(sign))
+        name.is_some_and(|name| ENDINGS.iter().any(|it| name.to_ascii_lowercase().ends_with(it)))
     }
 
     pub fn plain_names() -> impl Iterator<Item = &'static str> {

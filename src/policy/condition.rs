@@ -31,6 +31,7 @@ pub struct Tests {
 pub(super) struct Start {
     pub pattern: PatternId,
     pub text: String,
+    pub is_whole: bool,
     /// Whether every such value matches.
     pub is_prefix: bool,
 }

@@ -34,7 +34,7 @@ pub enum Shape {
 use Shape::*;
 
 const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
-    Field { name, shape, about, is_required: false, algorithms: &Algorithm::ALL }
+    Field { name, shape, about, is_required: false, algorithms: &Algorithm::NAMED }
 }
 
 const fn required(name: &'static str, shape: Shape, about: &'static str) -> Field {
@@ -124,8 +124,18 @@ pub(super) const BODY: &[Field] = &[
     ),
 ];
 
-pub(super) const JWT: &[Field] =
-    &[field("payloadKey", Text, "The payload_in_metadata name of jwt_authn. Default: payload.")];
+pub(super) const JWT: &[Field] = &[
+    field(
+        "payloadKey",
+        List(&Text),
+        "The payload_in_metadata name of jwt_authn. Of several, the first that is present. Default: payload.",
+    ),
+    field(
+        "payloadHeader",
+        Text,
+        "The forward_payload_header of jwt_authn, which keeps all the digits of a large number.",
+    ),
+];
 
 pub(super) const RULE: &[Field] = &[
     required("name", Text, "Unique. Names the counter and the metrics."),
@@ -143,8 +153,8 @@ pub(super) const RULE: &[Field] = &[
     ),
     field(
         "algorithm",
-        Choice(|| Algorithm::ALL.map(Algorithm::name).into()),
-        "Default: tokenBucket.",
+        Choice(|| Algorithm::NAMED.map(Algorithm::name).into()),
+        "Default: a token bucket, which over an hour or more never admits more than the limit in any period.",
     ),
     field("group", Text, "Of the enforced rules in one group, only the first that applies counts."),
     field("limit", AMOUNT, "Units per period, or requests in flight. 0 refuses everything."),
@@ -234,6 +244,11 @@ pub(super) const KEY_PART: &[Field] = &[
     field("ignoreCase", Flag, "Letter case and surrounding white space make no difference."),
     field("ipv4Prefix", Number, "IPv4 addresses with the same prefix are one client. Default: 32."),
     field("ipv6Prefix", Number, "Replaces clientIp.ipv6Prefix."),
+    field(
+        "showKey",
+        Flag,
+        "True to show this part even if it is a credential, or false to mask it.",
+    ),
 ];
 
 pub(super) const OVERRIDE: &[Field] = &[
@@ -288,7 +303,11 @@ pub const TEST: &[Field] = &[
         Text,
         "For `path`: segments and variables, as in /users/{id} or /t/{tenant}/**.",
     ),
-    field("ignoreCase", Flag, "Compare without regard to letter case."),
+    field(
+        "ignoreCase",
+        Flag,
+        "Compare without regard to letter case. Default: only for `path` in a rule's `match`.",
+    ),
 ];
 
 pub(super) const REFUSAL: &[Field] = &[

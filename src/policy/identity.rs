@@ -14,7 +14,7 @@ const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').r
 
 /// Two versions of a rule share their counters exactly if this is the same. It is part of the
 /// stored format.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Identity {
     pub hash: u128,
     /// What the rule's keys in Redis begin with.
@@ -47,7 +47,19 @@ impl Identity {
         // A changed lease must not forget the permits that are held.
         let period = if settings.algorithm().leases() { 0 } else { period };
         let (algorithm, spring) = (settings.algorithm().name(), settings.spring_id_prefix());
-        let shape = serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]);
+        Self::hashed(
+            rule,
+            &serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]),
+        )
+    }
+
+    /// For what outlasts every edit that leaves the rule's name and key alone.
+    pub(super) fn lasting(rule: &Shape) -> Self {
+        let key: Vec<Vec<String>> = rule.key.iter().map(spell).collect();
+        Self::hashed(rule, &serde_json::json!([rule.domain, rule.name, key]))
+    }
+
+    fn hashed(&Shape { domain, name, .. }: &Shape, shape: &serde_json::Value) -> Self {
         let digest = Sha256::digest(shape.to_string());
         let hash: [u8; 16] = digest.first_chunk().copied().unwrap_or_default();
 

@@ -1,9 +1,9 @@
 //! Warnings about policies that are valid, but surely not what was meant.
 
 use super::node::{Fields, Node};
-use super::{Amount, Attribute, Limit, OnRedisError, Policy, Rule, Store};
+use super::{Amount, Attribute, OnRedisError, Policy, Rule, Store};
 use crate::limit::{Algorithm, MAX_AMOUNT};
-use crate::time::{HOUR, Wall};
+use crate::time::Wall;
 
 /// For a policy with no faults, whose rules are therefore those of the document.
 pub(super) fn policy(root: &Node, policy: &Policy) {
@@ -38,14 +38,6 @@ pub(super) fn policy(root: &Node, policy: &Policy) {
 fn amounts(fields: &Fields, rule: &Rule) {
     let at = |field| fields.0.child(field);
     let capacity = rule.usual_quotas(Wall(0)).map(|(_, quota)| quota.capacity).min().unwrap_or(0);
-    let is_quota =
-        |it: &Limit| it.window.period >= HOUR && it.burst.is_none() && it.limit.usual() > 0;
-    if rule.algorithm() == Algorithm::TokenBucket && rule.plan.limits.iter().any(is_quota) {
-        at(if fields.has("limits") { "limits" } else { "per" }).warn(
-            "a token bucket starts full and refills, so it admits up to twice the limit in its \
-             first period; set `burst`, or use fixedWindow or slidingWindow for a quota",
-        );
-    }
     if rule.algorithm() == Algorithm::LeakyBucket
         && (rule.count_statuses.is_some() || rule.has_response_cost)
     {
@@ -85,10 +77,6 @@ fn keys(fields: &Fields, rule: &Rule) {
     }
     if rule.show_key && rule.key.is_empty() {
         fields.0.child("showKey").warn("has no effect, since the rule has no `key`");
-    }
-    let secret = rule.key.iter().flat_map(|part| &part.first_of).find(|it| it.looks_secret());
-    if let Some(secret) = secret.filter(|_| rule.show_key) {
-        fields.0.child("showKey").warn(format!("puts `{secret}`, which looks like a credential, in Redis and the access log; key on the client's ID, or remove `showKey`"));
     }
     let always_present = [Attribute::Ip, Attribute::Method, Attribute::Host, Attribute::Path];
     for (node, part) in fields.0.child("key").list().iter().zip(&rule.key) {

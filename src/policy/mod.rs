@@ -2,6 +2,7 @@
 
 mod attribute;
 mod condition;
+mod digest;
 mod document;
 pub mod fields;
 mod identity;
@@ -17,9 +18,11 @@ mod refusal;
 mod rule;
 mod scalar;
 mod slots;
+mod unit;
 
 pub use attribute::Attribute;
 pub use condition::{Clause, Condition, Literal, Tests};
+pub use digest::{Ability, Digest};
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
 pub use index::{Index, Places};
@@ -33,6 +36,8 @@ pub use rule::{
     Tolerance,
 };
 pub use scalar::{duration_text, parse_duration};
+pub use slots::hash_slot;
+pub use unit::Unit;
 
 use std::rc::Rc;
 
@@ -44,12 +49,15 @@ const MAX_BODY_FIELDS: usize = 64;
 
 pub struct Policy {
     pub domain: String,
+    pub digest: Digest,
+    /// Of all but its rules.
+    pub settings_digest: Digest,
     pub store: Store,
     pub redis: RedisSettings,
     pub local: LocalSettings,
     pub client_ip: ClientIp,
     pub body: BodySettings,
-    pub jwt_payload_key: String,
+    pub jwt: JwtSettings,
     pub rules: Vec<Rc<Rule>>,
     /// Finds the rules whose `match` may hold.
     pub index: Index,
@@ -87,6 +95,13 @@ pub struct ClientIp {
     pub trusted_proxies: Networks,
     pub header: Option<String>,
     pub ipv6_prefix: u8,
+}
+
+#[derive(Clone)]
+pub struct JwtSettings {
+    /// There is at least one.
+    pub payload_keys: Vec<String>,
+    pub payload_header: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -132,7 +147,7 @@ impl Policy {
             redis: self.redis.clone(),
             local: self.local.clone(),
             client_ip: self.client_ip.clone(),
-            jwt_payload_key: self.jwt_payload_key.clone(),
+            jwt: self.jwt.clone(),
             rules: Vec::new(),
             index: Index::default(),
             matchers: Vec::new(),

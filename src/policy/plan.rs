@@ -5,8 +5,8 @@ use std::rc::Rc;
 use rust_decimal::Decimal;
 
 use super::{Attribute, Identity};
-use crate::limit::Calendar;
-use crate::time::Micros;
+use crate::limit::{Algorithm, Calendar};
+use crate::time::{HOUR, MILLISECOND, Micros};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -25,12 +25,16 @@ pub struct Limit {
 }
 
 /// One of a rule's periods. Each has counters of its own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Window {
     pub identity: Identity,
     /// `per`, or `lease`.
     pub period: Micros,
     pub calendar: Option<Calendar>,
+    /// The rule's, or the variant of it that this period needs.
+    pub algorithm: Algorithm,
+    /// Whether an override or an attribute can give a client another limit than the rule's own.
+    pub has_several_quotas: bool,
 }
 
 #[derive(Clone)]
@@ -62,6 +66,18 @@ pub struct Term {
     pub times: Decimal,
 }
 
+impl Window {
+    /// Tells it from the rule's other periods, in milliseconds. A changed lease is no other period.
+    pub fn lasting_period(&self) -> i64 {
+        if self.algorithm.leases() { 0 } else { self.period / MILLISECOND }
+    }
+
+    /// Whether it is a quota, in which every unit matters, more than a rate.
+    pub fn is_long(&self) -> bool {
+        self.period >= HOUR && !self.algorithm.leases()
+    }
+}
+
 impl PartialEq for Window {
     fn eq(&self, other: &Self) -> bool {
         self.identity.hash == other.identity.hash
@@ -71,6 +87,10 @@ impl PartialEq for Window {
 impl Eq for Window {}
 
 impl Amount {
+    pub fn source(&self) -> Option<&Attribute> {
+        if let Self::From { attribute, .. } = self { Some(attribute) } else { None }
+    }
+
     /// The value when the request gives none.
     pub fn usual(&self) -> i64 {
         match *self {

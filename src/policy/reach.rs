@@ -63,7 +63,7 @@ pub fn warnings(policy: &Policy) -> Vec<Finding> {
         }
         for (place, limit) in rule.plan.limits.iter().enumerate() {
             let is_tighter =
-                |other: &&Limit| other.window != limit.window && is_within(rule, other, limit);
+                |other: &&Limit| other.window != limit.window && is_within(other, limit);
             if let Some(other) =
                 rule.plan.limits.iter().find(is_tighter).filter(|_| !rule.adjustable)
             {
@@ -121,14 +121,16 @@ fn always_binds_first(tight: &Rule, loose: &Rule) -> bool {
     };
     let cost = |plan: &Plan| fixed(&plan.cost).filter(|_| plan.response_cost.is_none());
     let is_slacker = |limit: &Limit| {
-        tight.plan.limits.iter().any(|other| {
-            is_within(tight, other, limit) && fixed(&other.limit) < fixed(&limit.limit)
-        })
+        tight
+            .plan
+            .limits
+            .iter()
+            .any(|other| is_within(other, limit) && fixed(&other.limit) < fixed(&limit.limit))
     };
     tight.algorithm() == loose.algorithm()
         && tight.key == loose.key
         && tight.on_missing_key == loose.on_missing_key
-        && !tight.key.iter().flat_map(|part| &part.first_of).any(|it| it.comes_from_match())
+        && !tight.key_attributes().any(|it| it.comes_from_match())
         && is_plain(tight)
         && is_plain(loose)
         && cost(&loose.plan).is_some_and(|own| cost(&tight.plan) >= Some(own))
@@ -141,7 +143,7 @@ fn fixed(amount: &Amount) -> Option<i64> {
 }
 
 /// Whether all that `tight` admits fits `loose`.
-fn is_within(rule: &Rule, tight: &Limit, loose: &Limit) -> bool {
+fn is_within(tight: &Limit, loose: &Limit) -> bool {
     let (Some(tight_limit), Some(loose_limit)) = (fixed(&tight.limit), fixed(&loose.limit)) else {
         return false;
     };
@@ -149,7 +151,14 @@ fn is_within(rule: &Rule, tight: &Limit, loose: &Limit) -> bool {
         (i128::from(tight.window.period), i128::from(loose.window.period));
     let fits = |periods: i128| periods * i128::from(tight_limit) <= i128::from(loose_limit);
     let covering = (loose_period + tight_period - 1) / tight_period;
-    match rule.algorithm() {
+    match loose.window.algorithm {
+        Algorithm::BoundedBucket if tight.window.algorithm == Algorithm::BoundedBucket => {
+            tight.burst.is_none() && fits(covering)
+        }
+        Algorithm::BoundedBucket => {
+            let at_once = i128::from(tight.burst.unwrap_or(tight_limit));
+            at_once + covering * i128::from(tight_limit) <= i128::from(loose_limit)
+        }
         Algorithm::TokenBucket => {
             tight.burst.unwrap_or(tight_limit) <= loose.burst.unwrap_or(loose_limit)
                 && i128::from(tight_limit) * loose_period <= i128::from(loose_limit) * tight_period
@@ -181,7 +190,10 @@ impl Clause {
             wanted.if_present
                 || wanted.patterns.binary_search(&pattern).is_ok()
                 || start.is_some_and(|start| {
-                    wanted.starts.iter().any(|it| it.is_prefix && start.text.starts_with(&it.text))
+                    wanted.starts.iter().any(|it| {
+                        (it.is_prefix && start.text.starts_with(&it.text))
+                            || (it.is_whole && start.is_whole && start.text == it.text)
+                    })
                 })
         };
         self.matcher == other.matcher

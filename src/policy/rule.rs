@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::{
-    Amount, Attribute, Clause, Condition, HeaderStyles, Identity, Index, Plan, Refusal, Window,
+    Attribute, Clause, Condition, Digest, HeaderStyles, Identity, Index, Plan, Refusal, Unit,
+    Window,
 };
-use crate::limit::{Algorithm, Quota};
+use crate::limit::{Algorithm, Detail, Quota};
 use crate::time::{Micros, Span, Wall};
 
 /// A rule's place in its policy.
@@ -17,13 +18,19 @@ pub struct RuleId(pub usize);
 pub struct Rule {
     pub id: RuleId,
     pub name: String,
+    pub name_digest: Digest,
+    /// Of all that it says.
+    pub digest: Digest,
     pub group: Option<String>,
     pub matches: Condition,
+    /// For a rule in a group, if its `match` on `path` ignores case only by default.
+    pub matches_as_written: Option<Condition>,
     pub except: Condition,
     pub key: Vec<KeyPart>,
     pub on_missing_key: OnMissingKey,
 
     pub settings: Settings,
+    pub unit: Unit,
     /// Every period that the rule or an override counts over.
     pub windows: Vec<Rc<Window>>,
     pub plan: Plan,
@@ -36,6 +43,9 @@ pub struct Rule {
     pub ban_for: Option<Span>,
     /// Names what is kept about a client for all of the rule's periods.
     pub clients: Identity,
+    /// Names what must outlast an edit of the rule. `None` where that would be in another hash slot
+    /// than the counter.
+    pub lasting: Option<Identity>,
     /// Those of `redis.slots`. With none, each client is its own.
     pub hash_tags: Rc<[String]>,
     pub adjustable: bool,
@@ -86,6 +96,14 @@ pub struct KeyPart {
     pub ignore_case: bool,
     pub ipv4_prefix: Option<u8>,
     pub ipv6_prefix: Option<u8>,
+    /// Its own `showKey`, which overrules the masking of credentials either way.
+    pub show_key: Option<bool>,
+}
+
+impl KeyPart {
+    pub fn masks(&self, attribute: &Attribute) -> bool {
+        self.show_key.map_or_else(|| attribute.is_credential(), |shows| !shows)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,13 +185,20 @@ impl Rule {
 
     /// `wall` places a window on the calendar.
     pub fn quota(&self, window: &Window, limit: i64, burst: Option<i64>, wall: Wall) -> Quota {
-        let (usual_capacity, max_delay) = match self.settings {
-            Settings::LeakyBucket { queue, max_delay } => (queue.unwrap_or(limit) + 1, max_delay),
-            _ => (limit, 0),
-        };
-        let capacity = if limit == 0 { 0 } else { burst.unwrap_or(usual_capacity) };
-        let calendar = window.calendar.as_ref().and_then(|calendar| calendar.around(wall.0));
-        Quota { limit, capacity, period: window.period, max_delay, calendar }
+        let (mut capacity, mut detail) = (burst.unwrap_or(limit), Detail::None);
+        if let Settings::LeakyBucket { queue, max_delay } = self.settings {
+            (capacity, detail) = (queue.unwrap_or(limit) + 1, Detail::MaxDelay(max_delay));
+        } else if window.algorithm == Algorithm::BoundedBucket && burst.is_none() {
+            detail = Detail::Bounded;
+        } else if let Some(boundaries) = window.calendar.as_ref().and_then(|it| it.around(wall.0)) {
+            detail = Detail::Calendar(boundaries);
+        }
+        Quota {
+            limit,
+            capacity: if limit == 0 { 0 } else { capacity },
+            period: window.period,
+            detail,
+        }
     }
 
     /// For a request that no override matches, and that gives no limit of its own.
@@ -182,6 +207,14 @@ impl Rule {
             .limits
             .iter()
             .map(move |it| (&it.window, self.quota(&it.window, it.limit.usual(), it.burst, wall)))
+    }
+
+    /// A period that only overrides have is unlimited.
+    pub fn usual_quota(&self, window: &Rc<Window>, wall: Wall) -> Quota {
+        let own = self.plan.limits.iter().find(|it| it.window == *window);
+        let (limit, burst) =
+            own.map_or((Quota::UNLIMITED, None), |it| (it.limit.usual(), it.burst));
+        self.quota(window, limit, burst, wall)
     }
 
     /// Its own, and its overrides'.
@@ -193,7 +226,11 @@ impl Rule {
     pub fn has_same_keys_as(&self, other: &Self) -> bool {
         (&self.key, self.on_missing_key, self.shared_with_spring(), self.show_key)
             == (&other.key, other.on_missing_key, other.shared_with_spring(), other.show_key)
-            && !self.key.iter().flat_map(|part| &part.first_of).any(Attribute::comes_from_match)
+            && !self.key_attributes().any(Attribute::comes_from_match)
+    }
+
+    pub fn reads_body(&self) -> bool {
+        !self.body_fields.is_empty()
     }
 
     pub fn prefetches(&self) -> bool {
@@ -243,17 +280,22 @@ impl Rule {
         overrides.chain([&self.matches, &self.except]).flat_map(Condition::clauses)
     }
 
+    pub fn key_attributes(&self) -> impl Iterator<Item = &Attribute> + Clone {
+        self.key.iter().flat_map(|part| &part.first_of)
+    }
+
+    /// Those that choose a request's limit.
+    pub fn plan_attributes(&self) -> impl Iterator<Item = &Attribute> {
+        let limits = self.plans().flat_map(|plan| &plan.limits).filter_map(|it| it.limit.source());
+        let tested = self.overrides.iter().flat_map(|it| it.matches.clauses());
+        limits.chain(tested.map(|clause| &clause.attribute))
+    }
+
     /// Every attribute that the rule reads.
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
-        let amounts = self
-            .plans()
-            .flat_map(|plan| plan.limits.iter().map(|it| &it.limit).chain([&plan.cost]));
-        let sources = amounts.filter_map(|amount| match amount {
-            Amount::Fixed(_) => None,
-            Amount::From { attribute, .. } => Some(attribute),
-        });
-        let tested = self.clauses().map(|clause| &clause.attribute);
-        self.key.iter().flat_map(|part| &part.first_of).chain(sources).chain(tested)
+        let costs = self.plans().filter_map(|plan| plan.cost.source());
+        let tested = self.matches.clauses().chain(self.except.clauses()).map(|it| &it.attribute);
+        self.key_attributes().chain(self.plan_attributes()).chain(costs).chain(tested)
     }
 }
 

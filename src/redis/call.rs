@@ -6,7 +6,7 @@
 
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script, values};
-use crate::limit::{Algorithm, Boundaries, MAX_USED, Op, Quota, State};
+use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
 use crate::time::{RedisTime, Span};
 
 /// How many shapes a call can name. The script has the same number.
@@ -18,32 +18,13 @@ pub struct Item<'a> {
     pub name: &'a [u8],
     pub quota: &'a Quota,
     pub op: Op,
-    /// Its refusal does not stop the rest of its group.
-    pub shadow: bool,
     /// The takes of a group succeed together or not at all.
     pub ends_group: bool,
-    pub ban: Option<BanTerms<'a>>,
-    /// Another counter, which a ban or a reset empties too.
-    pub companion: Option<&'a [u8]>,
-    /// Where the client may have a limit of its own. The result's state then ends in a [`values::ClientLimit`].
-    pub limit_name: Option<&'a [u8]>,
-    pub label: Option<Label<'a>>,
-}
-
-/// The values of a client's key, to be kept for as long as its counters and its ban.
-#[derive(Clone, Copy)]
-pub struct Label<'a> {
-    pub name: &'a [u8],
-    pub text: &'a [u8],
-}
-
-/// While the ban's key exists, the item takes nothing.
-#[derive(Clone, Copy)]
-pub struct BanTerms<'a> {
-    pub name: &'a [u8],
-    pub span: Span,
-    /// Whether a take that does not fit starts it.
-    pub follows_refusal: bool,
+    /// The rest is for `clients.lua`, and `question.rs` fills it in.
+    pub flags: u16,
+    pub other_keys: &'a [Vec<u8>],
+    pub ban_for: Span,
+    pub label: Option<&'a [u8]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +34,7 @@ pub enum Status {
     /// It fits, but another of its group does not, or it has no limit.
     Unused,
     BadKey,
-    /// The state is when the ban ends.
+    /// When the ban ends follows the state.
     Banned,
 }
 
@@ -91,7 +72,7 @@ struct Shape {
     op: u8,
     algorithm: Algorithm,
     key_count: u8,
-    flags: u8,
+    flags: u16,
     quota: Quota,
     /// The units, the mark, the ceiling and the length of a ban.
     numbers: [i64; 4],
@@ -100,18 +81,8 @@ struct Shape {
 impl<'a> Item<'a> {
     /// One that is a group by itself.
     pub fn alone(algorithm: Algorithm, name: &'a [u8], quota: &'a Quota, op: Op) -> Self {
-        Self {
-            algorithm,
-            name,
-            quota,
-            op,
-            shadow: false,
-            ends_group: true,
-            ban: None,
-            companion: None,
-            limit_name: None,
-            label: None,
-        }
+        let (flags, other_keys, ban_for, label) = Default::default();
+        Self { algorithm, name, quota, op, ends_group: true, flags, other_keys, ban_for, label }
     }
 }
 
@@ -124,15 +95,17 @@ impl Call {
         }
     }
 
+    /// For another script, which takes its keys and one argument too.
+    pub(super) fn of(keys: &[String], argument: Vec<u8>) -> Self {
+        let mut call = Self { items: argument, ..Self::default() };
+        keys.iter().for_each(|key| call.push_key(key.as_bytes(), ""));
+        call
+    }
+
     pub fn push(&mut self, item: &Item) {
         let keys_before = self.key_count;
-        self.push_counter(item.name, item.algorithm);
-        if let Some(name) = item.companion {
-            self.push_counter(name, item.algorithm);
-        }
-        let extras =
-            [item.ban.map(|ban| ban.name), item.limit_name, item.label.map(|label| label.name)];
-        extras.iter().flatten().for_each(|name| self.push_key(name, ""));
+        item.algorithm.key_suffixes().iter().for_each(|suffix| self.push_key(item.name, suffix));
+        item.other_keys.iter().for_each(|name| self.push_key(name, ""));
 
         let shape = Shape::of(item, (self.key_count - keys_before) as u8);
         let last = u8::from(item.ends_group);
@@ -144,14 +117,10 @@ impl Call {
                 self.shapes.extend((self.shapes.len() < MAX_SHAPES).then_some(shape));
             }
         }
-        if let Some(Label { text, .. }) = item.label {
+        if let Some(text) = item.label {
             self.items.extend((text.len() as u16).to_le_bytes());
             self.items.extend_from_slice(text);
         }
-    }
-
-    fn push_counter(&mut self, name: &[u8], algorithm: Algorithm) {
-        algorithm.key_suffixes().iter().for_each(|suffix| self.push_key(name, suffix));
     }
 
     fn push_key(&mut self, name: &[u8], suffix: &str) {
@@ -161,7 +130,7 @@ impl Call {
 
     /// Envoy sends `AUTH` only when it connects, so a connection that failed it stays useless after
     /// the password is put right. Redis hangs up on a stranger who sends more than ten arguments.
-    pub fn hang_up_if_unauthenticated(&mut self) {
+    pub(super) fn hang_up_if_unauthenticated(&mut self) {
         self.padding = 10;
     }
 
@@ -194,22 +163,17 @@ impl Shape {
             Op::Confirm { units } => (7, units.0, 0, 0),
             Op::Ban { until } => (8, 0, until.0, 0),
         };
-        let flags = u8::from(item.shadow)
-            | u8::from(item.ban.is_some()) << 1
-            | u8::from(item.ban.is_some_and(|ban| ban.follows_refusal)) << 2
-            | u8::from(item.limit_name.is_some()) << 3
-            | u8::from(item.label.is_some()) << 4;
-        let numbers = [units, mark, ceiling, item.ban.map_or(0, |ban| ban.span.0)];
+        let (flags, numbers) = (item.flags, [units, mark, ceiling, item.ban_for.0]);
         Self { op, algorithm: item.algorithm, key_count, flags, quota: *item.quota, numbers }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
-        out.extend([self.op, self.algorithm as u8, self.key_count, self.flags]);
-        let Quota { limit, capacity, period, max_delay, calendar } = self.quota;
-        let Boundaries { start, end, next_end } = calendar.unwrap_or_default();
-        let numbers =
-            [&[limit, capacity, period, max_delay][..], &self.numbers, &[start, end, next_end]];
-        out.extend(values::pack(&numbers.concat()));
+        let Quota { limit, capacity, period, detail } = self.quota;
+        let ([low, high], detail) = (self.flags.to_le_bytes(), detail.numbers());
+        out.extend([self.op, self.algorithm as u8, self.key_count, low, high, detail.len() as u8]);
+        out.extend(values::pack(
+            &[&[limit, capacity, period][..], &self.numbers, &detail].concat(),
+        ));
     }
 }
 

@@ -3,7 +3,7 @@
 -- Items come in groups, one for each request. Lua does not roll back, so a group is checked whole
 -- before any of it is written. An algorithm supplies load, take, refund and save, and may add
 -- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
-local builders, build_clients = ...
+local now, builders, build_clients = ...
 local items = ARGV[1]
 local pack, unpack_from, format, byte = struct.pack, struct.unpack, string.format, string.byte
 local call, try, keys, type, unpack = redis.call, redis.pcall, KEYS, type, unpack
@@ -11,11 +11,9 @@ local call, try, keys, type, unpack = redis.call, redis.pcall, KEYS, type, unpac
 local TAKE, REFUND, CHARGE, RENEW, LOOK, RESET, CONFIRM, BAN = 1, 2, 3, 4, 5, 6, 7, 8
 local NO_ROOM, DONE, UNUSED, BAD_KEY, BANNED = 0, 1, 2, 3, 4
 local SHADOW = 1
-local SHAPE, CALENDAR_SIZE, MAX_SHAPES, MAX_NUMBERS = '<BBBBdddddddd', 24, 16, 256
+local SHAPE, MAX_SHAPES, MAX_NUMBERS = '<BBBHBdddddddd', 16, 256
 local HORIZON = 20 * 366 * 86400e6
 
-local time = call('TIME')
-local now = time[1] * 1e6 + time[2]
 local weir = { now = now, HORIZON = HORIZON }
 
 -- Built on first use, since Redis runs this whole file for every call.
@@ -44,10 +42,6 @@ local function expiry(c, instant)
 end
 weir.expiry = expiry
 
-function weir.calendar(c)
-  return unpack_from('<ddd', items, c.calendar)
-end
-
 -- Runs a reading command. Gives nil for a key of another type, and false for a missing value.
 local function read(...)
   local reply = try(...)
@@ -61,6 +55,11 @@ local formats = {}
 local function doubles(count)
   formats[count] = '<' .. string.rep('d', count)
   return formats[count]
+end
+
+-- All the numbers of the item's `Detail`, of which `c.detail` is the first.
+function weir.details(c)
+  return unpack_from(formats[c.detail_count] or doubles(c.detail_count), items, c.details)
 end
 
 function weir.pack(numbers)
@@ -128,13 +127,14 @@ local function adjust(c)
 end
 
 local function new_item(position)
-  local op, code, key_count, flags, limit, capacity, period, max_delay, units, mark, ceiling, ban_for, calendar =
-    unpack_from(SHAPE, items, position)
+  local op, code, key_count, flags, detail_count,
+    limit, capacity, period, units, mark, ceiling, ban_for, detail, after = unpack_from(SHAPE, items, position)
   return {
     op = op, algorithm = algorithms[code] or weir.algorithm(code), key_count = key_count, flags = flags,
-    limit = limit, capacity = capacity, period = period, max_delay = max_delay, units = units, mark = mark,
-    ceiling = ceiling, ban_for = ban_for, calendar = calendar, position = position, group = 0, key = 0,
-    last_key = 0, used = 0, packed = '', changed = false, status = 0, expires = 0,
+    limit = limit, capacity = capacity, period = period, units = units, mark = mark, ceiling = ceiling,
+    ban_for = ban_for, detail = detail, details = after - 8, detail_count = detail_count, position = position,
+    group = 0, key = 0, last_key = 0, used = 0, packed = '', changed = false, status = 0, expires = 0,
+    ban_ends = false,
   }
 end
 
@@ -148,7 +148,7 @@ while position <= #items do
   position = position + 1
   if not c then
     c = new_item(position)
-    position = c.calendar + CALENDAR_SIZE
+    position = c.details + 8 * c.detail_count
     if #shapes < MAX_SHAPES then shapes[#shapes + 1] = c end
   elseif c.group == groups then
     c = new_item(c.position)
@@ -158,20 +158,21 @@ while position <= #items do
   next_key = next_key + c.key_count
   c.last_key = next_key - 1
   if c.flags > SHADOW then
-    clients = clients or build_clients(weir, { TAKE = TAKE, CONFIRM = CONFIRM, BAN = BAN },
+    clients = clients or build_clients(weir, { TAKE = TAKE, LOOK = LOOK, CONFIRM = CONFIRM, BAN = BAN },
       { NO_ROOM = NO_ROOM, DONE = DONE, UNUSED = UNUSED, BAD_KEY = BAD_KEY, BANNED = BANNED })
     position = clients.read(c, position)
     status = clients.check(c)
   end
   if not status then
     status = DONE
-    if op ~= RESET and op ~= BAN and not algorithm.load(c) then
+    if op ~= RESET and not algorithm.load(c) then
       status, c.packed = BAD_KEY, ''
     elseif op == TAKE then
       local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
       if not fits or (algorithm.admits and not algorithm.admits(c)) then status = NO_ROOM end
     end
   end
+  if c.ban_ends then status = BANNED end
   size = size + 1
   group[size], c.status = c, status
   if status == NO_ROOM or status == BANNED then refused = refused or c.flags % 2 ~= SHADOW end

@@ -15,6 +15,7 @@ pub enum Cause {
     Other,
     /// Too many requests are waiting for Redis already.
     Overloaded,
+    Unsupported,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,16 +60,17 @@ impl Failure {
             }
             _ if text.contains("unauthenticated") => Self::before_running(Cause::Auth),
             // A command that the ACL forbids stops the script part of the way through.
-            _ if text.contains("ACL") || text.contains("The user executing") => {
+            _ if ["ACL", "The user executing", "NOPERM"].iter().any(|it| text.contains(it)) => {
                 Self::in_doubt(Cause::Auth)
             }
+            "UNSUPPORTED" => Self::before_running(Cause::Unsupported),
             _ => Self::in_doubt(Cause::Other),
         }
     }
 }
 
 impl Cause {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Timeout,
         Self::Connection,
         Self::Bridge,
@@ -80,6 +82,7 @@ impl Cause {
         Self::BadKey,
         Self::Other,
         Self::Overloaded,
+        Self::Unsupported,
     ];
 
     /// In metric names and logs.
@@ -96,6 +99,7 @@ impl Cause {
             Self::BadKey => "bad_key",
             Self::Other => "other",
             Self::Overloaded => "overloaded",
+            Self::Unsupported => "unsupported",
         }
     }
 
@@ -117,6 +121,9 @@ impl Cause {
             Self::Overloaded => {
                 "more requests came at once than one worker lets wait for Redis; add workers or proxies"
             }
+            Self::Unsupported => {
+                "this Redis refuses TIME in a script, as ElastiCache Serverless does, or refuses to SELECT redis.database there, as Dragonfly does"
+            }
             Self::OutOfMemory => "Redis is out of memory (OOM)",
             Self::Busy => "Redis is busy in a script or loading its data (BUSY, LOADING)",
             Self::Cluster => {
@@ -126,7 +133,7 @@ impl Cause {
                 "a key has the wrong type (WRONGTYPE) or a corrupt value; `weir reset` clears it"
             }
             Self::Other => {
-                "an unexpected reply; check that the server is Redis and has redis.database, and see its INFO errorstats"
+                "an unexpected reply; check that the server is Redis, and see its INFO errorstats"
             }
         }
     }

@@ -1,64 +1,111 @@
 //! The names of keys in Redis. They are part of the stored format.
 
-use data_encoding::BASE64URL_NOPAD;
+use std::rc::Rc;
 
-use crate::policy::Identity;
-use crate::request::Counter;
+use data_encoding::BASE64URL_NOPAD;
+use rustc_hash::FxHashMap;
+
+use crate::limit::Algorithm;
+use crate::policy::{Digest, Identity, Rule, Window};
+use crate::request::{Counter, Key};
+
+pub const SPRING_PREFIX: &str = "request_rate_limiter.{";
+pub const BAN: &str = ":ban";
+pub const LIMIT: &str = ":limit";
 
 /// A counter's name. Its keys are this with each of the algorithm's suffixes.
 pub fn counter_name(counter: &Counter) -> Vec<u8> {
-    match counter.rule.shared_with_spring() {
-        Some(route) => {
-            [b"request_rate_limiter.{", route.as_bytes(), &counter.key.plain, b"}"].concat()
-        }
-        None => weir_name(counter.identity(), counter, ""),
-    }
+    beside_counter(counter, "")
+}
+
+pub fn suffixed(name: &[u8], algorithm: Algorithm) -> Vec<Vec<u8>> {
+    algorithm.key_suffixes().iter().map(|suffix| [name, suffix.as_bytes()].concat()).collect()
 }
 
 /// Where the whole fleet's requests for a counter are counted, for `localShare: observed`.
 pub fn traffic_name(counter: &Counter) -> Vec<u8> {
-    [counter_name(counter).as_slice(), b":traffic"].concat()
+    beside_counter(counter, ":traffic")
 }
 
 /// Where the units that responses have confirmed are counted, for `banFor` with `countStatuses`.
 pub fn confirmed_name(counter: &Counter) -> Vec<u8> {
-    [counter_name(counter).as_slice(), b":confirmed"].concat()
+    beside_counter(counter, ":confirmed")
+}
+
+/// Where the limit that an override or an attribute last gave the client is noted.
+pub fn plan_name(counter: &Counter) -> Vec<u8> {
+    beside_counter(counter, ":plan")
 }
 
 /// One for all of a rule's limits, in their hash slot.
-pub fn ban_name(counter: &Counter) -> Option<Vec<u8>> {
-    counter.rule.has_bans().then(|| match counter.rule.shared_with_spring() {
-        Some(_) => [counter_name(counter).as_slice(), b":ban"].concat(),
-        None => weir_name(&counter.rule.clients, counter, ":ban"),
-    })
+pub fn ban_name(counter: &Counter) -> Vec<u8> {
+    match counter.rule.shared_with_spring() {
+        Some(_) => beside_counter(counter, BAN),
+        None => weir_name(&counter.rule.clients, counter, counter.key.digest, BAN),
+    }
+}
+
+pub fn ban_copy_name(counter: &Counter) -> Option<Vec<u8>> {
+    lasting_name(counter, BAN)
+}
+
+/// Where `weir ban` keeps its reason.
+pub fn reason_name(counter: &Counter) -> Vec<u8> {
+    lasting_name(counter, ":reason")
+        .unwrap_or_else(|| [&ban_name(counter), &b":reason"[..]].concat())
 }
 
 /// Where `weir set-limit` puts the client's own limit for the counter's period.
-pub fn limit_name(counter: &Counter) -> Option<Vec<u8>> {
-    counter.rule.adjustable.then(|| [counter_name(counter).as_slice(), b":limit"].concat())
+pub fn limit_name(counter: &Counter) -> Vec<u8> {
+    beside_counter(counter, LIMIT)
+}
+
+pub fn limit_copy_name(counter: &Counter) -> Option<Vec<u8>> {
+    lasting_name(counter, &for_period(&counter.window, LIMIT))
 }
 
 /// Where `showKey` keeps the client's values. Spring's keys have them in their names.
 pub fn label_name(counter: &Counter) -> Option<Vec<u8>> {
     let rule = &counter.rule;
     (rule.show_key && !rule.key.is_empty() && rule.shared_with_spring().is_none())
-        .then(|| weir_name(&rule.clients, counter, ":client"))
+        .then(|| weir_name(&rule.clients, counter, counter.key.digest, ":client"))
 }
 
 /// Every key that holds the counter, its confirmed units or its ban.
 pub fn all(counter: &Counter) -> Vec<Vec<u8>> {
-    let names = [counter_name(counter)]
-        .into_iter()
-        .chain(counter.rule.counts_confirmations().then(|| confirmed_name(counter)));
-    let suffixes = counter.rule.algorithm().key_suffixes();
-    let keys = names
-        .flat_map(|name| suffixes.iter().map(move |suffix| [&name, suffix.as_bytes()].concat()));
-    keys.chain(ban_name(counter)).collect()
+    let mut keys = suffixed(&counter_name(counter), counter.algorithm());
+    if counter.rule.counts_confirmations() {
+        keys.extend(suffixed(&confirmed_name(counter), counter.algorithm()));
+    }
+    if counter.rule.has_bans() {
+        keys.extend([ban_name(counter)].into_iter().chain(ban_copy_name(counter)));
+    }
+    keys
 }
 
-fn weir_name(identity: &Identity, counter: &Counter, suffix: &str) -> Vec<u8> {
+fn beside_counter(counter: &Counter, suffix: &str) -> Vec<u8> {
+    match counter.rule.shared_with_spring() {
+        Some(route) => {
+            let id = [route.as_bytes(), &counter.key.plain].concat();
+            [SPRING_PREFIX.as_bytes(), &id, b"}", suffix.as_bytes()].concat()
+        }
+        None => weir_name(counter.identity(), counter, counter.key.digest, suffix),
+    }
+}
+
+/// One that holds for as long as the rule's name and key do.
+fn lasting_name(counter: &Counter, suffix: &str) -> Option<Vec<u8>> {
+    let client = if counter.rule.key.is_empty() { 0 } else { counter.key.digest };
+    Some(weir_name(counter.rule.lasting.as_ref()?, counter, client, suffix))
+}
+
+fn for_period(window: &Window, suffix: &str) -> String {
+    [":", itoa::Buffer::new().format(window.lasting_period()), suffix].concat()
+}
+
+fn weir_name(identity: &Identity, counter: &Counter, digest: u128, suffix: &str) -> Vec<u8> {
     let mut client = [0; 22];
-    BASE64URL_NOPAD.encode_mut(&counter.key.digest.to_be_bytes(), &mut client);
+    BASE64URL_NOPAD.encode_mut(&digest.to_be_bytes(), &mut client);
     let mut name = Vec::with_capacity(identity.key_prefix.len() + 48);
     name.extend_from_slice(identity.key_prefix.as_bytes());
     // Only a name's first braces choose its slot.
@@ -72,8 +119,95 @@ fn weir_name(identity: &Identity, counter: &Counter, suffix: &str) -> Vec<u8> {
     name
 }
 
-/// The set in which a domain's proxies count themselves. Numbers above 0 name spares in other hash
-/// slots, which show whether any shard of a cluster is alive.
-pub fn replicas_name(domain: &str, number: usize) -> Vec<u8> {
-    format!("{}proxies:{number}", Identity::domain_prefix(domain)).into_bytes()
+/// Tells from a key's name whose it is.
+pub struct Reader<'a> {
+    /// By prefix.
+    owners: FxHashMap<&'a [u8], Owner<'a>>,
+    /// With the prefix of their IDs.
+    spring: Vec<(&'a str, &'a Rc<Rule>)>,
+}
+
+/// A prefix that serves all of a rule's periods has no window.
+type Owner<'a> = (&'a Rc<Rule>, Option<&'a Rc<Window>>);
+
+pub struct Name<'a, 'n> {
+    pub rule: &'a Rc<Rule>,
+    pub window: &'a Rc<Window>,
+    pub key: Key,
+    /// What follows the client and any period.
+    pub suffix: &'n [u8],
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(rules: &[&'a Rc<Rule>]) -> Self {
+        let mut reader = Self { owners: Default::default(), spring: Vec::new() };
+        for &rule in rules {
+            reader.spring.extend(rule.shared_with_spring().map(|prefix| (prefix, rule)));
+            let whole = rule.lasting.iter().chain([&rule.clients]).map(|identity| (identity, None));
+            let periods = rule.windows.iter().map(|window| (&window.identity, Some(window)));
+            let owners = whole.chain(periods);
+            reader
+                .owners
+                .extend(owners.map(|(it, window)| (it.key_prefix.as_bytes(), (rule, window))));
+        }
+        reader
+    }
+
+    pub fn has_spring_keys(&self) -> bool {
+        !self.spring.is_empty()
+    }
+
+    pub fn read<'n>(&self, name: &'n [u8]) -> Option<Name<'a, 'n>> {
+        let (prefix, rest) = name.split_at_checked(memchr::memchr(b'{', name)?)?;
+        let (tag, suffix) = rest.split_at_checked(memchr::memrchr(b'}', rest)? + 1)?;
+        let tag = tag.get(1..tag.len() - 1)?;
+        let Some(&(rule, window)) = self.owners.get(prefix) else {
+            let ids = self.spring.iter().filter(|_| name.starts_with(SPRING_PREFIX.as_bytes()));
+            let values =
+                ids.filter_map(|(id, rule)| Some((tag.strip_prefix(id.as_bytes())?, *rule)));
+            let (value, rule) = values.min_by_key(|(value, _)| value.len())?;
+            let key = Key::new(rule, &[(0, value)]);
+            return Some(Name { rule, window: rule.windows.first()?, key, suffix });
+        };
+        let key = Key::from_digest_text(tag.rsplit(|byte| *byte == b'{').next()?)?;
+        let by_period = rule.windows.iter().filter(|_| window.is_none()).find_map(|window| {
+            let rest = suffix.strip_prefix(for_period(window, "").as_bytes())?;
+            rest.starts_with(b":").then_some((window, rest))
+        });
+        let (window, suffix) = by_period.or(Some((window.or(rule.windows.first())?, suffix)))?;
+        Some(Name { rule, window, key, suffix })
+    }
+}
+
+/// What a domain's heartbeats keep, all in one hash slot.
+pub struct FleetKeys {
+    /// The set in which the proxies count themselves.
+    pub proxies: String,
+}
+
+impl FleetKeys {
+    /// Numbers above 0 are for probes of other hash slots, which have only a mark.
+    pub fn new(domain: &str, number: usize) -> Self {
+        Self { proxies: format!("{}proxies:{number}", Identity::domain_prefix(domain)) }
+    }
+
+    pub fn mark(&self) -> String {
+        self.beside("mark")
+    }
+
+    pub fn roster(&self) -> String {
+        self.beside("roster")
+    }
+
+    pub fn pauses(&self) -> String {
+        self.beside("pauses")
+    }
+
+    pub fn abilities(&self, policy: Digest) -> String {
+        self.beside(&format!("policy:{policy}"))
+    }
+
+    fn beside(&self, name: &str) -> String {
+        format!("{0}:{name}{{{0}}}", self.proxies)
+    }
 }

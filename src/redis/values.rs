@@ -1,6 +1,6 @@
 //! What keys in Redis hold: whole numbers, as little-endian doubles. This is a stored format.
 
-use crate::limit::{Quota, State};
+use crate::limit::{MAX_AMOUNT, Quota, State};
 use crate::time::RedisTime;
 
 /// A limit that `weir set-limit` has given one client.
@@ -13,6 +13,17 @@ pub struct ClientLimit {
 
 pub fn pack(numbers: &[i64]) -> Vec<u8> {
     numbers.iter().flat_map(|number| (*number as f64).to_le_bytes()).collect()
+}
+
+/// What the lasting copy of a ban or a limit holds.
+pub fn copy_of(name: &[u8], value: &[u8]) -> Vec<u8> {
+    [&(name.len() as u16).to_le_bytes(), name, value].concat()
+}
+
+/// The value in such a copy.
+pub fn copied(copy: &[u8]) -> Option<&[u8]> {
+    let (length, rest) = copy.split_first_chunk()?;
+    rest.get(usize::from(u16::from_le_bytes(*length))..)
 }
 
 pub fn unpack(bytes: &[u8]) -> Option<State> {
@@ -31,8 +42,9 @@ impl ClientLimit {
     /// In its key, the client's label may follow these bytes.
     pub const BYTES: usize = 24;
 
+    /// No limit is stored as the highest, with a capacity one above it.
     pub fn pack(self) -> Vec<u8> {
-        pack(&[self.limit, self.capacity, self.ends.0])
+        pack(&[self.limit.min(MAX_AMOUNT), self.capacity, self.ends.0])
     }
 
     /// Takes it off the end of a state, where zeros stand for none.

@@ -4,52 +4,87 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::IpNet;
 
+use super::forwarded;
 use crate::policy::{ClientIp, Networks};
 
-/// With or without a port or brackets. An IPv4 address mapped into IPv6 is the IPv4 address.
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
+#[derive(Clone, Copy)]
+pub(super) struct Client<'a> {
+    pub address: Option<IpAddr>,
+    /// The header in which a trusted proxy named someone, but not by an address.
+    pub unreadable: Option<&'a str>,
+}
+
+/// With or without a port, brackets or a zone. An IPv4 address mapped into IPv6 is the IPv4 address.
 fn parse(text: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(text.trim_ascii()).ok()?;
-    let with_port = text.parse::<SocketAddr>().map(|socket| socket.ip());
-    let address = with_port.or_else(|_| text.trim_matches(['[', ']']).parse());
-    address.ok().map(|address| address.to_canonical())
+    let bare = |text: &str| text.trim_start_matches('[').split([']', '%']).next()?.parse().ok();
+    let with_port = text.parse::<SocketAddr>().ok().map(|socket| socket.ip());
+    let address: IpAddr =
+        with_port.or_else(|| bare(text)).or_else(|| bare(text.rsplit_once(':')?.0))?;
+    Some(address.to_canonical())
 }
 
 /// `headers` gives the values of one.
-pub(super) fn find<'a>(
+pub(super) fn find<'a, 'h>(
     peer: Option<&[u8]>,
-    settings: &ClientIp,
-    headers: impl Fn(&str) -> Vec<&'a [u8]>,
-) -> Option<IpAddr> {
+    settings: &'a ClientIp,
+    headers: impl Fn(&str) -> Vec<&'h [u8]>,
+) -> Client<'a> {
     let (peer, trusted) = (peer.and_then(parse), &settings.trusted_proxies);
     if trusted.is_empty() {
-        return peer;
+        return Client { address: peer, unreadable: None };
     }
-    let name =
-        settings.header.as_deref().filter(|_| peer.is_some_and(|peer| trusted.contains(peer)));
-    // A proxy that adds to the header, and does not replace it, has the last word.
-    let told =
-        name.and_then(|name| parse(headers(name).last()?.rsplit(|byte| *byte == b',').next()?));
-    told.or_else(|| behind_proxies(peer, &headers("x-forwarded-for"), trusted))
+    let name = settings.header.as_deref().filter(|_| peer.is_some_and(|it| trusted.contains(it)));
+    let told = name.and_then(|name| Some((name, told(name, &headers(name), trusted)?)));
+    if let Some((name, (address @ Some(_), is_cut_short))) = told {
+        return Client { address, unreadable: is_cut_short.then_some(name) };
+    }
+    // For a peer on loopback, Envoy appends the machine's own address instead.
+    let (on_loopback, forwarded_for) = (peer.filter(IpAddr::is_loopback), headers(FORWARDED_FOR));
+    let entries = from_the_right(&forwarded_for).skip(on_loopback.iter().len()).map(parse);
+    let (address, is_cut_short) = behind(trusted, on_loopback.map(Some).into_iter().chain(entries));
+    let unreadable = told.map(|(name, _)| name).or(is_cut_short.then_some(FORWARDED_FOR));
+    Client { address: address.or(peer), unreadable }
 }
 
-/// Walks `x-forwarded-for` from the right, past trusted entries, stopping at the last valid one.
-fn behind_proxies(
-    peer: Option<IpAddr>,
-    forwarded_for: &[&[u8]],
+/// What `clientIp.header` says, if the request has it.
+fn told(name: &str, values: &[&[u8]], trusted: &Networks) -> Option<(Option<IpAddr>, bool)> {
+    // A proxy that adds to the header, and does not replace it, has the last word.
+    let last = from_the_right(values).next()?;
+    Some(match name {
+        "forwarded" => {
+            let nodes =
+                values.iter().rev().flat_map(|value| forwarded::clients_from_the_right(value));
+            behind(trusted, nodes.map(|node| parse(node?)))
+        }
+        // It always has a port, and no brackets to set that apart from an IPv6 address.
+        "cloudfront-viewer-address" => {
+            (last.get(..memchr::memrchr(b':', last).unwrap_or(last.len())).and_then(parse), false)
+        }
+        _ => (parse(last), false),
+    })
+}
+
+fn from_the_right<'h>(values: &[&'h [u8]]) -> impl Iterator<Item = &'h [u8]> {
+    values.iter().rev().flat_map(|value| value.rsplit(|&byte| byte == b','))
+}
+
+/// Walks past the trusted hops, nearest first. Also says whether one that cannot be read stopped it.
+fn behind(
     trusted: &Networks,
-) -> Option<IpAddr> {
-    let entries = forwarded_for.iter().rev().flat_map(|header| header.rsplit(|&byte| byte == b','));
-    // For a peer on loopback, Envoy appends the machine's own address instead.
-    let on_loopback = peer.filter(IpAddr::is_loopback);
-    let entries = entries.skip(on_loopback.iter().len()).map_while(parse);
-    let mut client = peer;
-    for address in on_loopback.into_iter().chain(entries) {
+    hops: impl Iterator<Item = Option<IpAddr>>,
+) -> (Option<IpAddr>, bool) {
+    let mut client = None;
+    for hop in hops {
+        let Some(address) = hop else { return (client, true) };
         client = Some(address);
         if !trusted.contains(address) {
             break;
         }
     }
-    client
+    (client, false)
 }
 
 /// The IPv4 client that a translator in the server's own network stands for (RFC 6052, RFC 2765).

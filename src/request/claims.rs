@@ -6,7 +6,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::{Summary, Unreadable};
-use super::{Counter, CounterId, Key, Request, Scope, key_parts};
+use super::key_parts::{self, Flaw};
+use super::{Counter, CounterId, Key, Remark, Request, Scope};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
 use crate::policy::{Amount, Attribute, Limit, OnUnreadable, Plan, ResponseCost, Rule, Window};
 use crate::sort;
@@ -85,6 +86,10 @@ impl Claim {
         }
     }
 
+    pub fn pause(&mut self) {
+        Rc::make_mut(&mut self.counter).is_paused = true;
+    }
+
     /// Leaves the counter to be checked, and to refill at this quota's rate, but not charged.
     pub fn waive(&mut self, payment: Payment) {
         (self.cost, self.response_cost, self.payment) = (Units::ZERO, None, payment);
@@ -124,7 +129,9 @@ impl fmt::Display for Objection {
             }
             Self::Unstorable => "has a key that is empty, too long or begins with }",
             Self::Body(Unreadable::TooLarge) => "has a body, a field or a batch that is too large",
-            Self::Body(Unreadable::Encoded) => "has a body that is compressed, or not in UTF-8",
+            Self::Body(Unreadable::Encoded) => {
+                "has a body in a coding other than gzip, deflate and zstd, or not in UTF-8"
+            }
             Self::Body(Unreadable::Malformed) => {
                 "has a body that is malformed, or nested too deeply"
             }
@@ -135,7 +142,7 @@ impl fmt::Display for Objection {
 }
 
 /// The key that was last worked out. Rules in a row often have the same, and a value can be long.
-type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, Objection>)>;
+type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, Objection>, Option<Flaw<'a>>)>;
 
 impl<'a> Request<'a> {
     /// The claims of the rules that apply, rule by rule, and the objections of those that cannot count it.
@@ -189,14 +196,15 @@ impl<'a> Request<'a> {
         let reads_body = |rule: &Rc<Rule>| {
             !rule.body_fields.is_empty() && self.could_apply(&rule.matches, &rule.except, |_| false)
         };
-        let body = (self.policy.reads_body && rules().any(reads_body))
-            .then(|| self.source.body())
-            .flatten();
+        let body =
+            (self.policy.reads_body && rules().any(reads_body)).then(|| self.body()).flatten();
         let is_unread = |body: &Summary| {
             let mut wanted = rules().filter(|rule| reads_body(rule));
             wanted.any(|rule| body.fault(&rule.body_fields) == Some(Unreadable::NotRead))
         };
-        self.has_unread_body.set(body.is_some_and(is_unread));
+        if body.is_some_and(is_unread) {
+            self.remark(Remark::UnreadBody);
+        }
         let records = body.into_iter().flat_map(|body| body.records()).map(Some);
         let scopes =
             records.chain(body.is_none_or(|body| body.records().next().is_none()).then_some(None));
@@ -221,7 +229,15 @@ impl<'a> Request<'a> {
                     judgement,
                     Judgement::Applies { .. } | Judgement::Unlimited { .. } | Judgement::Objects(_)
                 );
-                groups_taken.extend(rule.group.as_ref().filter(|_| applies && !rule.shadow));
+                // To displace a later rule is to exempt from it, so letter case counts here.
+                let displaces = |_: &&String| {
+                    let scope = Scope { endpoint: None, record };
+                    let is_spelt_so = |it| self.matched(it, scope).is_some();
+                    applies
+                        && !rule.shadow
+                        && rule.matches_as_written.as_ref().is_none_or(is_spelt_so)
+                };
+                groups_taken.extend(rule.group.as_ref().filter(displaces));
                 // A rule that does not read the body counts the whole request once.
                 if !applies
                     || record.is_none()
@@ -274,11 +290,19 @@ impl<'a> Request<'a> {
         {
             return unlimited;
         }
-        let key = match last_key.take().filter(|(other, _)| rule.has_same_keys_as(other)) {
-            Some((_, key)) => key,
-            None => key_parts::key(self, rule, scope),
+        let (key, flaw) = match last_key.take().filter(|(other, ..)| rule.has_same_keys_as(other)) {
+            Some((_, key, flaw)) => (key, flaw),
+            None => {
+                let mut flaw = None;
+                (key_parts::key(self, rule, scope, &mut flaw), flaw)
+            }
         };
-        *last_key = Some((rule, key.clone()));
+        *last_key = Some((rule, key.clone(), flaw));
+        match flaw {
+            Some(Flaw::Missing(attribute)) => self.remark(Remark::MissingKey(rule, attribute)),
+            Some(Flaw::Rounded(attribute)) => self.remark(Remark::RoundedKey(rule, attribute)),
+            None => {}
+        }
         match key
             .and_then(|key| key.map(|key| self.price(rule, plan, &key, scope, wall)).transpose())
         {
@@ -290,7 +314,7 @@ impl<'a> Request<'a> {
 
     /// The client of a request that is taken to be within the rule.
     pub fn key_under(&self, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
-        key_parts::key(self, rule, scope)
+        key_parts::key(self, rule, scope, &mut None)
     }
 
     /// What such a request would claim for that client, if it were not unlimited.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Key, digest};
-use crate::limit::Quota;
+use crate::limit::{Algorithm, Quota};
 use crate::policy::{Identity, Policy, Rule, Window};
 use crate::time::{Span, Wall};
 
@@ -13,6 +13,8 @@ pub struct Counter {
     pub window: Rc<Window>,
     pub key: Key,
     pub quota: Quota,
+    /// An operator has paused its rule, which then counts as if in shadow.
+    pub is_paused: bool,
 }
 
 /// Names a counter inside the proxy.
@@ -26,7 +28,7 @@ impl Counter {
             // Or all rules without a key would load one shard.
             key.digest = digest::of_key(&window.identity.hash.to_be_bytes());
         }
-        Self { rule: Rc::clone(rule), window: Rc::clone(window), key, quota }
+        Self { rule: Rc::clone(rule), window: Rc::clone(window), key, quota, is_paused: false }
     }
 
     /// A counter that shared data names by the low bits of its identity. `key` is given the whole.
@@ -43,17 +45,35 @@ impl Counter {
             .iter()
             .flat_map(|rule| rule.windows.iter().map(move |window| (rule, window)));
         let (rule, window) = windows.find(|(_, window)| window.identity.hash as u64 == identity)?;
-        let quota = rule.quota(window, limit, Some(capacity), wall);
-        Some(Self {
-            rule: Rc::clone(rule),
-            window: Rc::clone(window),
-            key: key(window.identity.hash),
-            quota,
-        })
+        let quota = rule.quota(window, limit, (capacity != limit).then_some(capacity), wall);
+        Some(Self::new(rule, window, &key(window.identity.hash), quota))
     }
 
     pub fn identity(&self) -> &Identity {
         &self.window.identity
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        self.window.algorithm
+    }
+
+    /// Whether it counts, but refuses nothing.
+    pub fn is_shadow(&self) -> bool {
+        self.rule.shadow || self.is_paused
+    }
+
+    pub fn bans_on_refusal(&self) -> bool {
+        self.rule.bans_on_refusal() && !self.is_paused
+    }
+
+    /// Whether its quota is that of a request which no override matches.
+    pub fn has_usual_quota(&self) -> bool {
+        self.rule.plan.limits.iter().any(|it| {
+            it.window == self.window
+                && it.limit.usual() == self.quota.limit
+                && (it.burst.unwrap_or(self.quota.limit) == self.quota.capacity
+                    || self.algorithm() == Algorithm::LeakyBucket)
+        })
     }
 
     pub fn id(&self) -> CounterId {

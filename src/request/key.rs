@@ -6,12 +6,13 @@ use data_encoding::BASE64URL_NOPAD;
 use percent_encoding::percent_decode_str;
 
 use super::digest;
-use crate::policy::Rule;
+use crate::policy::{Attribute, Rule};
 
 /// A longer label is cut short, and ends in the digest.
 const MAX_LABEL_BYTES: usize = 200;
 const EVERYONE: &str = "*";
 const ABSENT: &str = "(none)";
+const MASKED: &str = "(masked)";
 const BEFORE_DIGEST: char = '~';
 
 /// Its digest is part of the stored format.
@@ -56,7 +57,7 @@ impl Key {
                 if !label.is_empty()
                     && label.chars().all(|it| is_plain(it) || "%,=()~".contains(it)) =>
             {
-                label.to_owned()
+                masked(rule, label, self.digest)
             }
             _ => format!("{BEFORE_DIGEST}{}", self.digest_text()),
         }
@@ -91,7 +92,7 @@ impl Key {
 
     /// As the names of keys in Redis have it.
     pub fn digest_text(&self) -> String {
-        BASE64URL_NOPAD.encode(&self.digest.to_be_bytes())
+        digest_text(self.digest)
     }
 
     pub fn from_digest_text(text: &[u8]) -> Option<Self> {
@@ -115,9 +116,34 @@ fn label(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)], digest: u128) -> String 
     if label.len() > MAX_LABEL_BYTES {
         label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
         label.push(BEFORE_DIGEST);
-        label += &Key { digest, plain: Vec::new() }.digest_text();
+        label += &digest_text(digest);
     }
-    label
+    masked(rule, &label, digest)
+}
+
+/// Hides the credentials in a label, which a proxy of another release may have stored.
+fn masked(rule: &Rule, label: &str, digest: u128) -> String {
+    if !rule.key.iter().any(|part| part.first_of.iter().any(|it| part.masks(it))) {
+        return label.to_owned();
+    }
+    let (values, _) = label.split_once(BEFORE_DIGEST).unwrap_or((label, ""));
+    let words = values.split(',').zip(&rule.key).map(|(word, part)| {
+        let (name, value) = word.split_at(word.find('=').map_or(0, |place| place + 1));
+        let is_named =
+            |it: &&Attribute| name.is_empty() || escaped(it.to_string().as_bytes()) + "=" == name;
+        match part.first_of.iter().find(is_named) {
+            Some(attribute) if value == ABSENT || !part.masks(attribute) => word.to_owned(),
+            _ => format!("{name}{MASKED}"),
+        }
+    });
+    match words.collect::<Vec<_>>().join(",") {
+        words if words == values && !words.contains(MASKED) => label.to_owned(),
+        words => format!("{words}{BEFORE_DIGEST}{}", digest_text(digest)),
+    }
+}
+
+fn digest_text(digest: u128) -> String {
+    BASE64URL_NOPAD.encode(&digest.to_be_bytes())
 }
 
 fn is_plain(character: char) -> bool {

@@ -14,20 +14,41 @@ type Value<'a> = Option<Cow<'a, [u8]>>;
 /// Which of a key part's choices is present, and its value.
 type Chosen<'a> = (u8, Cow<'a, [u8]>);
 
+/// What is amiss with an attribute of a key.
+#[derive(Clone, Copy)]
+pub(super) enum Flaw<'r> {
+    Missing(&'r Attribute),
+    Rounded(&'r Attribute),
+}
+
 /// `None` if the rule leaves the request out for want of a key.
-pub(super) fn key(request: &Request, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
+pub(super) fn key<'r>(
+    request: &Request,
+    rule: &'r Rule,
+    scope: Scope,
+    flaw: &mut Option<Flaw<'r>>,
+) -> Result<Option<Key>, Objection> {
     let mut parts = smallvec::SmallVec::<[Chosen; 2]>::new();
     for part in &rule.key {
-        parts.push(match (first_present(request, part, scope)?, part.first_of.first()) {
-            (Some(found), _) => found,
-            _ if rule.on_missing_key == OnMissingKey::Skip || request.is_preflight() => {
-                return Ok(None);
+        let found = first_present(request, part, scope)?;
+        let place = found.as_ref().map_or(0, |(choice, _)| usize::from(*choice));
+        let Some(attribute) = part.first_of.get(place) else { continue };
+        match &found {
+            Some((_, value)) if is_rounded(request, attribute, value) => {
+                *flaw = Some(Flaw::Rounded(attribute))
             }
-            (None, Some(wanted)) if rule.on_missing_key == OnMissingKey::Deny => {
-                return Err(Objection::Missing(wanted.clone()));
+            Some(_) => {}
+            None if request.is_preflight() => return Ok(None),
+            None => {
+                *flaw = Some(Flaw::Missing(attribute));
+                match rule.on_missing_key {
+                    OnMissingKey::Skip => return Ok(None),
+                    OnMissingKey::Deny => return Err(Objection::Missing(attribute.clone())),
+                    OnMissingKey::Share => {}
+                }
             }
-            (None, _) => (0, Cow::default()),
-        });
+        }
+        parts.push(found.unwrap_or_default());
     }
     let key = Key::new(rule, &parts);
     // With an empty hash tag, Redis Cluster would put Spring's two keys in different hash slots.
@@ -37,6 +58,12 @@ pub(super) fn key(request: &Request, rule: &Rule, scope: Scope) -> Result<Option
         return Err(Objection::Unstorable);
     }
     Ok(Some(key))
+}
+
+fn is_rounded(request: &Request, attribute: &Attribute, value: &[u8]) -> bool {
+    const FEWEST_DIGITS: usize = 16;
+    let digits = value.iter().rev().take_while(|byte| byte.is_ascii_digit());
+    digits.take(FEWEST_DIGITS).count() == FEWEST_DIGITS && request.metadata(attribute).is_rounded
 }
 
 fn first_present<'v>(

@@ -37,12 +37,26 @@ struct Value {
     list: Option<Bytes>,
 }
 
-/// The text at a namespace and the steps below it: one value, or one for each element of a list.
-pub fn lookup(metadata: &Bytes, steps: &[&str]) -> Vec<Vec<u8>> {
-    let Some(value) = find(metadata, steps) else { return Vec::new() };
-    let Some(list) = value.list else { return value.into_text().into_iter().collect() };
-    let elements = List::decode(list).unwrap_or_default().elements.into_iter();
-    elements.filter_map(|element| Value::decode(element).ok()?.into_text()).collect()
+/// What is at a namespace and the steps below it.
+#[derive(Clone, Default)]
+pub struct Metadata {
+    /// As text: one value, or one for each element of a list.
+    pub values: Vec<Vec<u8>>,
+    /// One is a number too large for a float to be sure of its last digits.
+    pub is_rounded: bool,
+}
+
+pub fn lookup(metadata: &Bytes, steps: &[&str]) -> Metadata {
+    let values: Vec<Value> = match find(metadata, steps) {
+        Some(Value { list: Some(list), .. }) => {
+            let elements = List::decode(list).unwrap_or_default().elements.into_iter();
+            elements.filter_map(|element| Value::decode(element).ok()).collect()
+        }
+        value => value.into_iter().collect(),
+    };
+    let is_rounded =
+        values.iter().filter_map(|it| it.number).any(|it| it.abs() >= (1_u64 << 53) as f64);
+    Metadata { values: values.into_iter().filter_map(Value::into_text).collect(), is_rounded }
 }
 
 fn find(metadata: &Bytes, steps: &[&str]) -> Option<Value> {

@@ -6,7 +6,9 @@ mod claims;
 mod counter;
 pub mod digest;
 mod fields;
+mod forwarded;
 pub mod header_map;
+mod jwt;
 mod key;
 mod key_parts;
 mod matching;
@@ -16,18 +18,20 @@ mod small_map;
 pub use claims::{Claim, Judgement, Objection, Payment, Rejection, whole_number};
 pub use counter::{Counter, CounterId};
 pub use header_map::HeaderMap;
+pub use jwt::JWT_NAMESPACE;
 pub use key::Key;
 pub use matching::Scope;
+pub use metadata::Metadata;
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use self::fields::Fields;
-use crate::policy::{Attribute, Policy, address_bytes};
+use crate::policy::{Attribute, Policy, Rule, address_bytes};
 use crate::uri;
 
 /// What a proxy knows of a request besides its headers.
@@ -44,13 +48,22 @@ pub enum Property {
 pub trait Source {
     fn headers(&self) -> &HeaderMap;
     fn property(&self, property: Property) -> Option<Vec<u8>>;
-    /// Dynamic metadata as text, a list giving one value for each element.
-    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>>;
+    fn metadata(&self, steps: &[&str]) -> Metadata;
     /// `None` if the request has none.
     fn body(&self) -> Option<&body::Summary>;
 }
 
-pub const JWT_NAMESPACE: &str = "envoy.filters.http.jwt_authn";
+/// Something about a request that shows a policy or its proxy to be set up wrongly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remark<'a> {
+    MissingKey(&'a Rule, &'a Attribute),
+    /// A number with more digits than Envoy keeps.
+    RoundedKey(&'a Rule, &'a Attribute),
+    /// In this header.
+    UnreadableAddress(&'a str),
+    /// A rule needed a body that no body reader had read.
+    UnreadBody,
+}
 
 type Values<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
 
@@ -64,7 +77,9 @@ pub struct Request<'a> {
     parameters: OnceCell<Fields<'a>>,
     cookies: OnceCell<Fields<'a>>,
     hits: RefCell<matching::KnownHits>,
-    has_unread_body: Cell<bool>,
+    /// What stands for the body of a request that has none.
+    query_as_form: OnceCell<body::Summary>,
+    remarks: RefCell<Vec<Remark<'a>>>,
 }
 
 impl<'a> Request<'a> {
@@ -79,13 +94,22 @@ impl<'a> Request<'a> {
             parameters,
             cookies,
             hits: RefCell::default(),
-            has_unread_body: Cell::new(false),
+            query_as_form: OnceCell::new(),
+            remarks: RefCell::default(),
         }
     }
 
-    /// Whether judging it has called for a body that no body reader had read.
-    pub fn has_unread_body(&self) -> bool {
-        self.has_unread_body.get()
+    /// What judging it has shown.
+    pub fn remarks(&self) -> Vec<Remark<'a>> {
+        self.remarks.take()
+    }
+
+    fn remark(&self, remark: Remark<'a>) {
+        let mut remarks = self.remarks.borrow_mut();
+        // Only a batch has a rule judged twice.
+        if !(self.policy.reads_body && remarks.contains(&remark)) {
+            remarks.push(remark);
+        }
     }
 
     #[inline]
@@ -107,14 +131,31 @@ impl<'a> Request<'a> {
     }
 
     fn address(&self) -> Option<IpAddr> {
-        let find = || {
-            address::find(
-                self.source.property(Property::PeerAddress).as_deref(),
-                &self.policy.client_ip,
-                |name| self.headers(name).collect(),
-            )
-        };
-        *self.address.get_or_init(find)
+        *self.address.get_or_init(|| {
+            let peer = self.source.property(Property::PeerAddress);
+            let headers = |name: &str| self.headers(name).collect();
+            let client = address::find(peer.as_deref(), &self.policy.client_ip, headers);
+            client.unreadable.into_iter().for_each(|it| self.remark(Remark::UnreadableAddress(it)));
+            client.address
+        })
+    }
+
+    /// Servers take the same fields from a query as from a form, so a GET cannot get round a rule.
+    fn body(&self) -> Option<&body::Summary> {
+        self.source.body().or_else(|| {
+            let read = || body::read_query(self, self.wanted_body_fields(false));
+            (!self.target().1.is_empty()).then(|| self.query_as_form.get_or_init(read))
+        })
+    }
+
+    fn metadata(&self, attribute: &Attribute) -> Metadata {
+        match attribute {
+            Attribute::Jwt(steps) => jwt::claim(self, steps),
+            Attribute::Metadata(steps) => {
+                self.source.metadata(&steps.iter().map(String::as_str).collect::<Vec<_>>())
+            }
+            _ => Metadata::default(),
+        }
     }
 
     fn paths(&self) -> &[Cow<'a, [u8]>] {
@@ -132,10 +173,6 @@ impl<'a> Request<'a> {
         let owned = |value: Option<Vec<u8>>| value.map(Cow::Owned).into_iter().collect();
         let name = |property| owned(self.source.property(property).filter(|name| !name.is_empty()));
         let headers = |name| self.headers(name).map(|value| value as &'v [u8]);
-        let metadata = |start: &[&str], steps: &[String]| {
-            let steps = start.iter().copied().chain(steps.iter().map(String::as_str));
-            self.source.metadata(&steps.collect::<Vec<_>>()).into_iter().map(Cow::Owned).collect()
-        };
         match attribute {
             Attribute::Ip => {
                 let addresses =
@@ -168,10 +205,9 @@ impl<'a> Request<'a> {
                 let cookies = self.cookies.get_or_init(|| fields::cookies(self.headers("cookie")));
                 cookies.get(name).take(1).map(|value| percent_decode(value).into()).collect()
             }
-            Attribute::Jwt(steps) => {
-                metadata(&[JWT_NAMESPACE, &self.policy.jwt_payload_key], steps)
+            Attribute::Jwt(_) | Attribute::Metadata(_) => {
+                self.metadata(attribute).values.into_iter().map(Cow::Owned).collect()
             }
-            Attribute::Metadata(steps) => metadata(&[], steps),
             Attribute::Body(steps) => scope
                 .record
                 .and_then(|record| record.get(steps))

@@ -88,7 +88,7 @@ fn list_members(Allowance { rule, reading, quota, .. }: &Allowance) -> (String, 
     if rule.windows.len() > 1 {
         name = format!("{name}/{}", duration_text(quota.period));
     }
-    let policy = match quota.calendar.map_or(quota.period, |window| window.end - window.start) {
+    let policy = match quota.calendar().map_or(quota.period, |window| window.end - window.start) {
         _ if rule.algorithm().leases() => format!("q={};qu=\"concurrent-requests\"", quota.limit),
         // A window is whole seconds, so the quota is scaled to the next that is.
         period => {

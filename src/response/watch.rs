@@ -2,13 +2,17 @@
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::grpc;
 use super::usage::{Decoder, Scanner, Usage};
 use crate::decimal;
 use crate::engine::Settlement;
 use crate::limit::{MAX_AMOUNT, Units};
 use crate::policy::{ResponseCost, Rule, RuleId, UsageIn};
-use crate::request::{Claim, whole_number};
+use crate::request::{Claim, HeaderMap, whole_number};
+
+const UPGRADED: u16 = 101;
 
 /// What a response has shown about one rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +25,7 @@ pub struct Observation {
 
 #[derive(Default)]
 pub struct Watch {
-    rules: Vec<Watched>,
+    rules: SmallVec<[Watched; 1]>,
 }
 
 struct Watched {
@@ -30,16 +34,16 @@ struct Watched {
     cost: Option<Rc<ResponseCost>>,
     /// A header's figure, kept until the status is known.
     figure: Option<i64>,
-    body: Option<Decoder>,
+    body: Option<Box<Decoder>>,
 }
 
 impl Watch {
     pub fn new(claims: &[Claim]) -> Self {
-        let mut rules: Vec<Watched> = Vec::new();
+        let mut rules = SmallVec::<[Watched; 1]>::new();
         for Claim { counter, response_cost, .. } in claims {
             let rule = &counter.rule;
-            if (rule.reads_status() || response_cost.is_some())
-                && !rules.iter().any(|it| it.rule.id == rule.id)
+            if (rule.reads_status() || response_cost.is_some() || counter.window.is_long())
+                && rules.last().is_none_or(|it| it.rule.id != rule.id)
             {
                 rules.push(Watched {
                     rule: Rc::clone(rule),
@@ -68,34 +72,55 @@ impl Watch {
         self.rules.iter().any(|it| it.body.is_some())
     }
 
-    /// For the response's headers, and again for its trailers, which have no `:status`.
-    pub fn on_headers(&mut self, header: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<Observation> {
-        let http_status =
-            header(":status").and_then(|status| u16::try_from(whole_number(&status)?).ok());
+    /// `details` gives Envoy's reason for the response.
+    pub fn on_headers(
+        &mut self,
+        headers: &HeaderMap,
+        details: impl FnOnce() -> Vec<u8>,
+    ) -> Vec<Observation> {
+        let is_unavailable =
+            status_in(headers) == Some(503) || headers.get("grpc-status").next() == Some(b"14");
+        let is_unreached = is_unavailable && self.is_active() && reached_no_upstream(&details());
+        let unreached = self.rules.iter_mut().filter(|_| is_unreached).map(|watched| {
+            watched.cost = None;
+            watched.observation(Settlement::Unreached)
+        });
+        let mut observations: Vec<Observation> = unreached.collect();
+        observations.append(&mut self.on_trailers(headers));
+        observations
+    }
+
+    /// All that headers and trailers have in common. Trailers have no `:status`.
+    pub fn on_trailers(&mut self, headers: &HeaderMap) -> Vec<Observation> {
+        let (header, http_status) = (|name: &str| headers.get(name).next(), status_in(headers));
         let status = match http_status {
             _ if !self.rules.iter().any(|it| it.awaits_status) => None,
             Some(200) | None if let Some(code) = header("grpc-status") => {
-                Some(grpc::http_equivalent(&code))
+                Some(grpc::http_equivalent(code))
             }
-            Some(200) if header("content-type").is_some_and(|kind| grpc::is_grpc(&kind)) => None,
+            Some(200) if header("content-type").is_some_and(grpc::is_grpc) => None,
             status => status,
         };
         let mut observations = Vec::new();
         for watched in &mut self.rules {
             match watched.cost.as_deref().map(|cost| &cost.usage_in) {
                 Some(UsageIn::Header { name, times }) => {
-                    let figure = header(name).and_then(|text| decimal::parse(&text));
+                    let figure = header(name).and_then(decimal::parse);
                     watched.figure = watched
                         .figure
                         .or(decimal::total(figure.map(|figure| (figure, *times)).into_iter()));
                 }
                 Some(UsageIn::Body(terms)) if http_status.is_some() => {
-                    watched.body = Some(Decoder::new(
+                    watched.body = Some(Box::new(Decoder::new(
                         Scanner::new(terms),
-                        &header("content-encoding").unwrap_or_default(),
-                    ));
+                        header("content-encoding").unwrap_or_default(),
+                    )));
                 }
                 _ => {}
+            }
+            // What passes over an upgraded connection cannot be read.
+            if let (Some(UPGRADED), Some(cost)) = (http_status, &watched.cost) {
+                (watched.figure, watched.body) = (watched.figure.max(Some(cost.default)), None);
             }
             let by_status = status.and_then(|status| watched.on_status(status));
             let by_header = watched
@@ -146,6 +171,9 @@ impl Watched {
         std::mem::take(&mut self.awaits_status).then_some(())?;
         let settlement = match (&self.rule.reset_on_statuses, &self.rule.count_statuses) {
             (Some(resets), _) if resets.contains(status) => Settlement::Reset,
+            (_, Some(counted)) if status == UPGRADED && counted.contains(200) => {
+                return Some(Settlement::Confirmed);
+            }
             (_, Some(counted)) if !counted.contains(status) => Settlement::Cost(Units::ZERO),
             _ => return Some(Settlement::Confirmed),
         };
@@ -156,6 +184,33 @@ impl Watched {
     fn observation(&self, settlement: Settlement) -> Observation {
         Observation { rule: self.rule.id, settlement, is_unreadable: false }
     }
+}
+
+fn status_in(headers: &HeaderMap) -> Option<u16> {
+    u16::try_from(whole_number(headers.get(":status").next()?)?).ok()
+}
+
+/// Whether Envoy's details say that it found no host, could not connect, or had no room. Of several
+/// attempts, they tell only of the last.
+fn reached_no_upstream(details: &[u8]) -> bool {
+    const WITHOUT_A_HOST: [&str; 5] = [
+        "no_healthy_upstream",
+        "cluster_not_found",
+        "maintenance_mode",
+        "drop_overload",
+        "unconditional_drop_overload",
+    ];
+    const RESETS: [&str; 5] = [
+        "local_connection_failure",
+        "remote_connection_failure",
+        "connection_failure",
+        "connection_timeout",
+        "overflow",
+    ];
+    let is_among =
+        |known: [&str; 5], text: &[u8]| known.iter().any(|it| text.starts_with(it.as_bytes()));
+    let reset = details.strip_prefix(b"upstream_reset_before_response_started{");
+    reset.map_or(is_among(WITHOUT_A_HOST, details), |reason| is_among(RESETS, reason))
 }
 
 fn cost_of(figure: i64) -> Settlement {

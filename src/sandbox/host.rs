@@ -11,7 +11,7 @@ use super::{Downstream, Effect, Response};
 use crate::cache::Shared;
 use crate::lifecycle::{Body, ContextId, Headers, Host, MetricId, MetricKind, QueueId, StreamId};
 use crate::request::body::Summary;
-use crate::request::{HeaderMap, Property, Source};
+use crate::request::{HeaderMap, Metadata, Property, Source};
 use crate::response::LocalReply;
 use crate::time::{Now, Span};
 
@@ -61,7 +61,11 @@ impl<S> SandboxHost<S> {
         state.downstream(state.current).map(|it| act(&mut it.borrow_mut())).unwrap_or_default()
     }
 
-    fn headers<T: Default>(&self, headers: Headers, act: impl FnOnce(&mut HeaderMap) -> T) -> T {
+    fn with_headers<T: Default>(
+        &self,
+        headers: Headers,
+        act: impl FnOnce(&mut HeaderMap) -> T,
+    ) -> T {
         self.downstream(|downstream| match headers {
             Headers::Request => act(&mut downstream.request_headers),
             Headers::Response => act(&mut downstream.response.headers),
@@ -109,6 +113,10 @@ impl<S: Shared + Clone> Host for SandboxHost<S> {
         b"weir".to_vec()
     }
 
+    fn proxy_names(&self) -> [String; 2] {
+        Default::default()
+    }
+
     fn enter(&self, context: ContextId) -> bool {
         self.state.borrow_mut().current = context;
         true
@@ -128,20 +136,24 @@ impl<S: Shared + Clone> Host for SandboxHost<S> {
         read(&WithBody { request: &*request, read_body, body: OnceCell::new() })
     }
 
+    fn headers(&self, headers: Headers) -> HeaderMap {
+        self.with_headers(headers, |map| map.clone())
+    }
+
     fn header(&self, headers: Headers, name: &str) -> Option<Vec<u8>> {
-        self.headers(headers, |map| map.get(name).next().map(<[u8]>::to_vec))
+        self.with_headers(headers, |map| map.get(name).next().map(<[u8]>::to_vec))
     }
 
     fn set_header(&self, headers: Headers, name: &str, value: &[u8]) {
-        self.headers(headers, |map| map.set(name, value));
+        self.with_headers(headers, |map| map.set(name, value));
     }
 
     fn add_header(&self, headers: Headers, name: &str, value: &[u8]) {
-        self.headers(headers, |map| map.add(name, value));
+        self.with_headers(headers, |map| map.add(name, value));
     }
 
     fn remove_header(&self, headers: Headers, name: &str) {
-        self.headers(headers, |map| map.remove(name));
+        self.with_headers(headers, |map| map.remove(name));
     }
 
     fn body(&self, body: Body, range: Range<usize>) -> Vec<u8> {
@@ -236,7 +248,7 @@ impl Source for WithBody<'_> {
         self.request.property(property)
     }
 
-    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {
+    fn metadata(&self, steps: &[&str]) -> Metadata {
         self.request.metadata(steps)
     }
 
@@ -255,8 +267,8 @@ impl Source for HeaderMap {
         None
     }
 
-    fn metadata(&self, _steps: &[&str]) -> Vec<Vec<u8>> {
-        Vec::new()
+    fn metadata(&self, _steps: &[&str]) -> Metadata {
+        Metadata::default()
     }
 
     fn body(&self) -> Option<&Summary> {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ::redis::ConnectionLike;
 use serde_json::json;
-use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Units};
+use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units};
 use weir::redis::Script;
 use weir::redis::call::{Call, Item};
 use weir::time::MINUTE;
@@ -47,7 +47,7 @@ pub fn report(upstream: &Upstream) -> String {
     );
     for algorithm in Algorithm::ALL {
         let [alone, batched] = [1, 16].map(|batch| cost_in_redis(algorithm, batch));
-        writeln!(text, "| `{}` | {alone:.1} | {batched:.1} |", algorithm.name()).unwrap();
+        writeln!(text, "| {algorithm:?} | {alone:.1} | {batched:.1} |").unwrap();
     }
     text
 }
@@ -59,7 +59,12 @@ fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
     let mut connection = redis.connect().unwrap();
     ::redis::cmd("SCRIPT").arg("LOAD").arg(&script.source).exec(&mut connection).unwrap();
     let period = if algorithm == Algorithm::SpringCloudGateway { MINUTE / 60 } else { MINUTE };
-    let quota = Quota { limit: 100, capacity: 100, period, max_delay: MINUTE, calendar: None };
+    let detail = match algorithm {
+        Algorithm::LeakyBucket => Detail::MaxDelay(MINUTE),
+        Algorithm::BoundedBucket => Detail::Bounded,
+        _ => Detail::None,
+    };
+    let quota = Quota { limit: 100, capacity: 100, period, detail };
     let ops = [
         Op::Take { cost: Units(1), owner: Owner(1) },
         Op::Refund { units: Units(1), receipt: Receipt(1) },

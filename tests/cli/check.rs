@@ -97,10 +97,11 @@ fn faults_in_a_manifest_have_their_whole_path_also_in_json() {
     assert_eq!((output.status.code(), &report["valid"]), (Some(1), &json!(false)));
     assert_eq!(report["errors"][1]["path"], "spec.pluginConfig.rules[0].limit");
 
-    let report = yaml(&stdout(weir("check --json").arg(file(CLEAN.replace("1s", "1d")).path())));
+    let report =
+        yaml(&stdout(weir("check --json").arg(file(CLEAN.replace("1s", "1s, cost: 0")).path())));
     assert_eq!(
         (&report["valid"], &report["warnings"][1]["path"]),
-        (&json!(true), &json!("rules[1].per"))
+        (&json!(true), &json!("rules[1].cost"))
     );
 }
 
@@ -153,11 +154,6 @@ fn rules_that_never_match_or_never_bind_are_pointed_out_by_line() {
             rule("key: ip") + "- {name: b, key: ip, match: {path: /a}, limit: 6, per: 1s}",
             "4 rules[1].name never binds, since `r7`",
         ),
-        (
-            rule("key: header.x-api-key, showKey: true"),
-            "3 rules[0].showKey puts `header.x-api-key`",
-        ),
-        (rule("key: cookie.id, showKey: true"), "3 rules[0].showKey puts `cookie.id`"),
     ] {
         let found = warnings(&rules);
         assert!(matches!(&found[..], [only] if only.starts_with(expected)), "{rules}: {found:?}");
@@ -175,11 +171,10 @@ fn rules_that_never_match_or_never_bind_are_pointed_out_by_line() {
 
 #[test]
 fn strict_fails_on_a_warning_and_errors_have_their_line() {
-    let policy = file(format!("---\n---\n{}", CLEAN.replace("1s", "1d")));
+    let policy = file(format!("---\n---\n{}", CLEAN.replace("1s", "1s, cost: 0")));
     stdout(weir("check").arg(policy.path()));
     assert!(
-        complaint(weir("check --strict").arg(policy.path()))
-            .contains(":6: rules[1].per: a token bucket")
+        complaint(weir("check --strict").arg(policy.path())).contains(":6: rules[1].cost: is 0")
     );
     let list = file(
         "kind: List\nitems:\n- kind: WasmPlugin\n  spec:\n    pluginConfig:\n      domain: a\n      rules:\n      - name: a\n        limit: x\n",
@@ -209,4 +204,43 @@ fn a_wrong_tolerance_or_adjustable_says_what_to_write() {
         let text = complaint(weir("check").arg(file(format!("{{domain: a, {fields}}}")).path()));
         assert!(text.contains(expected), "{text}");
     }
+}
+
+#[test]
+fn an_error_that_cannot_be_written_is_still_no_crash() {
+    let full = || std::fs::File::create("/dev/full").unwrap();
+    assert_eq!(weir("check nope").stderr(full()).status().unwrap().code(), Some(1));
+    assert_eq!(
+        weir("check --json envoy/policy.yaml").stdout(full()).output().unwrap().status.code(),
+        Some(1)
+    );
+}
+
+#[test]
+fn against_says_what_is_new_gone_or_changed_and_whose_counters_start_afresh() {
+    let policy = |rules: [&str; 4]| {
+        file(format!(
+            "domain: a\nrules:\n{}",
+            rules.map(|it| format!("- {{limit: 5, name: {it}}}\n")).concat()
+        ))
+    };
+    let old = policy([
+        "same, per: 1s",
+        "raised, per: 1s",
+        "slower, per: 1s, key: ip, banFor: 1h",
+        "gone, per: 1s",
+    ]);
+    let new = policy([
+        "same, per: 1s",
+        "raised, per: 1s, burst: 9",
+        "slower, per: 1m, key: ip, banFor: 1h",
+        "new, per: 1s",
+    ]);
+    let compare =
+        |new: &std::path::Path| stdout(weir("check").arg(new).arg("--against").arg(old.path()));
+    assert_eq!(
+        compare(new.path()),
+        "ok: domain a, 4 rules\nchanged: raised; it keeps its counts\nchanged: slower; its counters per 1m start afresh\nnew: new\ngone: gone\n"
+    );
+    assert!(compare(old.path()).ends_with("Nothing changes.\n"));
 }

@@ -70,3 +70,51 @@ fn fragments_are_what_the_bootstrap_has_for_weir() {
             .all(|key| fragments[key] == whole[key] && !whole[key].is_null())
     );
 }
+
+const OWN: &str = "staticResources:
+  listeners:
+  - name: public
+    defaultFilterChain:
+      filters:
+      - name: http
+        typedConfig: &manager
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          useRemoteAddress: yes
+          serverName: 1.10
+          httpFilters: [{name: router}]
+          upgradeConfigs: [{upgradeType: websocket, filters: [{name: router}]}]
+  - name: inner
+    filterChains: [{filters: [{name: http, typedConfig: {<<: *manager, useRemoteAddress: off}}]}]
+";
+
+#[test]
+fn into_keeps_a_bootstrap_s_own_spelling_and_refuses_a_rule_that_it_cannot_serve() {
+    let (own, mut kept) = (file(OWN), Vec::new());
+    let mut merge = |key: &str, flags: &str| {
+        let policy = kept.push_mut(file(format!(
+            "{{domain: a, rules: {{name: a, key: {key}, limit: 1, per: 1s}}}}"
+        )));
+        let mut command = weir(&format!("envoy --wasm w --redis redis://a {flags} --into"));
+        command.arg(own.path()).arg(policy.path());
+        command
+    };
+    let text = stdout(&mut merge("ip", "--listener public"));
+    assert!(
+        ["useRemoteAddress: yes\n", "useRemoteAddress: off\n", "serverName: 1.10\n"]
+            .iter()
+            .all(|it| text.contains(it)),
+        "{text}"
+    );
+    assert!(
+        text.matches("vm_id: weir\n").count() == 2 && !text.contains("static_resources"),
+        "{text}"
+    );
+    assert_eq!(stdout(weir("check").arg(file(text).path())), "ok: domain a, 1 rule\n");
+    for (key, flags, cause) in [
+        ("ip", "", "listener `inner` can choose; set `use_remote_address: true`"),
+        ("jwt.sub", "", "`payload_in_metadata: payload`"),
+        ("host", "--listener outer", "it has public, inner"),
+    ] {
+        assert!(complaint(&mut merge(key, flags)).contains(cause), "{cause}");
+    }
+}

@@ -125,10 +125,8 @@ fn it_warns_of_istio_s_own_settings_only_where_the_policy_is_affected() {
         ("key: bearer", gateway, "forwardOriginalToken"),
         ("key: header.Authorization", sidecar, "forwardOriginalToken"),
         ("key: bearer", early, ""),
-        ("key: jwt.sub", early, "--phase AUTHN"),
         ("key: jwt.sub", gateway, ""),
         ("key: ip", gateway, "externalTrafficPolicy: Local"),
-        ("key: route", sidecar, "always `default`"),
         ("key: route", gateway, ""),
         ("match: {route: orders}", gateway, "NAMESPACE.NAME.INDEX"),
         ("match: {route: shop.orders.0}", gateway, ""),
@@ -140,6 +138,45 @@ fn it_warns_of_istio_s_own_settings_only_where_the_policy_is_affected() {
         let warnings: Vec<&str> = text.lines().filter(|line| line.starts_with("warning")).collect();
         assert_eq!(warnings.len(), usize::from(!expected.is_empty()), "{fields:.40}: {text}");
         assert!(warnings.iter().all(|warning| warning.contains(expected)), "{text}");
+    }
+}
+
+#[test]
+fn a_rule_that_could_never_find_its_attribute_is_refused() {
+    for (key, flags, expected) in [
+        ("jwt.sub", "--for gateway --gateway g --phase authn", "--phase AUTHN"),
+        ("route", "--for sidecar --selector a=b", "always `default`"),
+    ] {
+        let policy = file(format!(
+            "{{domain: a, store: local, rules: {{name: a, limit: 1, per: 1s, key: {key}}}}}"
+        ));
+        assert!(
+            complaint(weir(&format!("istio {COMMON} {flags}")).arg(policy.path()))
+                .contains(expected)
+        );
+    }
+}
+
+#[test]
+fn every_printer_fails_open_for_a_policy_that_refuses_nothing() {
+    let policy = |shadow| {
+        file(format!(
+            "{{domain: a, store: local, rules: {{name: a, limit: 1, per: 1s, key: body.a, shadow: {shadow}}}}}"
+        ))
+    };
+    for command in [
+        format!("istio {COMMON} --for gateway --gateway g"),
+        "envoy --fragments --wasm w".to_owned(),
+    ] {
+        let opens = |shadow, flags: &str| {
+            stdout(weir(&format!("{command} {flags}")).arg(policy(shadow).path()))
+                .matches("FAIL_OPEN")
+                .count()
+        };
+        assert_eq!(
+            [opens(true, ""), opens(false, ""), opens(true, "--fail-strategy close")],
+            [2, 0, 0]
+        );
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{file, weir};
 
 const RULE: &str = "key: ip, except: {header.user-agent: {contains: probe}}, algorithm: fixedWindow, limit: 3, per: 10s";
 type Format = fn(Timestamp, &str, &str) -> String;
-const FORMATS: [Format; 4] = [
+static FORMATS: [Format; 7] = [
     |time, ip, agent| {
         format!(
             r#"[{time:.3}] "GET /a?b=c HTTP/1.1" 200 - 0 5 12 11 "198.51.100.1, {ip}" "{agent}" "id" "shop" "10.0.0.2:80""#
@@ -32,6 +32,15 @@ const FORMATS: [Format; 4] = [
             (time - jiff::SignedDuration::from_hours(7)).strftime("%d/%b/%Y:%H:%M:%S -0700"),
             agent.replace('"', "\\\"")
         )
+    },
+    |time, ip, agent| {
+        json!({"log": FORMATS[1](time, ip, agent) + "\n", "stream": "stdout", "time": "2030-01-01T00:00:00Z"}).to_string()
+    },
+    |time, ip, agent| {
+        json!({"log": FORMATS[2](time, ip, agent) + "\n", "stream": "stdout"}).to_string()
+    },
+    |time, ip, agent| {
+        json!({"time_iso8601": time.to_string(), "remote_addr": ip, "request": "GET /a HTTP/1.1", "status": "200", "request_time": "0.012", "http_user_agent": agent}).to_string()
     },
 ];
 
@@ -198,4 +207,35 @@ fn the_smallest_limit_refuses_nothing_and_one_less_does() {
             );
         }
     }
+}
+
+#[test]
+fn the_headline_counts_shadow_rules_and_nginx_s_forwarded_for_names_the_client() {
+    let policy = file(
+        "{domain: a, clientIp: {trustedProxies: 10.0.0.0/8}, rules: {name: r, key: ip, shadow: true, limit: 1, per: 1h}}",
+    );
+    let line = |client| {
+        format!(
+            "10.0.0.1 - - [01/Jan/2026:00:00:00 +0000] \"GET / HTTP/1.1\" 200 5 \"-\" \"curl\" \"192.0.2.{client}\"\n"
+        )
+    };
+    let text =
+        stdout(weir("replay").arg(policy.path()).arg(file([1, 2, 2, 3].map(line).concat()).path()));
+    assert!(
+        text.contains("1 request would be refused, 1 of them only by rules that are in shadow")
+            && text.contains("192.0.2.2"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_header_s_value_is_shown_only_under_show_key() {
+    let client = |fields: &str| {
+        let report = replay(
+            &format!("key: header.user-agent, limit: 1, per: 1h{fields}"),
+            &[vec![FORMATS[2](at(0), "192.0.2.1", "ada"); 2].join("\n").into()],
+        );
+        report["rules"][0]["mostRefused"][0]["client"].clone()
+    };
+    assert_eq!([client("") == "ada", client(", showKey: true") == "ada"], [false, true]);
 }

@@ -1,5 +1,7 @@
 //! Fields of a request's body, however it is spelt and wherever it is cut.
 
+use std::io::Read;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -13,7 +15,10 @@ const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data; boundary=\"b\"";
 
+const CODINGS: [&str; 3] = ["gzip", "deflate", "zstd"];
+
 thread_local! {
+    static BY_EMAIL: Policy = policy("{domain: test, body: {maxBytes: 200KiB}, rules: {name: a, key: body./user/0/email, limit: 9, per: 1s}}");
     static BY_USER: Policy = policy("{domain: test, body: {maxBytes: 200KiB}, rules: [
         {name: user, key: body.user, limit: 9, per: 1s}, {name: all, limit: 9, per: 1s}]}");
 }
@@ -39,6 +44,56 @@ fn read(
         found.sort_unstable();
         rejections.first().map_or(Ok(found), |rejection| Err(rejection.objection.status()))
     })
+}
+
+/// The digest of the one claim on a nested field, or the status that rejects it.
+fn read_nested(content_type: &str, coding: &str, body: &[u8], chunk: usize) -> Result<u128, u32> {
+    BY_EMAIL.with(|policy| {
+        let facts =
+            request("/").with("content-type", content_type).with("content-encoding", coding);
+        let (claims, rejections) =
+            Request::new(policy, &facts.with_body(policy, body, chunk)).claims(Wall(START));
+        rejections
+            .first()
+            .map_or_else(|| Ok(claims[0].counter.key.digest), |it| Err(it.objection.status()))
+    })
+}
+
+fn compress(coding: &str, body: &[u8]) -> Vec<u8> {
+    let (mut bytes, level) = (Vec::new(), flate2::Compression::fast());
+    match coding {
+        "gzip" => flate2::read::GzEncoder::new(body, level).read_to_end(&mut bytes),
+        "deflate" => flate2::read::ZlibEncoder::new(body, level).read_to_end(&mut bytes),
+        _ => {
+            return ruzstd::encoding::compress_to_vec(
+                body,
+                ruzstd::encoding::CompressionLevel::Fastest,
+            );
+        }
+    }
+    .unwrap();
+    bytes
+}
+
+#[test]
+fn a_compressed_body_is_bounded_by_what_it_expands_to_and_must_be_one_piece() {
+    for coding in CODINGS {
+        let padded = |size: usize| format!(r#"{{"a": "{}"}}"#, "a".repeat(size - 9));
+        let read = |body: &[u8]| read_nested(JSON, coding, body, 999).err();
+        assert_eq!(
+            [200 << 10, (200 << 10) + 1].map(|it| read(&compress(coding, padded(it).as_bytes()))),
+            [None, Some(413)]
+        );
+        assert_eq!(
+            [read(&compress(coding, b"{}").repeat(2)), read(b"{}")],
+            [Some(400); 2],
+            "{coding}"
+        );
+    }
+    assert_eq!(
+        ["br", "gzip, gzip"].map(|coding| read_nested(JSON, coding, b"{}", 9)),
+        [Err(415); 2]
+    );
 }
 
 fn part(head: &str, value: &str) -> String {
@@ -126,6 +181,34 @@ proptest! {
             *expected.entry(read("/", JSON, element.to_string().as_bytes(), 99).unwrap()[0].0).or_insert(0) += 1;
         }
         prop_assert_eq!(read("/", JSON, format!("{:#}", json!(elements)).as_bytes(), chunk), Ok(expected.into_iter().collect()));
+    }
+
+    #[test]
+    fn a_nested_field_is_the_same_in_json_and_in_any_spelling_of_a_form(
+        email in "[a-z@.]{1,9}",
+        name in "(user|USER|\\[user\\])(\\[0\\]|%5B0%5D|\\.0)(\\[email\\]|%5bEmail%5d|\\.email)",
+        other in "x(user|0|email|\\[|\\]|\\.|%5B){0,5}x",
+        chunk in 1..20_usize,
+    ) {
+        let json = read_nested(JSON, "", json!({"user": [{"email": email}]}).to_string().as_bytes(), chunk);
+        prop_assert_eq!(read_nested(FORM, "", format!("{other}=z&{name}={email}").as_bytes(), chunk), json);
+        let name = percent_encoding::percent_decode_str(&name).decode_utf8_lossy();
+        let parts = part(&format!("name=\"{name}\""), &email) + "--b--";
+        prop_assert_eq!(read_nested(MULTIPART, "", parts.as_bytes(), chunk), json);
+    }
+
+    #[test]
+    fn a_compressed_body_is_read_as_the_plain_one_and_a_damaged_one_does_no_harm(
+        coding in prop::sample::select(CODINGS.as_slice()),
+        email in "[a-c]{1,300}",
+        damage in vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+        chunk in 1..40_usize,
+    ) {
+        let plain = json!({"user": [{"email": email}]}).to_string();
+        let mut body = compress(coding, plain.as_bytes());
+        prop_assert_eq!(read_nested(JSON, coding, &body, chunk), read_nested(JSON, "", plain.as_bytes(), 99));
+        damage.iter().for_each(|(place, byte)| *place.get_mut(&mut body) = *byte);
+        prop_assert_eq!(read_nested(JSON, coding, &body, chunk), read_nested(JSON, coding, &body, usize::MAX));
     }
 
     #[test]

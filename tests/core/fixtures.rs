@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use weir::cache::Shared;
 use weir::policy::Policy;
 use weir::request::body::{BodyReader, Summary};
-use weir::request::{Claim, HeaderMap, Judgement, Property, Request, Source};
+use weir::request::{Claim, HeaderMap, Judgement, Metadata, Property, Request, Source};
 use weir::time::{Micros, Monotonic, Now, Wall};
 
 use crate::support::yaml;
@@ -26,6 +26,7 @@ pub fn seeded(cases: u32) -> Config {
         cases: setting("PROPERTY_CASES").map_or(cases, |cases| cases as u32),
         rng_seed: RngSeed::Fixed(setting("PROPERTY_SEED").unwrap_or(1)),
         failure_persistence: None,
+        max_shrink_time: 20_000,
         ..Config::default()
     }
 }
@@ -77,7 +78,7 @@ impl Facts {
         let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
         drop(request);
         body.chunks(chunk).for_each(|chunk| reader.feed(chunk));
-        Self { body: Some(reader.finish()), ..self }
+        Self { body: Some(reader.finish(|| body.to_vec())), ..self }
     }
 
     /// What the policy's first rule makes of it.
@@ -112,8 +113,8 @@ impl Source for Facts {
         self.body.as_ref()
     }
 
-    fn metadata(&self, _steps: &[&str]) -> Vec<Vec<u8>> {
-        self.others.clone()
+    fn metadata(&self, _steps: &[&str]) -> Metadata {
+        Metadata { values: self.others.clone(), is_rounded: false }
     }
 }
 

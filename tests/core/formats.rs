@@ -57,7 +57,9 @@ fn the_names_and_values_of_keys_in_redis() {
         tally.apply(Op::Take { cost: Units(2), owner: Owner(7) });
         assert_eq!(&tally.state()[..], state, "{fields}");
     }
-    assert_eq!(keys::replicas_name("a b{}", 0), b"weir:1:a%20b%7B%7D:proxies:0");
+    let fleet = keys::FleetKeys::new("a b{}", 0);
+    assert_eq!(fleet.proxies, "weir:1:a%20b%7B%7D:proxies:0");
+    assert_eq!(fleet.pauses(), format!("{0}:pauses{{{0}}}", fleet.proxies));
 }
 
 #[test]
@@ -70,9 +72,11 @@ fn the_names_of_a_client_s_other_keys_and_of_shared_slots() {
             .counter;
         [
             Some(keys::counter_name(&counter)),
-            keys::limit_name(&counter),
-            keys::ban_name(&counter),
+            Some(keys::limit_name(&counter)),
+            Some(keys::ban_name(&counter)),
             keys::label_name(&counter),
+            keys::ban_copy_name(&counter),
+            keys::limit_copy_name(&counter),
         ]
         .map(|name| String::from_utf8(name.unwrap()).unwrap())
     };
@@ -81,6 +85,8 @@ fn the_names_of_a_client_s_other_keys_and_of_shared_slots() {
         "839ac5ea:CLIENT:limit",
         "c9469b56:CLIENT:ban",
         "c9469b56:CLIENT:client",
+        "badce784:CLIENT:ban",
+        "badce784:CLIENT:60000:limit",
     ];
     let name = |end: &str| {
         format!("weir:1:test:rule:{}", end.replace("CLIENT", "{H2toQmTxnpi5UG22B4xSuQ}"))
@@ -124,7 +130,7 @@ fn the_workers_board_in_shared_data() {
     let memory = Memory::default();
     memory.swap("weir:1:test:board", &[2, 6, 1, 100, 0, 0, 1, 0], None);
     let policy = std::rc::Rc::new(rule("limit: 9, per: 1m"));
-    let verdict = Engine::new(policy.clone(), memory, 0)
+    let verdict = Engine::new(policy.clone(), memory, 0, Default::default())
         .begin(1, request("/").claims(&policy), at(60))
         .unwrap();
     assert_eq!((verdict.decider, verdict.allowances[0].reading.capacity), (Decider::Fallback, 3));
@@ -136,7 +142,7 @@ fn a_handover_in_shared_data() {
         0100020201020e808ece1c";
     let (policy, memory) =
         (std::rc::Rc::new(rule("algorithm: concurrency, limit: 1")), Memory::default());
-    let mut old = Engine::new(policy.clone(), memory.clone(), 5);
+    let mut old = Engine::new(policy.clone(), memory.clone(), 5, Default::default());
     old.begin(1, request("/").claims(&policy), at(0));
     old.poll_message(at(0));
     old.on_stream_lost(weir::engine::StreamLoss::Closed, at(0));
@@ -145,7 +151,7 @@ fn a_handover_in_shared_data() {
     let handover = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);
     assert_eq!(handover(), HANDOVER);
 
-    let mut new = Engine::new(policy.clone(), memory.clone(), 0);
+    let mut new = Engine::new(policy.clone(), memory.clone(), 0, Default::default());
     new.on_traffic(at(1));
     assert_eq!((handover().as_str(), new.is_idle()), ("00", false));
 }

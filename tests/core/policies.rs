@@ -91,7 +91,7 @@ fn a_fault_is_named_with_its_path() {
         ("responseCost: {body: /a, times: 2, default: 1}", "responseCost.times: belongs in a term"),
         (
             "responseCost: {header: a, times: -2, default: 1}",
-            "responseCost.times: must be a number that is not negative",
+            "responseCost.times: must not be negative",
         ),
         ("except: {}", "except: has an empty map"),
         (
@@ -165,7 +165,6 @@ fn stated_limits_are_refused_clearly() {
 fn a_surely_unintended_policy_gets_a_warning() {
     assert_eq!(Policy::from_value(&with_rule("")).ok().unwrap().warnings, []);
     for (fields, expected) in [
-        ("per: 1h", "per: a token bucket starts full and refills, so it admits up to twice"),
         ("cost: 2", "cost: is more than the 1 that fit"),
         ("cost: 0", "cost: is 0"),
         (

@@ -17,6 +17,38 @@ fn key(policy: &Policy, request: &Facts) -> u128 {
 }
 
 #[test]
+fn a_path_in_another_case_meets_a_rule_and_escapes_none() {
+    let names = |rules: &str, path: &str| {
+        let rules = rules.replace("}}, ", "}, limit: 9, per: 1s}, ");
+        let claims = request(path).claims(&policy(&format!("{{domain: test, rules: [{rules}]}}")));
+        claims
+            .iter()
+            .map(|it| format!("{}{}", it.counter.rule.name, it.counter.quota.limit))
+            .collect::<String>()
+    };
+    let group =
+        "{name: a, group: g, match: {path: {prefix: /free}}}, {name: b, group: g, match: {}}, ";
+    for (rules, path, expected) in [
+        ("{name: a, match: {path: /login}}, ", "/Login", "a9"),
+        ("{name: a, match: {path: {template: '/Users/{id}'}}}, ", "/users/1", "a9"),
+        ("{name: a, match: {path: {regex: '/v[0-9]/login'}}}, ", "/V1/LOGIN", "a9"),
+        ("{name: a, match: {path: {regex: '/[^A-Z]+'}}}, ", "/login", "a9"),
+        ("{name: a, match: {path: {exact: /login, ignoreCase: false}}}, ", "/Login", ""),
+        ("{name: a, match: {path: {not: /health}}}, ", "/Health", "a9"),
+        ("{name: a, except: {path: /health}}, ", "/Health", "a9"),
+        ("{name: a, overrides: [{match: {path: /big},limit: 99}], match: {}}, ", "/Big", "a9"),
+        (group, "/free", "a9"),
+        (group, "/Free", "a9b9"),
+    ] {
+        assert_eq!(names(rules, path), expected, "{rules}");
+    }
+    let by_variable = rule("match: {path: {template: '/t/{id}'}}, key: path.id, limit: 1, per: 1s");
+    let [lower, upper, other] =
+        ["/t/a", "/T/a", "/t/A"].map(|path| key(&by_variable, &request(path)));
+    assert!(lower == upper && lower != other);
+}
+
+#[test]
 fn every_kind_of_test() {
     let header = |value: &str| request("/").with("x-a", value);
     for (condition, yes, no) in [
@@ -240,7 +272,7 @@ proptest! {
             assert_eq!(claims.len() + rejections.len(), matching.count());
             assert!(claims.iter().all(|claim| claim.counter.quota.limit > 0));
         });
-        prop_assert!(metadata::lookup(&values[10].clone().into(), &["a", "0"]).len() <= values[10].len());
+        prop_assert!(metadata::lookup(&values[10].clone().into(), &["a", "0"]).values.len() <= values[10].len());
     }
 }
 

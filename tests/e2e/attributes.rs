@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::certificates::Authority;
 use crate::support::client::{Request, connect, receive};
-use crate::support::jwt::{key_set, token};
+use crate::support::jwt::token;
 use crate::support::*;
 
 /// One request an hour for each value of each key, under a path of the same name.
@@ -136,17 +136,11 @@ fn what_envoy_and_its_filters_know() {
 #[test]
 fn claims_come_only_from_a_verified_token() {
     let secret = [7; 32];
-    let authentication = json!({
-        "providers": {"test": {"issuer": "test", "local_jwks": {"inline_string": key_set(&secret)}, "payload_in_metadata": "payload"}},
-        "rules": [{"match": {"prefix": "/"}, "requires": {"requires_any": {"requirements": [{"provider_name": "test"}, {"allow_missing_or_failed": {}}]}}}],
-    });
     let policy = patient(
         "- name: user\n  key: jwt.sub\n  onMissingKey: deny\n  per: 1m\n  limit: {from: jwt./plan/quota, default: 1, max: 4}\n  \
            overrides: [{match: {jwt.roles: admin}, unlimited: true}, {match: {jwt.tier: 12345678, jwt.paid: true}, limit: 2}]",
     );
-    let stack = Stack::with(&policy, |setup| {
-        setup.filter(0, "jwt_authn.v3.JwtAuthentication", authentication)
-    });
+    let stack = Stack::with(&policy, Setup::verifying_tokens);
     let passes = |claims: Value| {
         get("/").header("authorization", token(&secret, claims)).passes(6, &stack.envoy)
     };

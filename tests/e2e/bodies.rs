@@ -71,7 +71,7 @@ fn a_body_that_cannot_be_read_is_refused_unless_the_policy_or_a_shadow_says_othe
         let responses = [
             post("/read", large.clone()).send(envoy),
             chunked("/read", &large, envoy),
-            post("/read", "{}").header("content-encoding", "gzip").send(envoy),
+            post("/read", "{}").header("content-encoding", "br").send(envoy),
             post("/read", "{").send(envoy),
             post("/read", r#"{"user": 1, "user": 2}"#).send(envoy),
             get("/read").send(envoy),

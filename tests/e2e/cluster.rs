@@ -6,7 +6,7 @@ use crate::outages::{POLICY, assert_limits_alone, await_recovery, stranger};
 use crate::sharing::{USER_WITHIN_TEAM, assert_user_within_team};
 use crate::support::certificates::Authority;
 use crate::support::*;
-use crate::topologies::{documented_acl, tls_flags, words};
+use crate::topologies::{tls_flags, words};
 
 fn start(policy: &str) -> (Cluster, Upstream, Envoy) {
     let (cluster, upstream) = (Cluster::start(&[]), Upstream::start());

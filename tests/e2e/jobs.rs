@@ -138,14 +138,12 @@ fn login_protection() {
 #[test]
 fn a_ban_crosses_an_outage_in_both_directions_until_it_is_lifted_or_ends() {
     let policy = patient(
-        "- {name: a, key: header.x-user, limit: 2, per: 1d, burst: 2, banFor: 1h}\n- {name: brief, match: {path: /brief}, key: ip, algorithm: fixedWindow, limit: 1, per: 1d, banFor: 1s}",
+        "- {name: a, key: header.x-user, limit: 2, per: 1h, burst: 2, banFor: 1h}\n- {name: brief, match: {path: /brief}, key: ip, algorithm: fixedWindow, limit: 1, per: 1s, banFor: 2s}",
     );
     let (mut stack, second) = Stack::pair(&policy);
     let brief = || get("/brief").user(&fastrand::u64(..).to_string()).send(&second).status;
     assert_eq!([brief(), brief()], [200, 429]);
-    eventually(3, "requests do not extend a ban, which ends with a fresh allowance", || {
-        brief() == 200
-    });
+    eventually(5, "requests do not extend a ban", || brief() == 200);
 
     assert_eq!(get("/").user("ada").passes(3, &stack.envoy), 2);
     stack.redis.process.kill();

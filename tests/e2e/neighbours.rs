@@ -272,5 +272,5 @@ fn clients_behind_nat64_each_have_an_allowance_and_fragments_say_what_ip_needs()
             .args(["envoy", "--fragments", "--wasm", "a", "--redis", "redis://a"])
             .arg(stack.envoy.file("policy.yaml")),
     );
-    assert!(fragments.contains("# The connection manager needs `use_remote_address: true`"));
+    assert!(yaml(&fragments)["use_remote_address"] == true);
 }

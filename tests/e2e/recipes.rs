@@ -1,27 +1,9 @@
 //! The manual's recipes for operators, from start to end.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::support::process::{complaint, stdout};
 use crate::support::*;
-
-/// A command on the proxy's own policy. Its arguments are separated by spaces.
-pub fn command(envoy: &Envoy, redis: &Redis, arguments: &str) -> Command {
-    let (mut command, mut words) = (weir(), arguments.split(' '));
-    command
-        .arg(words.next().unwrap())
-        .arg(envoy.file("policy.yaml"))
-        .args(words)
-        .args(["--redis", &redis.url()]);
-    command
-}
-
-#[track_caller]
-fn operate(stack: &Stack, arguments: &str) -> String {
-    stdout(&mut command(&stack.envoy, &stack.redis, arguments))
-}
 
 fn with_log(setup: Setup) -> Setup {
     setup.flags(&["--access-log", "access.log"])
@@ -59,7 +41,7 @@ fn from_an_alert_to_the_client_behind_it_and_a_ban() {
     assert_eq!([mallory.passes(6, envoy), ada.passes(1, envoy), rogue.passes(3, envoy)], [4, 1, 2]);
     assert_eq!([envoy.metric("rule_hidden_allowed"), envoy.metric("rule_hidden_refused")], [5, 2]);
 
-    let (log, top) = (logged(envoy, 10), yaml(&operate(&stack, "top --json")));
+    let (log, top) = (logged(envoy, 10), yaml(&stack.operate("top --json")));
     let (digest, label) =
         (log[4]["weir_client"].as_str().unwrap(), "%1B%5B2J%0A%22größe%FF,ip=127.0.0.1");
     assert_eq!((&log[3]["weir_client"], &log[9]["weir_client"]), (&Value::Null, &json!(label)));
@@ -71,9 +53,10 @@ fn from_an_alert_to_the_client_behind_it_and_a_ban() {
         [json!([true, false, false]), json!([true, true, false]), json!([null, 1.0, 0.25])]
     );
     assert_eq!(column("client").as_array().unwrap()[..2], [label, digest]);
-    assert!(operate(&stack, "top --count 1").lines().nth(1).unwrap().ends_with(label));
+    assert!(stack.operate("top --count 1").lines().nth(1).unwrap().ends_with(label));
     assert!(
-        operate(&stack, "inspect --path /hidden --header x-user:mallory")
+        stack
+            .operate("inspect --path /hidden --header x-user:mallory")
             .contains(&format!("client:     {digest}"))
     );
     assert!(
@@ -82,9 +65,9 @@ fn from_an_alert_to_the_client_behind_it_and_a_ban() {
             .any(|it| String::from_utf8_lossy(it).contains("mallory"))
     );
 
-    operate(&stack, &format!("reset --rule shown --client {label}"));
-    operate(&stack, &format!("reset --rule hidden --client {digest}"));
-    operate(&stack, "ban --rule hidden --for 2h ada");
+    stack.operate(&format!("reset --rule shown --client {label}"));
+    stack.operate(&format!("reset --rule hidden --client {digest}"));
+    stack.operate("ban --rule hidden --for 2h ada");
     pause(1000);
     assert_eq!([&rogue, &mallory].map(|it| it.send(envoy).status), [200, 200]);
     assert!(matches!(ada.send(envoy).number("retry-after"), Some(7100..=7200)));
@@ -124,14 +107,14 @@ fn a_customer_s_limit_is_raised_for_a_week_under_every_algorithm() {
         if !name.starts_with("spring") {
             admit_two(2);
         }
-        operate(&stack, &format!("set-limit --rule {name} --limit {terms} --for 1w ada"));
+        stack.operate(&format!("set-limit --rule {name} --limit {terms} --for 1w ada"));
         pause(1000);
         if name.starts_with("spring") {
             assert_eq!(get(&path).user("ada").passes(2, envoy), 2);
         }
         admit_two(4);
     }
-    let top = yaml(&operate(&stack, "top --json"));
+    let top = yaml(&stack.operate("top --json"));
     assert!(
         top["clients"].as_array().unwrap().iter().map(|it| (&it["client"], &it["refused"])).eq([(
             &json!("ada"),
@@ -147,14 +130,10 @@ fn a_customer_s_limit_is_raised_for_a_week_under_every_algorithm() {
     let entries = "\u{feff}- {values: vip, limit: 3}\r\n- {values: [barred], limit: '4'}\r\n- {client: '007', limit: 0}\r\n";
     let from = |text: String| {
         std::fs::write(envoy.file("limits.yaml"), text).unwrap();
-        command(
-            envoy,
-            &stack.redis,
-            &format!(
-                "set-limit --rule plans --per 1h --for 1w --from {}",
-                envoy.file("limits.yaml").display()
-            ),
-        )
+        stack.command(&format!(
+            "set-limit --rule plans --per 1h --for 1w --from {}",
+            envoy.file("limits.yaml").display()
+        ))
     };
     let text = complaint(&mut from(format!(
         "{entries}- {{values: bob, limit: 1.5}}\n- {{values: vip, limit: 1}}\n- {{values: eve, limit: 1, for: 2y}}\n"
@@ -165,10 +144,10 @@ fn a_customer_s_limit_is_raised_for_a_week_under_every_algorithm() {
             .all(|it| text.contains(it)),
         "{text}"
     );
-    assert!(operate(&stack, "set-limit --list --rule plans").starts_with("No client"));
+    assert!(stack.operate("set-limit --list --rule plans").starts_with("No client"));
     stdout(&mut from(entries.to_owned()));
-    operate(&stack, "ban --rule plans --for 1h idle");
-    let listed = yaml(&operate(&stack, "set-limit --list --json --rule plans"));
+    stack.operate("ban --rule plans --for 1h idle");
+    let listed = yaml(&stack.operate("set-limit --list --json --rule plans"));
     assert!(
         listed
             .as_array()
@@ -183,9 +162,9 @@ fn a_customer_s_limit_is_raised_for_a_week_under_every_algorithm() {
         [plans("vip", 1), plans("barred", 1), plans("007", 1), plans("idle", 1)],
         [1, 1, 0, 0]
     );
-    assert_eq!(yaml(&operate(&stack, "inspect --json --rule plans vip"))["remaining"], 2);
+    assert_eq!(yaml(&stack.operate("inspect --json --rule plans vip"))["remaining"], 2);
 
-    operate(&stack, "set-limit --rule tokenBucket --clear ada");
+    stack.operate("set-limit --rule tokenBucket --clear ada");
     pause(1000);
     assert_eq!(get("/tokenBucket").user("ada").send(envoy).number("x-ratelimit-limit"), Some(2));
     stack.redis.process.kill();

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use crate::recipes::command;
 use crate::support::process::stdout;
 use crate::support::*;
 
@@ -26,7 +25,7 @@ fn a_million_keys_are_walked_in_bounded_memory_and_in_short_steps() {
     }
     stack.redis.run("CONFIG RESETSTAT");
 
-    let top = command(&stack.envoy, &stack.redis, "top --json --count 3");
+    let top = stack.envoy.command(&stack.redis, "top --json --count 3");
     let mut capped = std::process::Command::new("sh");
     capped
         .args(["-c", "ulimit -d 30000; exec \"$@\"", "sh"])
@@ -60,7 +59,7 @@ fn operate_on_a_cluster(slots: &str) {
     let policy = patient(RULE)
         .replace("timeout: 10s", &format!("timeout: 10s, sharded: true, slots: {slots}"));
     let envoy = Setup::new(&policy, &upstream).redis(cluster.shards[0].url()).start();
-    let operate = |arguments: &str| stdout(&mut command(&envoy, &cluster.shards[0], arguments));
+    let operate = |arguments: &str| stdout(&mut envoy.command(&cluster.shards[0], arguments));
     let send = |user: usize, count| get("/").user(&format!("u{user}")).passes(count, &envoy);
     assert!(
         (1..=12).all(|user| send(user, user) == user)

@@ -8,13 +8,6 @@ use crate::outages::{POLICY, assert_limits_alone, await_recovery, await_redis, s
 use crate::support::certificates::Authority;
 use crate::support::*;
 
-/// The rules of the ACL in the manual, so that what is documented is what is tested.
-pub fn documented_acl() -> String {
-    let page = std::fs::read_to_string(project("docs/redis.md")).unwrap();
-    let line = page.lines().find(|line| line.starts_with("ACL SETUSER weir")).unwrap();
-    line.replace("PASSWORD", "s3cr\"t")
-}
-
 /// Flags that add a TLS port, and that port.
 pub fn tls_flags(authority: &Authority, names: &[&str]) -> (Vec<String>, u16) {
     let (identity, port) = (authority.issue(names), free_port());

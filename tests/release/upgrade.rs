@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::support::envoy::manager;
 use crate::support::load::Load;
+use crate::support::process::stdout;
 use crate::support::*;
 
 const RULES: &str = "- {name: user, match: {path: /user}, key: header.x-user, algorithm: slidingWindow, limit: 10, per: 1h}
@@ -107,4 +108,76 @@ fn replacing_the_module_either_way_keeps_the_burst_cache_and_its_debts() {
         let other = stack.another(&patient(RULES)).start();
         assert_eq!([ada.passes(6, &other), bob.passes(6, &other)], [0, 3], "to {second:?}");
     }
+}
+
+#[test]
+fn what_the_latest_release_stored_is_in_force_with_the_smallest_acl_and_it_follows_this_command() {
+    let (upstream, redis) = (Upstream::start(), Redis::with(&["--requirepass", "admin"]));
+    redis.run(&documented_acl());
+    let policy = |zone: &str| {
+        patient(&format!(
+            "- {{name: day, match: {{path: /day}}, key: header.x-user, limit: 10, per: 1d, adjustable: true}}\n\
+         - {{name: month, match: {{path: /month}}, key: header.x-user, algorithm: fixedWindow, timeZone: {zone}, limit: 10, per: 1mo, adjustable: true, showKey: true}}"
+        ))
+    };
+    let url = redis.url().replace("//", "//weir:s3cr%22t@");
+    let start = |release: Release, zone| {
+        let mut command = release.weir();
+        command.args(["envoy", "--inline-secrets"]);
+        Setup::by(command, &policy(zone), upstream.port).redis(url.clone()).start()
+    };
+    let [old, new] = [Release::Latest, Release::This].map(|release| start(release, "UTC"));
+    let operate = |release: Release, arguments: &str| {
+        stdout(
+            release
+                .weir()
+                .args(arguments.split(' '))
+                .arg("--redis")
+                .arg(&url)
+                .current_dir(old.folder()),
+        )
+    };
+    for rule in ["day", "month"] {
+        let passes = |user, envoy| get(&format!("/{rule}")).user(user).passes(14, envoy);
+        assert_eq!(get(&format!("/{rule}")).user("ada").passes(6, &old), 6);
+        operate(Release::Latest, &format!("ban policy.yaml --rule {rule} --for 1h mallory"));
+        operate(
+            Release::Latest,
+            &format!("set-limit policy.yaml --rule {rule} --for 1h --limit 12 bob"),
+        );
+        assert_eq!(["ada", "mallory", "bob"].map(|user| passes(user, &new)), [4, 0, 12], "{rule}");
+
+        operate(Release::This, &format!("ban policy.yaml --rule {rule} --for 1h --reason why eve"));
+        operate(
+            Release::This,
+            &format!("set-limit policy.yaml --rule {rule} --for 1h --unlimited vip"),
+        );
+        assert_eq!(["ada", "eve", "vip"].map(|user| passes(user, &old)), [0, 0, 14], "{rule}");
+    }
+    operate(Release::Latest, "reset policy.yaml --rule day mallory");
+    eventually(3, "the earlier command still lifts a ban", || {
+        get("/day").user("mallory").send(&new).status == 200
+    });
+    let edited = start(Release::This, "Asia/Tokyo");
+    assert_eq!(
+        ["mallory", "bob"].map(|user| get("/month").user(user).passes(14, &edited)),
+        [0, 12]
+    );
+    assert!(
+        [&old, &new, &edited]
+            .iter()
+            .all(|envoy| envoy.metric("(redis_errors_.*|rule_.*_locally)") == 0)
+    );
+
+    let status = Release::This
+        .weir()
+        .args(["status", "policy.yaml", "--json", "--redis", &url])
+        .current_dir(old.folder())
+        .output()
+        .unwrap();
+    let proxies = yaml(&String::from_utf8(status.stdout).unwrap())["proxies"].clone();
+    assert_eq!(
+        (status.status.code(), [0, 1, 2].map(|it| proxies[it]["matches"].as_bool())),
+        (Some(1), [None, Some(false), Some(true)])
+    );
 }

@@ -45,6 +45,11 @@ impl Request {
         self.header("x-user", name)
     }
 
+    /// With a token that has these claims.
+    pub fn claiming(self, claims: serde_json::Value) -> Self {
+        self.header("authorization", super::jwt::bearer(claims))
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let host = if self.has_host { "" } else { "host: test\r\n" };
         let length = if self.body.is_empty() {

@@ -97,6 +97,21 @@ impl Setup {
         })
     }
 
+    /// With `jwt_authn` before Weir, which takes what [`super::jwt::bearer`] makes and lets all else by.
+    pub fn verifying_tokens(self) -> Self {
+        self.filter(0, "jwt_authn.v3.JwtAuthentication", super::jwt::authentication())
+    }
+
+    /// The policy is in the folder `live`, which [`Envoy::apply`] changes.
+    pub fn live(self) -> Self {
+        self.flags(&["--live", "live"])
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        let node = json!({"id": name, "cluster": "test"});
+        self.patch(move |bootstrap, _| bootstrap["node"] = node)
+    }
+
     /// Puts another bootstrap's Weir, and its way to Redis, after this one's.
     pub fn with_weir_of(self, mut other: Value) -> Self {
         self.patch(move |bootstrap, _| {
@@ -237,6 +252,32 @@ impl Envoy {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// A command on the proxy's own policy. Its arguments are separated by spaces.
+    pub fn command(&self, redis: &super::Redis, arguments: &str) -> Command {
+        let (mut command, mut words) = (weir(), arguments.split(' '));
+        command.arg(words.next().unwrap()).arg(self.file("policy.yaml")).args(words);
+        command.args(["--redis", &redis.url()]);
+        command
+    }
+
+    /// Makes it the proxy's own policy, and gives the command that applies it.
+    pub fn applying(&self, policy: &str) -> Command {
+        fs::write(self.file("policy.yaml"), policy).unwrap();
+        let mut command = weir();
+        command.current_dir(self.folder()).args(["apply", "policy.yaml", "--live", "live"]);
+        command
+    }
+
+    /// Waits until the proxy has taken the policy.
+    #[track_caller]
+    pub fn apply(&self, policy: &str) {
+        let report = yaml(&stdout(self.applying(policy).arg("--json")));
+        let digest = u64::from_str_radix(report["policy"].as_str().unwrap(), 16).unwrap();
+        eventually(20, "the policy is loaded", || self.stat("_policy_digest$") == digest);
+        // The gauge is set before the workers have it.
+        super::pause(200);
     }
 
     /// Another module to Envoy: the same, with an empty custom section of that name.

@@ -19,3 +19,21 @@ pub fn token(secret: &[u8], mut claims: Value) -> String {
     );
     format!("Bearer {}.{}", parts.join("."), BASE64URL_NOPAD.encode(signature.as_ref()))
 }
+
+const SECRET: [u8; 32] = [7; 32];
+
+pub fn bearer(claims: Value) -> String {
+    token(&SECRET, claims)
+}
+
+/// The settings of a `jwt_authn` that verifies those.
+pub fn authentication() -> Value {
+    let provider = json!({
+        "issuer": "test",
+        "local_jwks": {"inline_string": key_set(&SECRET)},
+        "payload_in_metadata": "payload",
+        "forward_payload_header": "x-jwt-payload",
+    });
+    let any = json!({"requirements": [{"provider_name": "test"}, {"allow_missing_or_failed": {}}]});
+    json!({"providers": {"test": provider}, "rules": [{"match": {"prefix": "/"}, "requires": {"requires_any": any}}]})
+}

@@ -21,7 +21,7 @@ pub mod upstream;
 pub use client::{Response, get, post, statuses};
 pub use envoy::{Envoy, Setup};
 pub use process::{eventually, free_port, pause, project, weir};
-pub use redis::{Cluster, Redis};
+pub use redis::{Cluster, Redis, documented_acl};
 pub use upstream::Upstream;
 
 /// A proxy, its upstream and its Redis.
@@ -47,6 +47,21 @@ impl Stack {
         let stack = Self::with(policy, |setup| setup.workers(2));
         let second = stack.another(policy).workers(2).start();
         (stack, second)
+    }
+
+    pub fn command(&self, arguments: &str) -> std::process::Command {
+        self.envoy.command(&self.redis, arguments)
+    }
+
+    #[track_caller]
+    pub fn operate(&self, arguments: &str) -> String {
+        process::stdout(&mut self.command(arguments))
+    }
+
+    /// What the command prints with `--json`.
+    #[track_caller]
+    pub fn report(&self, arguments: &str) -> serde_json::Value {
+        yaml(&self.operate(&format!("{arguments} --json")))
     }
 
     pub fn another(&self, policy: &str) -> Setup {

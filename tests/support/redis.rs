@@ -186,3 +186,10 @@ fn meet(node: &Redis, others: &[Redis]) {
         node.run(&format!("CLUSTER MEET 127.0.0.1 {}", tls_port.unwrap_or(other.port.to_string())));
     }
 }
+
+/// The rules of the ACL in the manual, so that what is documented is what is tested.
+pub fn documented_acl() -> String {
+    let page = std::fs::read_to_string(super::project("docs/redis.md")).unwrap();
+    let line = page.lines().find(|line| line.starts_with("ACL SETUSER weir")).unwrap();
+    line.replace("PASSWORD", "s3cr\"t")
+}

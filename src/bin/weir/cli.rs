@@ -35,6 +35,11 @@ pub enum Command {
   weir envoy policy.yaml --fragments --redis rediss://weir@redis.example.com --redis-password-env REDIS_PASSWORD")]
     Envoy(deploy::envoy::Arguments),
 
+    /// Check a policy, and swap it in on the Envoys that watch a --live folder
+    #[command(after_help = "Example:
+  weir apply policy.yaml --live /etc/envoy/weir")]
+    Apply(deploy::envoy::live::Arguments),
+
     /// Print the Istio manifests that enforce a policy
     #[command(after_help = "Example:
   weir istio policy.yaml --image oci://registry.example.com/weir:0.2.0 --namespace shop \\
@@ -63,6 +68,18 @@ where cases.yaml is:
   weir replay policy.yaml access.log access.log.1.gz
   kubectl logs deploy/public-istio | weir replay policy.yaml -")]
     Replay(trial::replay::Arguments),
+    /// List the running proxies and their policies, what is paused, and whether Redis can lose data
+    #[command(after_help = "Example:
+  weir status policy.yaml --redis redis://localhost")]
+    Status(operate::status::Arguments),
+    /// Stop a rule, or the whole policy, from refusing anything for a while
+    #[command(after_help = "Example:
+  weir pause policy.yaml --redis redis://localhost --rule per-user --for 30m")]
+    Pause(operate::pause::Arguments),
+    /// End a pause
+    #[command(after_help = "Example:
+  weir resume policy.yaml --redis redis://localhost")]
+    Resume(operate::pause::Subject),
     /// List the clients that have used most of their allowance
     #[command(after_help = "Example:
   weir top policy.yaml --redis redis://localhost --rule per-user --count 10")]

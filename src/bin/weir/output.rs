@@ -1,18 +1,19 @@
 //! The forms in which results are printed.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use serde_json::Value;
-use weir::limit::{CalendarUnit, Quota};
-use weir::policy::{Window, duration_text};
+use unicode_width::UnicodeWidthStr;
+use weir::limit::{CalendarUnit, Detail};
+use weir::policy::{Rule, Window, duration_text};
 use weir::redis::keys;
 use weir::request::Counter;
-use weir::time::{DAY, MILLISECOND, Micros, SECOND, Wall, whole_seconds};
+use weir::time::{DAY, MILLISECOND, Micros, SECOND, Span, Wall, whole_seconds};
 
 pub fn json(value: &Value) -> String {
     format!("{value:#}\n")
@@ -25,7 +26,59 @@ pub fn yaml(value: &Value) -> Result<String> {
 }
 
 pub fn warn(message: impl Display) {
-    eprintln!("warning: {message}");
+    note(format!("warning: {message}\n"));
+}
+
+/// On standard error. If that cannot be written to, there is nobody to tell.
+pub fn note(text: impl Display) {
+    _ = write!(std::io::stderr(), "{text}");
+}
+
+/// A line on a terminal, which is gone when this is dropped.
+pub struct Progress {
+    /// `None` if there is no terminal.
+    next: Option<Instant>,
+    is_shown: bool,
+}
+
+impl Progress {
+    const INTERVAL: Duration = Duration::from_millis(200);
+
+    pub fn new() -> Self {
+        let next = std::io::stderr().is_terminal().then(|| Instant::now() + Self::INTERVAL);
+        Self { next, is_shown: false }
+    }
+
+    pub fn show(&mut self, text: impl FnOnce() -> String) {
+        if let Some(next) = self.next.as_mut().filter(|next| **next <= Instant::now()) {
+            (*next, self.is_shown) = (Instant::now() + Self::INTERVAL, true);
+            note(format!("\r\x1b[K{}", text()));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        note(if self.is_shown { "\r\x1b[K" } else { "" });
+    }
+}
+
+/// With nothing in it that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let escape = |it: char| {
+        if "\\'\"".contains(it) { it.to_string() } else { it.escape_debug().to_string() }
+    };
+    text.chars().map(escape).collect()
+}
+
+/// In the rule's units, as a number for JSON.
+pub fn amount(rule: &Rule, units: i64) -> Value {
+    rule.unit.text(units).parse().unwrap_or_default()
+}
+
+/// To the second, rounded up.
+pub fn rough_span(Span(micros): Span) -> String {
+    span(whole_seconds(micros) * SECOND)
 }
 
 /// Such as `31d 1h 30m`, to the millisecond.
@@ -45,12 +98,11 @@ pub fn seconds(micros: Micros) -> f64 {
 }
 
 pub fn allowance(Counter { rule, window, quota, .. }: &Counter) -> String {
-    let Quota { limit, capacity, period, .. } = *quota;
+    let (period, [limit, capacity]) =
+        (quota.period, [quota.limit, quota.capacity].map(|it| rule.unit.text(it)));
     let algorithm = rule.algorithm().name();
     match &window.calendar {
-        _ if quota.is_unlimited() => {
-            format!("{algorithm}, unlimited unless the client has a limit of its own")
-        }
+        _ if quota.is_unlimited() => format!("{algorithm}, unlimited per {}", self::period(window)),
         _ if rule.algorithm().leases() => format!("{algorithm}, {limit} in flight"),
         Some(calendar) => {
             let (unit, zone) = match calendar.unit {
@@ -62,16 +114,16 @@ pub fn allowance(Counter { rule, window, quota, .. }: &Counter) -> String {
         None if capacity != limit => {
             format!("{algorithm}, {limit} per {}, {capacity} at once", span(period))
         }
+        None if quota.detail == Detail::Bounded => {
+            format!("{algorithm}, {limit} in any {}", span(period))
+        }
         None => format!("{algorithm}, {limit} per {}", span(period)),
     }
 }
 
 pub fn redis_keys(counter: &Counter) -> Vec<String> {
     // Spring's keys hold a client's text.
-    keys::all(counter)
-        .iter()
-        .map(|key| String::from_utf8_lossy(key).replace(char::is_control, "\u{fffd}"))
-        .collect()
+    keys::all(counter).iter().map(|key| printable(&String::from_utf8_lossy(key))).collect()
 }
 
 pub fn wall_clock() -> Wall {
@@ -80,8 +132,12 @@ pub fn wall_clock() -> Wall {
 
 /// Such as `1 rule` and `2 rules`.
 pub fn counted(count: impl Display, noun: &str) -> String {
+    counted_as(count, noun, &format!("{noun}s"))
+}
+
+pub fn counted_as(count: impl Display, one: &str, several: &str) -> String {
     let count = count.to_string();
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+    format!("{count} {}", if count == "1" { one } else { several })
 }
 
 /// To the second, rounded up.
@@ -100,11 +156,17 @@ pub fn period(window: &Window) -> String {
 }
 
 /// Lines up the columns.
-pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
+pub fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows = rows.map(|row| row.iter().map(|cell| printable(cell)).collect());
+    let rows: Vec<Vec<String>> =
+        [heading.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max();
+    let widths: Vec<usize> = (0..heading.len()).filter_map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width() + 2));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()

@@ -38,7 +38,7 @@ impl Answers {
         out: &mut Output,
     ) -> Vec<LocalAnswer> {
         let is_beside_the_point = |claim: &Claim| {
-            claim.payment != Payment::Due || (claim.is_closed() && !claim.counter.rule.shadow)
+            claim.payment != Payment::Due || (claim.is_closed() && !claim.counter.is_shadow())
         };
         if claims.iter().any(is_beside_the_point) {
             return Vec::new();
@@ -80,7 +80,7 @@ impl Answers {
         }
         let mut refusals = Vec::new();
         for (place, claim) in claims.iter().enumerate() {
-            if !claim.counter.rule.shadow && !self.pools.covers(claim, now) {
+            if !claim.counter.is_shadow() && !self.pools.covers(claim, now) {
                 let (reading, quota) = self.refusals.recall(claim, now)?;
                 let answer =
                     LocalAnswer { place, by: Decider::Remembered, reading, quota, granted: None };
@@ -92,22 +92,19 @@ impl Answers {
 
     /// Every reply says how its counter stands.
     pub fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now, out: &mut Output) {
-        let is_done = completion.status == Status::Done;
+        let standing = &completion.standing;
+        let is_done = standing.status == Status::Done;
         self.refusals.observe(
             &job.counter,
             completion,
             !is_done || matches!(job.op, Op::Refund { .. }),
         );
         if job.counter.rule.prefetches() {
-            self.pools.observe(
-                &job.counter,
-                completion.tally.reading(Units::ONE),
-                completion.quota(&job.counter),
-            );
+            self.pools.observe(&job.counter, standing.tally.reading(Units::ONE), standing.quota);
         }
         if let (Purpose::Prefetch, Op::Take { cost, .. }) = (job.purpose, job.op) {
             let units = if is_done { cost } else { Units::ZERO };
-            self.pools.receive(&job.counter, units, completion.tally.receipt(), completion.sent_at);
+            self.pools.receive(&job.counter, units, standing.tally.receipt(), completion.sent_at);
             if self.is_retired {
                 self.retire(now, out);
             }

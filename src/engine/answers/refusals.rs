@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::engine::job::Completion;
 use crate::limit::{Quota, Reading, State, Tally};
+use crate::redis::Standing;
 use crate::request::{Claim, Counter, CounterId};
 use crate::time::{Monotonic, Now, RedisTime, Span};
 
@@ -40,24 +41,17 @@ impl Refusals {
     /// Keeps a known key up to date, and with `begin` takes on a new one.
     pub fn observe(&mut self, counter: &Counter, completion: &Completion, begin: bool) {
         // Any other refusal under `banFor` must reach Redis, to start the ban.
-        let (id, rule, ban_is_known) = (counter.id(), &counter.rule, completion.ban.is_some());
+        let (id, rule, ban_is_known) =
+            (counter.id(), &counter.rule, completion.standing.ban.is_some());
         let begins = (ban_is_known || (begin && !rule.refunds() && rule.ban_for.is_none()))
-            && !rule.shadow
+            && !counter.is_shadow()
             && self.known.len() < MAX_KEYS;
         if begins || self.known.contains_key(&id) {
-            let Completion { ban, sent_at, redis_time, .. } = *completion;
+            let (sent_at, standing) = (completion.sent_at, &completion.standing);
+            let (&Standing { ban, quota, redis_time, .. }, state) =
+                (standing, standing.state.clone());
             let asked = (counter.quota.limit, counter.quota.capacity);
-            self.known.insert(
-                id,
-                LastKnown {
-                    state: completion.state.clone(),
-                    ban,
-                    asked,
-                    quota: completion.quota(counter),
-                    sent_at,
-                    redis_time,
-                },
-            );
+            self.known.insert(id, LastKnown { state, ban, asked, quota, sent_at, redis_time });
         }
     }
 
@@ -67,26 +61,23 @@ impl Refusals {
         now: Now,
     ) -> Option<(Reading, Quota)> {
         let known = self.known.get(&counter.id())?;
-        let (age, quota) = (
-            now.monotonic - known.sent_at,
-            Quota { calendar: counter.quota.calendar, ..known.quota },
-        );
+        let (age, quota) =
+            (now.monotonic - known.sent_at, Quota { detail: counter.quota.detail, ..known.quota });
         if age >= MEMORY || known.asked != (counter.quota.limit, counter.quota.capacity) {
             return None;
         }
-        let reading = match known.ban {
-            Some(left) => (age < left).then(|| Reading::banned(quota.capacity, left - age))?,
-            None if counter.rule.ban_for.is_some() => return None,
-            None if quota.limit == 0 => Reading::CLOSED,
-            None => Tally::open(
-                counter.rule.algorithm(),
-                &known.state,
-                &quota,
-                (known.redis_time + age).0,
-            )?
-            .reading(*cost),
+        let reading = match quota.limit {
+            0 => Reading::CLOSED,
+            Quota::UNLIMITED => Reading::OPEN,
+            _ => {
+                Tally::open(counter.algorithm(), &known.state, &quota, (known.redis_time + age).0)?
+                    .reading(*cost)
+            }
         };
-        Some((reading, quota))
+        match known.ban {
+            Some(left) => (age < left).then(|| (reading.banned(left - age), quota)),
+            None => counter.rule.ban_for.is_none().then_some((reading, quota)),
+        }
     }
 
     pub fn forget_old(&mut self, now: Now) {

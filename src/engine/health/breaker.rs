@@ -112,8 +112,8 @@ impl Breaker {
     }
 
     /// How many calls to send.
-    pub fn begin_heartbeat(&mut self, now: Responsive) -> usize {
-        self.begin_round(true, now)
+    pub fn begin_heartbeat(&mut self, is_thorough: bool, now: Responsive) -> usize {
+        self.begin_round(true, if is_thorough { self.thorough_calls } else { 1 }, now)
     }
 
     /// How many calls to send, if a probe is due.
@@ -127,11 +127,10 @@ impl Breaker {
             _ => return 0,
         }
         self.last_verified = now;
-        self.begin_round(false, now)
+        self.begin_round(false, self.thorough_calls, now)
     }
 
-    fn begin_round(&mut self, is_heartbeat: bool, sent_at: Responsive) -> usize {
-        let unanswered = if is_heartbeat { 1 } else { self.thorough_calls };
+    fn begin_round(&mut self, is_heartbeat: bool, unanswered: usize, sent_at: Responsive) -> usize {
         self.probe = Some(Round {
             sent_at,
             is_heartbeat,
@@ -250,7 +249,7 @@ mod tests {
     #[test]
     fn a_heartbeat_must_be_silent_for_two_timeouts() {
         let mut breaker = Breaker::new(Span::milliseconds(100), 32);
-        assert_eq!(breaker.begin_heartbeat(clock(0)), 1);
+        assert_eq!(breaker.begin_heartbeat(false, clock(0)), 1);
         assert_eq!(
             [199, 200].map(|time| breaker.on_tick(clock(time))),
             [None, Some(Diagnosis::Down(Cause::Timeout))]

@@ -1,39 +1,55 @@
 //! Whether Redis is up: this worker's breaker, and what the workers of a process tell each other.
 
 mod breaker;
+mod heartbeat;
+mod pauses;
 mod status;
 #[cfg(test)]
 mod tests;
+mod turns;
+
+pub use heartbeat::Introduction;
+pub use pauses::Pauses;
 
 use self::breaker::{Breaker, Diagnosis};
-use self::status::{Heartbeat, Status};
+use self::heartbeat::{Heartbeat, Reach};
+use self::status::Status;
 use super::event::{Event, Output};
-use super::job::Probe;
 use super::signal::{Metric, Signal};
 use crate::cache::{Namespace, Shared};
 use crate::limit::Owner;
 use crate::policy::Policy;
 use crate::redis::Cause;
+use crate::redis::heartbeat::{Beat, Pulse};
 use crate::time::{Monotonic, Now, Responsive, Span};
 
 /// Enough keys to land on every shard of most clusters.
 const SHARDED_PROBE_CALLS: usize = 32;
-const HEARTBEAT_INTERVAL: Span = Span::seconds(1);
 /// Between looks at what the other workers know, unless half the timeout is less.
 const STATUS_INTERVAL: Span = Span::milliseconds(250);
-/// After a gap in the heartbeats, the other proxies need this long to be counted again.
-const RECOUNT: Span = Span::seconds(3);
 /// How long another worker's failed probe is believed.
 const HEARSAY: Span = Span::seconds(3);
 /// With no request for this long, a worker leaves Redis alone.
 const DORMANT_AFTER: Span = Span::seconds(60);
 
+/// A worker that has been idle must learn what is paused before it refuses anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Briefing {
+    Given,
+    Awaited {
+        since: Responsive,
+    },
+    /// The requests that waited for it have had their time, and are decided without Redis.
+    Overdue,
+}
+
 pub(super) struct Health<S> {
     shared: S,
     status_cell: String,
-    heartbeat_cell: String,
     timeout: Span,
     breaker: Breaker,
+    heartbeat: Heartbeat<S>,
+    pub briefing: Briefing,
     /// This process's name, or a candidate for it until the status has been read.
     proxy: Owner,
     /// `None` until the first. Envoy also runs an engine on its main thread, where the bridge cannot
@@ -41,29 +57,31 @@ pub(super) struct Health<S> {
     last_request: Option<Monotonic>,
     last_success: Monotonic,
     last_cause: Option<Cause>,
-    next_heartbeat: Monotonic,
-    /// From when every other proxy has had time to count this one, and this one them.
-    counted_at: Option<Monotonic>,
     next_poll: Monotonic,
     /// As this worker last read it.
     seen: Status,
 }
 
-impl<S: Shared> Health<S> {
-    pub fn new(policy: &Policy, shared: S, namespace: &Namespace, candidate: Owner) -> Self {
+impl<S: Shared + Clone> Health<S> {
+    pub fn new(
+        policy: &Policy,
+        shared: S,
+        namespace: &Namespace,
+        candidate: Owner,
+        own: Introduction,
+    ) -> Self {
         let probe_calls = if policy.redis.sharded { SHARDED_PROBE_CALLS } else { 1 };
         Self {
+            heartbeat: Heartbeat::new(policy, shared.clone(), namespace, own),
+            briefing: Briefing::Given,
             shared,
             status_cell: namespace.cell("board"),
-            heartbeat_cell: namespace.cell("heartbeat"),
             timeout: policy.redis.timeout,
             breaker: Breaker::new(policy.redis.timeout, probe_calls),
             proxy: candidate,
             last_request: None,
             last_success: Monotonic::LONG_AGO,
             last_cause: None,
-            next_heartbeat: Monotonic::LONG_AGO,
-            counted_at: None,
             next_poll: Monotonic::LONG_AGO,
             seen: Status::default(),
         }
@@ -78,16 +96,23 @@ impl<S: Shared> Health<S> {
     }
 
     pub fn has_counted_replicas(&self, now: Now) -> bool {
-        self.counted_at.is_some_and(|time| time <= now.monotonic)
-            && now.monotonic - self.next_heartbeat < HEARTBEAT_INTERVAL
+        self.heartbeat.has_counted_replicas(now.monotonic)
+    }
+
+    pub fn pauses(&mut self, now: Now, out: &mut Output) -> &Pauses {
+        self.heartbeat.poll_pauses(now.monotonic, out);
+        &self.heartbeat.pauses
     }
 
     pub fn has_started(&self) -> bool {
         self.last_request.is_some()
     }
 
+    /// Not during a pause, whose end the gauges must show.
     pub fn is_dormant(&self, now: Now) -> bool {
-        self.last_request.is_none_or(|last| now.monotonic - last >= DORMANT_AFTER)
+        self.last_request.is_none_or(|last| {
+            now.monotonic - last >= DORMANT_AFTER && self.heartbeat.pauses.is_empty()
+        })
     }
 
     /// Returns whether this request ends a dormancy.
@@ -97,6 +122,9 @@ impl<S: Shared> Health<S> {
         if was_dormant {
             self.next_poll = Monotonic::LONG_AGO;
             self.poll_status(now, clock, out);
+            if !self.pauses(now, out).are_fresh(now.monotonic) && !self.is_down() {
+                self.briefing = Briefing::Awaited { since: clock };
+            }
             self.send_probes(now, clock, out);
         }
         was_dormant
@@ -114,6 +142,10 @@ impl<S: Shared> Health<S> {
             return;
         }
         self.poll_status(now, clock, out);
+        self.heartbeat.poll_pauses(now.monotonic, out);
+        if self.briefing_deadline().is_some_and(|deadline| deadline <= clock) {
+            self.briefing = Briefing::Overdue;
+        }
         if let Some(diagnosis) = self.breaker.on_tick(clock) {
             out.count(Metric::RedisErrors(Cause::Timeout));
             self.act_on(diagnosis, now, out);
@@ -127,8 +159,28 @@ impl<S: Shared> Health<S> {
 
     pub fn next_wait(&self, now: Now, clock: Responsive) -> Option<Span> {
         let beats = self.breaker.is_quiet() && !self.is_dormant(now);
-        let heartbeat = beats.then(|| self.next_heartbeat - now.monotonic);
+        let heartbeat = beats.then(|| self.heartbeat.next - now.monotonic);
         self.breaker.next_event().map(|due| due - clock).into_iter().chain(heartbeat).min()
+    }
+
+    pub fn briefing_deadline(&self) -> Option<Responsive> {
+        if let Briefing::Awaited { since } = self.briefing {
+            Some(since + self.timeout)
+        } else {
+            None
+        }
+    }
+
+    /// What the probes of [`Event::Probe`] carry.
+    pub fn beats(
+        &mut self,
+        count: usize,
+        policy: &Policy,
+        now: Now,
+    ) -> impl Iterator<Item = Beat> + use<S> {
+        let follows_auth_failure = self.last_cause == Some(Cause::Auth);
+        let beats = self.heartbeat.beats(count, policy, now.monotonic).into_iter();
+        beats.map(move |beat| Beat { follows_auth_failure, ..beat })
     }
 
     pub fn on_call_succeeded(&mut self, now: Now) {
@@ -142,14 +194,19 @@ impl<S: Shared> Health<S> {
 
     pub fn on_probed(
         &mut self,
-        result: Result<Option<i64>, Cause>,
+        result: Result<&Pulse, Cause>,
         now: Now,
         clock: Responsive,
         out: &mut Output,
     ) {
-        if let Ok(proxies) = result {
+        if let Ok(pulse) = result {
             self.last_success = now.monotonic;
-            proxies.into_iter().for_each(|proxies| self.count_replicas(proxies, now));
+            self.heartbeat.on_pulse(pulse, now.monotonic, out);
+            pulse.fleet.iter().for_each(|fleet| self.count_replicas(fleet.proxies, now));
+        }
+        // Only the first probe has the pauses, but the others may overtake it for want of the script.
+        if self.briefing != Briefing::Overdue && !result.is_ok_and(|pulse| pulse.fleet.is_none()) {
+            self.briefing = Briefing::Given;
         }
         if let Some(diagnosis) = self.breaker.on_answer(result.map(drop), clock) {
             self.act_on(diagnosis, now, out);
@@ -187,6 +244,7 @@ impl<S: Shared> Health<S> {
         }
         let before = std::mem::replace(&mut self.seen, status);
         self.proxy = self.seen.proxy;
+        self.heartbeat.set_proxy(self.proxy);
         if before.handovers != self.seen.handovers {
             out.emit(Event::HandoverWaiting);
         }
@@ -213,43 +271,24 @@ impl<S: Shared> Health<S> {
     }
 
     fn send_probes(&mut self, now: Now, clock: Responsive, out: &mut Output) {
-        let calls =
-            match self.breaker.is_quiet() && !self.is_dormant(now) && self.claim_heartbeat(now) {
-                true => self.breaker.begin_heartbeat(clock),
-                false => self.breaker.poll_probe(clock),
-            };
-        let after_auth_failure = self.last_cause == Some(Cause::Auth);
-        (0..calls).for_each(|number| {
-            out.emit(Event::Probe(Probe { number, proxy: self.proxy, after_auth_failure }))
-        });
-    }
-
-    /// Whether one is due, and this worker is the first of its process to see that.
-    fn claim_heartbeat(&mut self, now: Now) -> bool {
-        if now.monotonic < self.next_heartbeat {
-            return false;
+        let is_urgent = self.briefing_deadline().is_some();
+        let last_request =
+            self.last_request.filter(|_| self.breaker.is_quiet() && !self.is_dormant(now));
+        let calls = match last_request
+            .and_then(|last| self.heartbeat.claim(last, is_urgent, now.monotonic))
+        {
+            Some(reach) => self.breaker.begin_heartbeat(reach == Reach::All, clock),
+            None => self.breaker.poll_probe(clock),
+        };
+        if calls > 0 {
+            out.emit(Event::Probe { calls });
         }
-        let claimed = self.edit_heartbeat(|heartbeat| {
-            let is_due = heartbeat.next <= now.monotonic;
-            if now.monotonic - heartbeat.next > RECOUNT {
-                heartbeat.unbroken_since = now.monotonic;
-            }
-            if is_due {
-                heartbeat.next = now.monotonic + HEARTBEAT_INTERVAL;
-            }
-            (is_due, heartbeat.next, Some(heartbeat.unbroken_since + RECOUNT))
-        });
-        let is_mine;
-        (is_mine, self.next_heartbeat, self.counted_at) =
-            claimed.unwrap_or((false, now.monotonic + HEARTBEAT_INTERVAL, None));
-        is_mine
     }
 
     /// The count falls only once every proxy has had time to be in it.
     fn count_replicas(&mut self, proxies: i64, now: Now) {
-        let is_complete = self.breaker.is_closed()
-            && self.edit_heartbeat(|heartbeat| now.monotonic - heartbeat.unbroken_since > RECOUNT)
-                == Some(true);
+        let is_complete =
+            self.breaker.is_closed() && self.heartbeat.is_count_complete(now.monotonic);
         let replicas = self.edit_status(|status| {
             status.replicas = proxies
                 .clamp(if is_complete { 1 } else { status.replicas.clamp(1, 100_000) }, 100_000);
@@ -281,9 +320,7 @@ impl<S: Shared> Health<S> {
                     self.mention("some calls to Redis failed", cause, now, out);
                 }
                 if was_down || passing_fault.is_some() {
-                    // Redis may have restarted empty.
-                    self.counted_at = None;
-                    self.edit_heartbeat(|heartbeat| heartbeat.unbroken_since = now.monotonic);
+                    self.heartbeat.recount(now.monotonic);
                 }
                 if std::mem::replace(&mut self.seen.recoveries, recoveries) != recoveries
                     || ends_outage
@@ -296,10 +333,6 @@ impl<S: Shared> Health<S> {
 
     fn edit_status<T>(&self, change: impl FnMut(&mut Status) -> T) -> Option<T> {
         self.shared.edit(&self.status_cell, change)
-    }
-
-    fn edit_heartbeat<T>(&self, change: impl FnMut(&mut Heartbeat) -> T) -> Option<T> {
-        self.shared.edit(&self.heartbeat_cell, change)
     }
 }
 

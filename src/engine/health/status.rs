@@ -55,11 +55,3 @@ impl Status {
             .is_some()
     }
 }
-
-/// Which worker sends the process's one probe a second.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Heartbeat {
-    pub next: Monotonic,
-    /// Since when Redis has had every beat, and so has had time to count all the proxies.
-    pub unbroken_since: Monotonic,
-}

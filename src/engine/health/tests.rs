@@ -2,23 +2,33 @@ use serde_json::json;
 
 use super::*;
 use crate::engine::testing::{Memory, at, clock, policy};
+use crate::redis::heartbeat::{Fleet, Mark};
 
 fn workers<const N: usize>(clusters: [&str; N]) -> [Health<Memory>; N] {
     let (mut policy, memory) = (policy(json!({})), Memory::default());
     clusters.map(|cluster| {
         policy.redis.envoy_cluster = cluster.to_owned();
-        Health::new(&policy, memory.clone(), &Namespace::of(&policy, &memory), Owner(7))
+        Health::new(
+            &policy,
+            memory.clone(),
+            &Namespace::of(&policy, &memory),
+            Owner(7),
+            Introduction::default(),
+        )
     })
 }
 
 /// Ticks, and answers every probe that follows. Gives their number.
-fn tick(worker: &mut Health<Memory>, time: i64, answer: Result<Option<i64>, Cause>) -> usize {
+fn tick(worker: &mut Health<Memory>, time: i64, answer: Result<i64, Cause>) -> usize {
     let (mut out, mut probes) = (Output::default(), 0);
     worker.on_tick(false, at(time), clock(time), &mut out);
     while let Some(event) = out.events.pop_front() {
-        if let Event::Probe(_) = event {
+        if let Event::Probe { .. } = event {
             probes += 1;
-            worker.on_probed(answer, at(time), clock(time), &mut out);
+            let fleet = |proxies| Fleet { proxies, has_abilities: true, pauses: Vec::new() };
+            let pulse =
+                answer.map(|it| Pulse { number: 0, mark: Mark::default(), fleet: Some(fleet(it)) });
+            worker.on_probed(pulse.as_ref().map_err(|it| *it), at(time), clock(time), &mut out);
         }
     }
     probes
@@ -27,14 +37,12 @@ fn tick(worker: &mut Health<Memory>, time: i64, answer: Result<Option<i64>, Caus
 #[test]
 fn a_process_probes_once_a_second_until_a_minute_passes_without_a_request() {
     let mut workers = workers(["weir"; 16]);
-    assert_eq!(tick(&mut workers[0], 0, Ok(None)), 0, "none before the first request");
+    assert_eq!(tick(&mut workers[0], 0, Ok(1)), 0, "none before the first request");
     workers.iter_mut().for_each(|worker| worker.last_request = Some(at(0).monotonic));
     let mut probes = |seconds: std::ops::Range<i64>| -> usize {
         let ticks = (seconds.start * 1_000..seconds.end * 1_000).step_by(100);
         ticks
-            .map(|time| {
-                workers.iter_mut().map(|worker| tick(worker, time, Ok(Some(3)))).sum::<usize>()
-            })
+            .map(|time| workers.iter_mut().map(|worker| tick(worker, time, Ok(3))).sum::<usize>())
             .sum()
     };
     assert_eq!((probes(0..60), probes(60..200)), (60, 0));

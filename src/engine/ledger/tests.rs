@@ -46,8 +46,9 @@ fn a_debt_is_found_at_once_however_large_the_cache_and_is_sent_again_after_a_fai
 fn a_debt_that_is_put_back_stays_whole_after_replies_with_the_same_time() {
     let (mut ledger, policy, cache) = indebted();
     let counter = claim(&policy, 1).counter;
-    let tally =
-        &completion(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done).tally;
+    let tally = &completion(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done)
+        .standing
+        .tally;
     let report = Report::new(tally, false, RedisTime(1), at(0));
     for _ in 0..4 {
         let mut out = Output::default();

@@ -11,10 +11,11 @@ use std::collections::VecDeque;
 use self::batch::{Batch, JOBS_PER_CALL, Packer};
 use self::queue::Queue;
 use super::event::{Event, Output};
-use super::job::{CheckId, Job, NEVER_SENT, Probe, Purpose};
+use super::job::{CheckId, Completion, Job, NEVER_SENT, Purpose};
 use super::signal::{Metric, Signal};
 use crate::policy::Policy;
 use crate::redis::call::Reply;
+use crate::redis::heartbeat::Beat;
 use crate::redis::{Cause, Failure, Script, resp};
 use crate::time::{Monotonic, Now, Responsive, Span};
 
@@ -46,13 +47,14 @@ pub enum StreamLoss {
 
 pub(super) struct Link {
     script: Script,
+    heartbeat_script: Script,
     domain: String,
     sharded: bool,
     timeout: Span,
     queue: Queue,
     /// The queue may be held back until then.
     due: Monotonic,
-    probes: Vec<Probe>,
+    probes: Vec<Batch>,
     /// Calls that did not run, for want of the script or of a host, and their deadline.
     resend: Option<Message>,
     resend_at: Monotonic,
@@ -95,6 +97,7 @@ impl Link {
     pub fn new(policy: &Policy) -> Self {
         Self {
             script: Script::assemble(policy.redis.database),
+            heartbeat_script: Script::heartbeat(policy.redis.database),
             domain: policy.domain.clone(),
             sharded: policy.redis.sharded,
             timeout: policy.redis.timeout,
@@ -145,8 +148,8 @@ impl Link {
         self.due = Monotonic::LONG_AGO;
     }
 
-    pub fn probe(&mut self, probe: Probe) {
-        self.probes.push(probe);
+    pub fn probe(&mut self, beat: Beat) {
+        self.probes.push(Batch::Probe(Box::new(beat)));
     }
 
     /// Nobody waits any longer, and only probes are sent until Redis is up.
@@ -228,7 +231,7 @@ impl Link {
             );
         }
         let resent = calls.len();
-        calls.extend(self.probes.drain(..).map(Batch::Probe));
+        calls.append(&mut self.probes);
         if resent == 0 && self.next_departure().is_some_and(|time| time <= now.monotonic) {
             let mut packer = Packer::new(self.sharded);
             let room = JOBS_PER_MESSAGE.min(self.window() - self.jobs_in_flight);
@@ -245,7 +248,9 @@ impl Link {
         self.search_ends.get_or_insert(clock + LONGEST_SEARCH.min(self.timeout * 3 / 4));
         let mut bytes = Vec::new();
         for (place, batch) in calls.iter().enumerate() {
-            batch.encode(&self.domain).write(&mut bytes, &self.script, place < resent);
+            let is_probe = matches!(batch, Batch::Probe(_));
+            let script = if is_probe { &self.heartbeat_script } else { &self.script };
+            batch.encode(&self.domain).write(&mut bytes, script, place < resent);
         }
         out.signals.count(Metric::RedisCalls, calls.len() as u64);
         let message =
@@ -278,19 +283,19 @@ impl Link {
                     message.calls.push(batch);
                 }
                 (Reply::Failed(failure), batch) => fail(batch, failure, out),
-                (Reply::Ran { results, .. }, Batch::Probe(probe)) => {
+                (Reply::Ran { now, results }, Batch::Probe(beat)) => {
                     self.lost = 0;
-                    let proxies = results
-                        .first()
-                        .and_then(|result| result.state.get(1))
-                        .filter(|_| probe.number == 0);
-                    out.emit(Event::Probed(Ok(proxies.copied())));
+                    let pulse = results.first().and_then(|result| beat.pulse(&result.state, now));
+                    out.emit(Event::Probed(pulse.map(Box::new).ok_or(Cause::Other)));
                 }
                 (Reply::Ran { now: redis_time, results }, Batch::Jobs(jobs)) => {
                     out.emit(Event::CallSucceeded);
                     for (job, result) in jobs.into_iter().zip(results) {
-                        out.emit(match job.completion(result, message.sent_at, redis_time) {
-                            Some(completion) => Event::Completed(job, completion),
+                        out.emit(match job.question().standing(result, redis_time) {
+                            Some(standing) => {
+                                let sent_at = message.sent_at;
+                                Event::Completed(job, Box::new(Completion { standing, sent_at }))
+                            }
                             None => Event::Failed(job, Failure::before_running(Cause::BadKey)),
                         });
                     }

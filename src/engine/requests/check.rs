@@ -4,12 +4,12 @@ use super::Context;
 use super::charge::{Charge, Corrections, Step};
 use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, lead, traffic};
 use crate::engine::event::Event;
-use crate::engine::job::{CheckId, Completion, Job, Purpose};
+use crate::engine::job::{CheckId, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
 use crate::limit::{Op, Owner, Quota, Reading, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule};
-use crate::redis::Failure;
 use crate::redis::call::Status;
+use crate::redis::{Failure, Standing};
 use crate::request::{Claim, Counter, Payment};
 use crate::time::{Monotonic, Span};
 
@@ -74,6 +74,10 @@ impl Check {
 
     pub fn rule(&self) -> &Rule {
         &self.claim.counter.rule
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.claim.counter.is_shadow()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -191,11 +195,11 @@ impl Check {
 
     pub fn on_completed(
         &mut self,
-        completion: &Completion,
+        standing: &Standing,
         owner: Owner,
         cx: &mut Context<impl Shared>,
     ) {
-        let (Completion { status, tally, .. }, cost) = (completion, self.claim.cost);
+        let (Standing { status, tally, .. }, cost) = (standing, self.claim.cost);
         let receipt = if self.rule().algorithm().leases() { owner.into() } else { tally.receipt() };
         let step = if *status == Status::Done {
             Step::Granted(receipt)
@@ -204,14 +208,10 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_waiting() || self.is_unanswered() {
-            self.claim.set_quota(completion.quota(&self.claim.counter));
-            if self.claim.counter.quota.is_unlimited() && completion.ban.is_none() {
+            self.claim.set_quota(standing.quota);
+            if standing.quota.is_unlimited() && standing.ban.is_none() {
                 return self.exempt(Decider::Redis);
             }
-            let reading = completion.ban.map_or_else(
-                || tally.reading(cost),
-                |left| Reading::banned(self.claim.counter.quota.capacity, left),
-            );
             let (fits, turn) = (
                 matches!(status, Status::Done | Status::Unused),
                 cx.now.monotonic + tally.until_turn(cost),
@@ -219,7 +219,7 @@ impl Check {
             self.progress = Progress::Decided(Decision {
                 fits,
                 by: Decider::Redis,
-                reading: Some(reading),
+                reading: Some(standing.reading(cost)),
                 turn,
             });
         }
@@ -259,7 +259,17 @@ impl Check {
         let quota = client_limits::quota(&cx.cache.table, &self.claim.counter, cx.now);
         self.claim.set_quota(quota);
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
-            return self.decide(false, by, Some(Reading::banned(quota.capacity, left)));
+            let terms = Terms { weight: self.weight(owner, cx), liability: Liability::None };
+            let own = match quota.limit {
+                0 => Reading::CLOSED,
+                Quota::UNLIMITED => Reading::OPEN,
+                _ => {
+                    cx.cache
+                        .decide(&self.claim.counter, self.claim.cost, terms, false, cx.now)
+                        .reading
+                }
+            };
+            return self.decide(false, by, Some(own.banned(left)));
         } else if quota.is_unlimited() {
             return self.exempt(by);
         } else if quota.limit == 0 {
@@ -310,7 +320,7 @@ impl Check {
     /// Follows a refusal that Redis had no part in.
     pub fn ban(&mut self, tells_redis: bool, cx: &mut Context<impl Shared>) {
         let counter = &self.claim.counter;
-        let is_due = counter.rule.bans_on_refusal() && self.claim.cost > Units::ZERO;
+        let is_due = counter.bans_on_refusal() && self.claim.cost > Units::ZERO;
         let Some(span) = is_due.then(|| bans::begin(&cx.cache.table, counter, cx.now)).flatten()
         else {
             return;
@@ -318,8 +328,8 @@ impl Check {
         if cx.uses_redis && tells_redis {
             cx.out.emit(Event::Submit(Job::ban(counter, span, cx.now)));
         }
-        if let (Progress::Decided(decision), false) = (&mut self.progress, self.claim.is_closed()) {
-            decision.reading = Some(Reading::banned(counter.quota.capacity, span));
+        if let Progress::Decided(decision) = &mut self.progress {
+            decision.reading = decision.reading.map(|reading| reading.banned(span));
         }
     }
 
@@ -327,11 +337,18 @@ impl Check {
         let (cost, follow_up) = match settlement {
             _ if self.claim.counter.quota.is_unlimited() => return,
             Settlement::Cost(cost) => (Some(cost), None),
+            Settlement::Unreached => {
+                let is_dear =
+                    self.claim.response_cost.is_some() || self.claim.counter.window.is_long();
+                (is_dear.then_some(Units::ZERO), None)
+            }
             Settlement::Reset => (Some(Units::ZERO), Some(Op::Reset)),
             Settlement::Confirmed => {
                 let confirms = self.rule().counts_confirmations()
                     && self.claim.cost > Units::ZERO
-                    && !self.claim.is_closed();
+                    && !self.claim.is_closed()
+                    && !self.claim.counter.is_paused
+                    && self.final_cost != Some(Units::ZERO);
                 (
                     self.claim.response_cost.is_none().then_some(self.claim.cost),
                     confirms.then_some(Op::Confirm { units: self.claim.cost }),

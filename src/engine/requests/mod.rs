@@ -14,12 +14,12 @@ use self::charge::Step;
 use self::check::{Check, Progress};
 use self::request::{News, Request, Stage};
 use super::event::Output;
-use super::job::{CheckId, Completion, Job, Purpose, RequestId};
+use super::job::{CheckId, Job, Purpose, RequestId};
 use super::verdict::{Decider, LocalAnswer, Settlement, Verdict};
 use crate::cache::{BurstCache, Shared};
 use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
-use crate::redis::Failure;
+use crate::redis::{Failure, Standing};
 use crate::request::Claim;
 use crate::sort;
 use crate::time::{Monotonic, Now, Span};
@@ -124,7 +124,7 @@ impl Requests {
                     Purpose::Decide(CheckId { request: id, place }),
                     cx,
                 ),
-                (true, false) if check.rule().shadow => check.progress = Progress::Skipped,
+                (true, false) if check.is_shadow() => check.progress = Progress::Skipped,
                 // Not from the burst cache, or a flood would widen the limit.
                 (true, false) => check.decide(
                     check.rule().on_redis_error == OnRedisError::Allow
@@ -153,10 +153,10 @@ impl Requests {
     pub fn on_completed(
         &mut self,
         id: CheckId,
-        completion: &Completion,
+        standing: &Standing,
         cx: &mut Context<impl Shared>,
     ) {
-        self.update_check(id, cx, |check, owner, cx| check.on_completed(completion, owner, cx));
+        self.update_check(id, cx, |check, owner, cx| check.on_completed(standing, owner, cx));
     }
 
     pub fn on_failed(

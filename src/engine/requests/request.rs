@@ -12,7 +12,7 @@ use crate::cache::Shared;
 use crate::engine::job::{CheckId, RequestId};
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
-use crate::limit::{Owner, Quota, Reading, Units, Wait};
+use crate::limit::{Owner, Quota, Units, Wait};
 use crate::sort;
 use crate::time::Monotonic;
 
@@ -48,7 +48,7 @@ pub(super) enum News {
 
 impl Request {
     pub fn enforced(&self) -> impl DoubleEndedIterator<Item = &Check> + Clone {
-        self.checks.iter().filter(|check| !check.rule().shadow)
+        self.checks.iter().filter(|check| !check.is_shadow())
     }
 
     pub fn news(&self) -> News {
@@ -87,7 +87,7 @@ impl Request {
 
     /// Admits it from the cache and charges Redis afterwards, if every rule's `tolerance` has room.
     pub fn go_ahead(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
-        let is_open = |check: &Check| check.is_waiting() && !check.rule().shadow;
+        let is_open = |check: &Check| check.is_waiting() && !check.is_shadow();
         let open = self.checks.iter().filter(|check| is_open(check));
         let leads: SmallVec<[_; 2]> =
             open.clone().map_while(|check| check.extend_lead(cx)).collect();
@@ -137,7 +137,7 @@ impl Request {
     }
 
     fn conclude(&mut self, cx: &mut Context<impl Shared>) {
-        let is_open = |check: &Check| !check.rule().shadow && check.is_unanswered();
+        let is_open = |check: &Check| !check.is_shadow() && check.is_unanswered();
         let open = self.checks.iter().filter(|check| is_open(check)).count();
         // Each counter is swapped by itself, so several are all looked at before any is charged.
         // If another worker then gets to one first, the refusal refunds the rest.
@@ -192,9 +192,7 @@ impl Request {
             _ => (Outcome::Allowed, self.checks.first()?),
         };
         // A client with no limit has no allowance to describe, but a ban has a wait.
-        let banned = |check: &Check| {
-            Some(Reading { capacity: 0, ..reading(check)? }).filter(|_| check.refuses())
-        };
+        let banned = |check: &Check| reading(check).filter(|_| check.refuses());
         let mut enforced: SmallVec<[&Check; 4]> = self.enforced().collect();
         sort::by_key(&mut enforced, tightness);
         let allowances = enforced.into_iter().filter_map(|check| {
@@ -240,7 +238,7 @@ fn count(checks: &mut [Check], stage: Stage, cx: &mut Context<impl Shared>) {
         first.claim.counter.key.digest_text(),
         decisions.clone().collect::<Vec<_>>()
     );
-    let result = match (stage, fits, rule.shadow) {
+    let result = match (stage, fits, first.is_shadow()) {
         (Stage::Admitted | Stage::Held { .. }, true, _) => Some(RuleCount::Allowed),
         (Stage::Admitted | Stage::Held { .. }, false, _) => Some(RuleCount::WouldRefuse),
         (Stage::Refused, false, false) => Some(RuleCount::Refused),

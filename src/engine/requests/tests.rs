@@ -33,7 +33,7 @@ fn with(
 /// Has Redis grant the one job that was submitted.
 fn grant(requests: &mut Requests, cx: &mut Context<Memory>) -> Op {
     let [job] = &submitted(cx.out)[..] else { panic!("there must be one job") };
-    requests.on_completed(CHECK, &completion(&job.counter, job.op, Status::Done), cx);
+    requests.on_completed(CHECK, &completion(&job.counter, job.op, Status::Done).standing, cx);
     job.op
 }
 

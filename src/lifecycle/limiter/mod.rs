@@ -5,6 +5,7 @@
 
 mod requests;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -13,11 +14,14 @@ use self::requests::{Chain, Redirected};
 use super::charges::{self, Charger};
 use super::company::Company;
 use super::metrics::{MetricIds, Metrics};
+use super::remarks::Remarks;
 use super::residency::Residency;
 use super::stream::Stream;
 use super::waker::Waker;
-use super::{ContextId, Flow, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId};
-use crate::engine::{Engine, Metric, RequestId, Signal, StreamLoss, Timer};
+use super::{
+    ContextId, Flow, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId, UNNAMED_NODE,
+};
+use crate::engine::{Briefing, Engine, Introduction, Metric, RequestId, Signal, StreamLoss, Timer};
 use crate::policy::Policy;
 use crate::time::{Monotonic, Now, Span};
 
@@ -46,7 +50,9 @@ pub struct Limiter<H> {
     chains: FxHashMap<ContextId, Chain>,
     /// Those whose filter chain a redirect has ended, until the next reaches this filter.
     redirected: FxHashMap<RequestId, Redirected>,
-    next_body_warning: Monotonic,
+    /// The requests that wait for the engine's briefing.
+    unbriefed: VecDeque<ContextId>,
+    remarks: Remarks,
     /// How many more times the metrics may be updated at once, and when that begins afresh.
     prompt_updates: (u32, Monotonic),
 }
@@ -62,9 +68,11 @@ impl<H: Host> Limiter<H> {
     ) -> Self {
         host.keep_through_redirects(charges::NOTE);
         let metrics = Metrics::new(&host, &policy, metric_ids);
+        let name = host.proxy_names().into_iter().find(|it| !it.is_empty() && it != UNNAMED_NODE);
+        let own = Introduction { name: name.unwrap_or_default(), loaded_at: host.now().monotonic };
         Self {
             root,
-            residency: Residency::new(&host, &policy, text, host.now().monotonic),
+            residency: Residency::new(&host, &policy, text, own.loaded_at),
             company: Company::join(&host, &policy, metrics.filters),
             metrics,
             stream: Stream::new(&policy.redis.envoy_cluster),
@@ -72,9 +80,10 @@ impl<H: Host> Limiter<H> {
             charger: Charger::new(&policy, host.random()),
             chains: FxHashMap::default(),
             redirected: FxHashMap::default(),
-            next_body_warning: Monotonic::LONG_AGO,
+            unbriefed: VecDeque::new(),
+            remarks: Remarks::new(&policy),
             prompt_updates: (0, Monotonic::LONG_AGO),
-            engine: Engine::new(policy, host.clone(), host.random()),
+            engine: Engine::new(policy, host.clone(), host.random(), own),
             host,
         }
     }
@@ -192,6 +201,13 @@ impl<H: Host> Limiter<H> {
         {
             self.stream.close(&self.host);
         }
+        if self.can_admit_unbriefed() {
+            self.admit_unbriefed();
+            self.host.enter(self.root);
+        }
+        if self.unbriefed.is_empty() {
+            self.engine.end_briefing();
+        }
         while let Some(message) = self.engine.poll_message(now) {
             if let Err(loss) = self.stream.send(&self.host, &message) {
                 self.engine.on_stream_lost(loss, now);
@@ -215,9 +231,13 @@ impl<H: Host> Limiter<H> {
         self.follow_up(now);
     }
 
+    fn can_admit_unbriefed(&self) -> bool {
+        !self.unbriefed.is_empty() && !matches!(self.engine.briefing(), Briefing::Awaited { .. })
+    }
+
     /// Ends every callback that has touched the engine.
     fn follow_up(&mut self, now: Now) {
-        if self.engine.has_work(now) {
+        if self.engine.has_work(now) || self.can_admit_unbriefed() {
             self.waker.wake(&self.host);
         }
         self.report(now);

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::Limiter;
-use crate::engine::{Decider, Metric, RuleCount, Signal, Timer, Verdict};
+use crate::engine::{Briefing, Decider, Metric, RuleCount, Signal, Timer, Verdict};
 use crate::lifecycle::charges::Charges;
 use crate::lifecycle::exchange::{self, Described, Exchange};
 use crate::lifecycle::host::body_pieces;
-use crate::lifecycle::{Body, ContextId, Flow, Headers, Host, notes};
-use crate::policy::Policy;
+use crate::lifecycle::{Body, ContextId, Flow, Headers, Host, RELEASES_PER_CALLBACK, notes};
+use crate::policy::{Policy, Rule};
 use crate::request::body::{self, Summary};
 use crate::request::{Claim, Rejection, Request};
 use crate::response::headers::X_RATELIMIT;
@@ -20,7 +20,8 @@ use crate::time::{Monotonic, Now, Span};
 /// How long the filters before this one may take over a redirected request. If its new route turns
 /// this filter off, nothing else would tell of its end.
 const LONGEST_REDIRECT: Span = Span::seconds(15);
-const BODY_WARNING_INTERVAL: Span = Span::seconds(60);
+/// Past this, a request goes by what is known of the pauses.
+const MAX_UNBRIEFED: usize = 32_768;
 
 /// One run of the filter chain for a request.
 #[derive(Default)]
@@ -29,6 +30,8 @@ pub(super) struct Chain {
     exchanges: SmallVec<[Box<Exchange>; 1]>,
     /// Whether the response has been seen to its end.
     is_answered: bool,
+    /// While it waits for the briefing: whether its headers were its end.
+    unbriefed: Option<bool>,
 }
 
 pub(super) struct Redirected {
@@ -59,11 +62,35 @@ impl<H: Host> Limiter<H> {
         host.with_request(&read_body, |source| {
             let request = Request::new(&policy, source);
             let (claims, rejections) = request.claims(now.wall);
-            if request.has_unread_body() {
-                self.warn_of_unread_body(now);
+            if matches!(self.engine.briefing(), Briefing::Awaited { .. })
+                && self.unbriefed.len() < MAX_UNBRIEFED
+                && (claims.iter().map(|it| &it.counter.rule))
+                    .chain(rejections.iter().map(|it| &it.rule))
+                    .any(|rule| !rule.shadow)
+            {
+                self.unbriefed.push_back(id);
+                self.chains.entry(id).or_default().unbriefed = Some(is_last);
+                return Flow::Pause;
             }
+            request
+                .remarks()
+                .into_iter()
+                .for_each(|it| self.remarks.publish(&host, &self.metrics, it));
             self.admit(id, &request, claims, &rejections, now)
         })
+    }
+
+    /// Leaves the host in a request's context.
+    pub(super) fn admit_unbriefed(&mut self) {
+        for _ in 0..RELEASES_PER_CALLBACK {
+            let Some(id) = self.unbriefed.pop_front() else { return };
+            if let Some(is_last) = self.chains.get_mut(&id).and_then(|chain| chain.unbriefed.take())
+                && self.host.enter(id)
+                && self.on_request_headers(id, is_last) == Flow::Continue
+            {
+                self.host.resume();
+            }
+        }
     }
 
     /// Takes a request that has been judged already.
@@ -75,9 +102,13 @@ impl<H: Host> Limiter<H> {
         rejections: &[Rejection],
         now: Now,
     ) -> Flow {
-        if self.reject(request, rejections) {
+        let is_limited = !(claims.is_empty() && rejections.is_empty());
+        let pauses = is_limited.then(|| self.engine.pauses(now).cloned()).flatten();
+        let is_paused = |rule: &Rule| pauses.as_ref().is_some_and(|pauses| pauses.cover(rule));
+        if self.reject(request, rejections, is_paused) {
             return Flow::Pause;
         }
+        claims.iter_mut().filter(|it| is_paused(&it.counter.rule)).for_each(Claim::pause);
         // Now, because a request's headers are out of reach once it has been resumed. Changing one
         // makes Envoy choose the route again, so only those that must are touched.
         if self.engine.policy().writes_request_headers {
@@ -123,19 +154,32 @@ impl<H: Host> Limiter<H> {
     /// Weir's own replies come through here, and so does Envoy's to a held request that timed out.
     pub(in crate::lifecycle) fn on_response_headers(&mut self, id: ContextId, is_last: bool) {
         let Some(chain) = self.chains.get_mut(&id) else { return };
+        chain.unbriefed = None;
         let is_admitted = chain.exchanges.last().is_some_and(|it| it.admission().is_some());
         let unadmitted = if is_admitted { None } else { chain.exchanges.pop() };
+        let is_watched = chain.exchanges.iter().any(|it| it.watch.is_active());
+        let headers = is_watched.then(|| self.host.headers(Headers::Response));
         let mut is_described = false;
+        // What has been read is out of date once an exchange has written to it.
+        let mut known = headers.as_ref();
         for verdict in chain.exchanges.iter().rev().filter_map(|it| it.admission()) {
-            is_described |=
-                exchange::write_response_headers(&self.host, verdict) == Described::ByAnother;
+            is_described |= exchange::write_response_headers(&self.host, verdict, known.take())
+                == Described::ByAnother;
         }
         unadmitted.into_iter().for_each(|mut exchange| self.end(&mut exchange));
         // A refused request costs nothing, whichever Weir refuses it.
         if is_described && notes::is_refused(&self.host) {
             self.refund(id);
         }
-        self.watch_headers(id, Headers::Response, is_last);
+        self.watch(id, is_last, |host, watch| {
+            let seen =
+                headers.iter().flat_map(|it| watch.on_headers(it, || host.response_details()));
+            let mut observations: Vec<_> = seen.collect();
+            if is_last {
+                observations.extend(watch.finish(true));
+            }
+            observations
+        });
     }
 
     pub(in crate::lifecycle) fn on_response_body(
@@ -152,7 +196,11 @@ impl<H: Host> Limiter<H> {
     }
 
     pub(in crate::lifecycle) fn on_response_trailers(&mut self, id: ContextId) {
-        self.watch_headers(id, Headers::ResponseTrailers, true);
+        self.watch(id, true, |host, watch| {
+            let mut observations = watch.on_trailers(&host.headers(Headers::ResponseTrailers));
+            observations.extend(watch.finish(true));
+            observations
+        });
     }
 
     /// Envoy calls this however the request ends, even if it never got as far as this filter, and
@@ -180,12 +228,18 @@ impl<H: Host> Limiter<H> {
     }
 
     /// Answers a request that an enforced rule cannot count, and says whether there was one.
-    fn reject(&self, request: &Request, rejections: &[Rejection]) -> bool {
+    fn reject(
+        &self,
+        request: &Request,
+        rejections: &[Rejection],
+        is_paused: impl Fn(&Rule) -> bool,
+    ) -> bool {
         let record = |Rejection { rule, .. }: &Rejection, count, outcome| {
             self.metrics.publish(&self.host, Signal::Count(Metric::Rule(rule.id, count), 1));
             notes::log(&self.host, rule, outcome, Decider::Policy);
         };
-        let Some(rejection) = rejections.iter().find(|it| !it.rule.shadow) else {
+        let Some(rejection) = rejections.iter().find(|it| !it.rule.shadow && !is_paused(&it.rule))
+        else {
             let count = RuleCount::WouldRefuse;
             rejections.iter().for_each(|rejection| record(rejection, count, count.name()));
             return false;
@@ -194,14 +248,6 @@ impl<H: Host> Limiter<H> {
         let Rejection { rule, objection } = rejection;
         self.host.reply(&LocalReply::rejection(rule, objection, &Caller::of(request)));
         true
-    }
-
-    fn warn_of_unread_body(&mut self, now: Now) {
-        if self.next_body_warning <= now.monotonic {
-            self.next_body_warning = now.monotonic + BODY_WARNING_INTERVAL;
-            let text = "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`";
-            self.metrics.publish(&self.host, Signal::Warning(text.to_owned()));
-        }
     }
 
     fn park(&mut self, mut exchange: Box<Exchange>) {
@@ -218,7 +264,7 @@ impl<H: Host> Limiter<H> {
     /// What was charged before a redirect is settled by the response that the next chain gets.
     fn adopt_redirected(&mut self, charges: &Charges) -> Chain {
         let parked = charges.made_by(self.charger).filter_map(|id| self.redirected.remove(&id));
-        Chain { exchanges: parked.map(|it| it.exchange).collect(), is_answered: false }
+        Chain { exchanges: parked.map(|it| it.exchange).collect(), ..Chain::default() }
     }
 
     pub(super) fn abandon_redirected(&mut self, now: Now) {
@@ -231,16 +277,6 @@ impl<H: Host> Limiter<H> {
             let next = self.redirected.values().map(|it| it.abandon_at).min();
             next.into_iter().for_each(|next| self.engine.timers.set(Timer::Redirect, next));
         }
-    }
-
-    fn watch_headers(&mut self, id: ContextId, headers: Headers, is_last: bool) {
-        self.watch(id, is_last, |host, watch| {
-            let mut observations = watch.on_headers(|name| host.header(headers, name));
-            if is_last {
-                observations.extend(watch.finish(true));
-            }
-            observations
-        });
     }
 
     /// Lets the watches see a part of the response, and settles the costs that they find.

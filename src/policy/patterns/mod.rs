@@ -154,7 +154,8 @@ enum Case {
 
 impl Case {
     fn apply(self, text: &[u8]) -> Cow<'_, [u8]> {
-        if self == Self::Kept { text.into() } else { fold_case(text).into() }
+        let is_folded = || text.iter().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+        if self == Self::Kept || is_folded() { text.into() } else { fold_case(text).into() }
     }
 
     /// The most bytes of a value that can bear on a pattern of this length.

@@ -13,11 +13,37 @@ const MAX_STARTS: usize = 16;
 const MAX_REGEXES: usize = 1_000;
 const MAX_REGEX_BYTES: usize = 1_024;
 
+/// With every test as it is written.
 pub(super) fn read(node: &Node) -> Option<Condition> {
-    Some(Condition { alternatives: node.each(read_clauses)? })
+    read_with(node, Reading::AsWritten)
 }
 
-fn read_clauses(map: &Node) -> Option<Vec<Clause>> {
+/// For a rule's `match`. Many servers ignore the case of a path, so by default its tests do too.
+pub(super) fn read_widely(node: &Node) -> Option<Condition> {
+    read_with(node, Reading::Widely)
+}
+
+/// The same `match` as it is written, with nothing counted or reported twice.
+pub(super) fn read_again(node: &Node) -> Option<Condition> {
+    let findings = node.findings;
+    let (regexes, warnings) = (findings.regexes.take(), findings.warnings.take());
+    let condition = read(node);
+    findings.regexes.set(regexes);
+    findings.warnings.replace(warnings);
+    condition
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    AsWritten,
+    Widely,
+}
+
+fn read_with(node: &Node, reading: Reading) -> Option<Condition> {
+    Some(Condition { alternatives: node.each(|map| read_clauses(map, reading))? })
+}
+
+fn read_clauses(map: &Node, reading: Reading) -> Option<Vec<Clause>> {
     let entries = map.entries()?;
     let mut seen = FxHashSet::default();
     let read_clause = |(name, node): &(&str, Node)| {
@@ -26,8 +52,9 @@ fn read_clauses(map: &Node) -> Option<Vec<Clause>> {
             return node.fault(format!("duplicate key: this map already tests `{attribute}`"));
         }
         let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
+        let folds_by_default = reading == Reading::Widely && attribute == Attribute::Path;
         Some(Clause {
-            tests: Subject { attribute: &attribute, matcher }.read_tests(node)?,
+            tests: Subject { attribute: &attribute, matcher, folds_by_default }.read_tests(node)?,
             matcher,
             attribute,
         })
@@ -39,6 +66,7 @@ fn read_clauses(map: &Node) -> Option<Vec<Clause>> {
 struct Subject<'a> {
     attribute: &'a Attribute,
     matcher: MatcherId,
+    folds_by_default: bool,
 }
 
 // A test's value may be an API key, so no message here repeats it.
@@ -52,16 +80,18 @@ impl Subject<'_> {
     }
 
     fn read_test(&self, node: &Node, tests: &mut Tests) -> Option<()> {
-        let (kind, value, ignore_case) = read_kind(node)?;
+        let (kind, value, said) = read_kind(node)?;
+        let ignore_case = said.unwrap_or(self.folds_by_default);
         let pattern = match (kind, self.attribute) {
-            ("not", _) if ignore_case => {
+            ("not", _) if said == Some(true) => {
                 node.child("ignoreCase").fault("belongs inside `not`, beside its test")
             }
-            ("present", _) | (_, Attribute::Ip) if ignore_case => {
+            ("present", _) | (_, Attribute::Ip) if said == Some(true) => {
                 node.child("ignoreCase").fault("has no meaning in this test")
             }
             ("not", _) => {
-                return self.read_tests(&value).map(|negated| tests.negated.push(negated));
+                let as_written = Self { folds_by_default: false, ..*self };
+                return as_written.read_tests(&value).map(|negated| tests.negated.push(negated));
             }
             ("present", _) => {
                 *if value.flag()? { &mut tests.if_present } else { &mut tests.if_absent } = true;
@@ -74,6 +104,7 @@ impl Subject<'_> {
             ("template", _) => value.fault("is only for `path`"),
             (_, Attribute::Ip) => value.fault("is not for `ip`; give an address or a CIDR"),
             ("regex", Attribute::Host | Attribute::Method) => read_regex(&value, true),
+            ("regex", _) if said.is_none() && ignore_case => self.widen_regex(&value, tests),
             ("regex", _) => read_regex(&value, ignore_case),
             _ => self.read_text(&value, kind, ignore_case),
         }?;
@@ -81,7 +112,7 @@ impl Subject<'_> {
         tests.patterns.push(pattern);
         let has_start =
             matches!(kind, "exact" | "template" | "prefix") && *self.attribute != Attribute::Ip;
-        if has_start && !ignore_case && tests.starts.len() < MAX_STARTS {
+        if has_start && said != Some(true) && tests.starts.len() < MAX_STARTS {
             let text = value.text()?;
             let text = text
                 .split_once('{')
@@ -89,6 +120,7 @@ impl Subject<'_> {
                 .to_owned();
             tests.starts.push(Start {
                 pattern,
+                is_whole: kind == "exact",
                 is_prefix: kind == "prefix" && text == value.text()?,
                 text,
             });
@@ -102,6 +134,19 @@ impl Subject<'_> {
             });
         }
         Some(())
+    }
+
+    /// Ignoring case must lose no match, but it narrows a class such as `[^A-Z]`, and can make a regex
+    /// too large.
+    fn widen_regex(&self, node: &Node, tests: &mut Tests) -> Option<Pattern> {
+        let (as_written, text) = (read_regex(node, false)?, node.text()?);
+        let Ok(folded) = Regex::new(&text, true) else { return Some(as_written) };
+        let has_letters =
+            |class: &str| class.chars().take_while(|it| *it != ']').any(char::is_alphabetic);
+        if text.split("[^").skip(1).any(has_letters) || text.contains("[:^") {
+            tests.patterns.push(node.findings.patterns.borrow_mut().add(self.matcher, as_written));
+        }
+        Some(Pattern::Regex(folded))
     }
 
     fn read_text(&self, node: &Node, kind: &str, ignore_case: bool) -> Option<Pattern> {
@@ -158,10 +203,10 @@ impl Subject<'_> {
     }
 }
 
-/// A test's kind, its value, and whether it ignores case.
-fn read_kind<'a>(node: &Node<'a>) -> Option<(&'static str, Node<'a>, bool)> {
+/// A test's kind, its value, and what it says of letter case.
+fn read_kind<'a>(node: &Node<'a>) -> Option<(&'static str, Node<'a>, Option<bool>)> {
     if !node.value.is_object() {
-        return Some(("exact", node.clone(), false));
+        return Some(("exact", node.clone(), None));
     }
     let fields = node.fields(fields::TEST)?;
     let kinds = fields::TEST.iter().map(|field| field.name).filter(|name| *name != "ignoreCase");
@@ -170,7 +215,7 @@ fn read_kind<'a>(node: &Node<'a>) -> Option<(&'static str, Node<'a>, bool)> {
         return node
             .fault(format!("needs exactly one of {}", kinds.collect::<Vec<_>>().join(", ")));
     };
-    Some((kind, value, fields.optional("ignoreCase", Node::flag).unwrap_or(false)))
+    Some((kind, value, fields.optional("ignoreCase", Node::flag)))
 }
 
 /// Other routers give a meaning to `{rest=**}`, `{id:[0-9]+}` and `{rest...}`.

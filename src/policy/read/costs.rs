@@ -55,7 +55,13 @@ pub(super) fn response_cost(node: &Node) -> Option<Rc<ResponseCost>> {
     let default = fields.required("default", |default| default.integer(0..=MAX_AMOUNT));
     let usage_in = match (fields.get("header"), fields.get("body")) {
         (Some(header), None) => {
-            UsageIn::Header { name: header.header_name()?, times: times(&fields)? }
+            let times = times(&fields)?;
+            if times.is_sign_negative() {
+                return node
+                    .child("times")
+                    .fault("must not be negative, since there is nothing to take it from");
+            }
+            UsageIn::Header { name: header.header_name()?, times }
         }
         (None, Some(_)) if fields.has("times") => {
             return node.child("times").fault(
@@ -75,8 +81,8 @@ pub(super) fn response_cost(node: &Node) -> Option<Rc<ResponseCost>> {
 
 fn times(fields: &Fields) -> Option<Decimal> {
     let Some(node) = fields.get("times") else { return Some(Decimal::ONE) };
-    decimal::parse(node.text()?.as_bytes())
-        .or_else(|| node.fault("must be a number that is not negative, such as 3 or 0.25"))
+    decimal::parse_signed(node.text()?.as_bytes())
+        .or_else(|| node.fault("must be a number, such as 3 or 0.25"))
 }
 
 fn term(node: &Node) -> Option<Term> {

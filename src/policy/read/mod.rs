@@ -13,8 +13,9 @@ use serde_json::Value;
 use super::fields::{BODY, CLIENT_IP, JWT, LOCAL, POLICY, REDIS};
 use super::node::{Fields, Findings, Node, quoted};
 use super::{
-    BodySettings, ClientIp, Finding, HeaderStyles, Index, LocalSettings, MAX_BODY_FIELDS, Networks,
-    OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store, lint, metric_word, slots,
+    BodySettings, ClientIp, Digest, Finding, HeaderStyles, Index, JwtSettings, LocalSettings,
+    MAX_BODY_FIELDS, Networks, OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store,
+    lint, metric_word, slots,
 };
 use crate::time::{MILLISECOND, MINUTE, Span};
 
@@ -24,6 +25,7 @@ const MAX_RULES: usize = 1_000;
 struct Inherited<'a> {
     domain: &'a str,
     store: Store,
+    is_sharded: bool,
     hash_tags: Rc<[String]>,
     refusal: Refusal,
     response_headers: HeaderStyles,
@@ -107,14 +109,18 @@ fn read_fields(fields: &Fields) -> Policy {
     };
 
     let section = fields.section("jwt", JWT);
-    let jwt_payload_key =
-        section.optional("payloadKey", Node::name).unwrap_or("payload".to_owned());
+    let payload_keys = section.optional("payloadKey", |keys| keys.each(Node::name));
+    let jwt = JwtSettings {
+        payload_keys: payload_keys.unwrap_or(vec!["payload".to_owned()]),
+        payload_header: section.optional("payloadHeader", Node::header_name),
+    };
 
     let refusal = fields.optional("refusal", |refusal| Refusal::default().overlaid(refusal));
     let response_headers = fields.optional("responseHeaders", HeaderStyles::read);
     let inherited = Inherited {
         domain: &domain,
         store,
+        is_sharded: redis.sharded,
         hash_tags: slots::hash_tags(slot_count.unwrap_or(0) as usize).into(),
         refusal: refusal.unwrap_or_default(),
         response_headers: response_headers.unwrap_or(HeaderStyles::DEFAULT),
@@ -129,14 +135,17 @@ fn read_fields(fields: &Fields) -> Policy {
             .child("rules")
             .reject(format!("may read at most {MAX_BODY_FIELDS} fields of the body"));
     }
+    let settings_digest = Digest::of_settings(fields.0.value);
     Policy {
         domain,
+        digest: Digest::of_policy(settings_digest, &rules),
+        settings_digest,
         store,
         redis,
         local,
         client_ip,
         body,
-        jwt_payload_key,
+        jwt,
         reads_body: !body_fields.is_empty(),
         writes_request_headers: rules.iter().any(|rule| rule.request_headers && !rule.shadow),
         matchers: fields.0.findings.patterns.take().compile(),

@@ -78,6 +78,34 @@ impl PlanReader<'_> {
         Some(Override { matches: matches?, plan })
     }
 
+    /// Gives each window what follows from all the limits that count in it. With `is_bounded`, the rule
+    /// has not asked for a plain bucket.
+    pub fn finish(
+        self,
+        own: &mut Plan,
+        overrides: &mut [Override],
+        is_bounded: bool,
+    ) -> Vec<Rc<Window>> {
+        let quota = |it: &Limit| (it.limit.usual(), it.burst);
+        let finish = |draft: &Rc<Window>| {
+            let usual = own.limits.iter().find(|it| it.window == *draft).map(quota);
+            let plans = overrides.iter_mut().filter_map(|it| it.plan.as_mut()).chain([&mut *own]);
+            let limits: Vec<&mut Limit> =
+                plans.flat_map(|plan| &mut plan.limits).filter(|it| it.window == *draft).collect();
+            let mut window = Window::clone(draft);
+            window.has_several_quotas = limits
+                .iter()
+                .any(|it| Some(quota(it)) != usual || matches!(it.limit, Amount::From { .. }));
+            if is_bounded && window.is_long() && limits.iter().any(|it| it.burst.is_none()) {
+                window.algorithm = Algorithm::BoundedBucket;
+            }
+            let window = Rc::new(window);
+            limits.into_iter().for_each(|limit| limit.window = Rc::clone(&window));
+            window
+        };
+        self.windows.iter().map(finish).collect()
+    }
+
     fn overridden_limits(&mut self, fields: &Fields, own: &Plan) -> Option<Vec<Limit>> {
         match (fields.get("limits"), own.limits.as_slice()) {
             (Some(list), _) => self.limits(&list, fields),
@@ -141,6 +169,8 @@ impl PlanReader<'_> {
             identity: Identity::of(&self.shape, period),
             period,
             calendar,
+            algorithm: self.algorithm?,
+            has_several_quotas: false,
         }));
         self.windows.last().cloned()
     }

@@ -12,8 +12,8 @@ use crate::policy::fields::{KEY_PART, RULE};
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Attribute, Condition, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
-    OnRedisError, Rule, RuleId, Settings, Store, Tolerance, nearest,
+    Attribute, Condition, Digest, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
+    OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, nearest,
 };
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
@@ -24,14 +24,14 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let fields = node.fields(RULE)?;
     let name = fields.required("name", Node::name).unwrap_or_default();
     let named =
-        fields.get("algorithm").map(|it| it.choice(&Algorithm::ALL.map(|it| (it.name(), it))));
+        fields.get("algorithm").map(|it| it.choice(&Algorithm::NAMED.map(|it| (it.name(), it))));
     let algorithm = named.unwrap_or(Some(Algorithm::TokenBucket));
     algorithm.into_iter().for_each(|algorithm| fields.reject_ignored(RULE, algorithm));
     let settings = read_settings(&fields, algorithm.unwrap_or(Algorithm::TokenBucket));
     let flag = |name| fields.optional(name, Node::flag);
     let shadow = flag("shadow").unwrap_or(false);
 
-    let key = fields.list("key", read_key_part);
+    let mut key = fields.list("key", read_key_part);
     if key.iter().map(|part| part.first_of.len()).sum::<usize>() > MAX_KEY_PARTS {
         node.child("key").reject(format!("may name at most {MAX_KEY_PARTS} attributes"));
     }
@@ -47,24 +47,45 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     };
     let ban_for = fields.optional("banFor", |span| span.duration(MILLISECOND..=YEAR));
     let clients = Identity::of(&shape, 0);
+    let has_own_slot = key.is_empty() || (settings.spring_id_prefix().is_some() && !shadow);
+    let lasting = (!inherited.is_sharded || !has_own_slot).then(|| Identity::lasting(&shape));
     let mut plans = PlanReader { shape, algorithm, zone: zone.clone(), windows: Vec::new() };
-    let plan = plans.own(&fields);
-    let overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
+    let mut plan = plans.own(&fields);
+    let mut overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
+    let is_bounded = named.is_none() && flag("prefetch") != Some(true);
+    let windows = plans.finish(&mut plan, &mut overrides, is_bounded);
 
     let usual_share = if key.is_empty() { LocalShare::Even } else { LocalShare::Full };
     let refusal = fields.optional("refusal", |refusal| inherited.refusal.overlaid(refusal));
+    let matches = fields.optional("match", condition::read_widely);
+    let tests_path =
+        |it: &Condition| it.clauses().any(|clause| clause.attribute == Attribute::Path);
+    let matches_as_written = (fields.has("group") && matches.as_ref().is_some_and(tests_path))
+        .then(|| fields.optional("match", condition::read_again))
+        .flatten();
+    let shows_a_part = key.iter().any(|part| part.show_key == Some(true));
+    let show_key = flag("showKey").unwrap_or(shows_a_part);
+    if !fields.has("showKey") {
+        key.iter_mut()
+            .filter(|_| shows_a_part)
+            .for_each(|part| _ = part.show_key.get_or_insert(false));
+    }
     let mut rule = Rule {
         id,
-        windows: plans.windows,
+        windows,
+        name_digest: Digest::of_text(&name),
+        digest: Digest::of_document(node.value),
         name,
         group: fields.optional("group", Node::name),
-        matches: fields.optional("match", condition::read).unwrap_or_else(Condition::always),
+        matches: matches.unwrap_or_else(Condition::always),
+        matches_as_written,
         except: fields.optional("except", read_exception).unwrap_or_else(Condition::never),
         key,
         on_missing_key: fields
             .optional("onMissingKey", |it| it.choice(&OnMissingKey::CHOICES))
             .unwrap_or(OnMissingKey::Share),
         settings,
+        unit: Unit::Whole,
         plan,
         override_index: Index::new(overrides.iter().map(|it| &it.matches)),
         overrides,
@@ -72,9 +93,10 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         reset_on_statuses: fields.optional("resetOnStatuses", costs::statuses),
         ban_for: ban_for.map(Span),
         clients,
+        lasting,
         hash_tags: std::rc::Rc::clone(&inherited.hash_tags),
         adjustable: flag("adjustable").unwrap_or(false),
-        show_key: flag("showKey").unwrap_or(false),
+        show_key,
         tolerance: fields.optional("tolerance", Node::percentage).map(Tolerance),
         shadow,
         on_redis_error: fields
@@ -124,7 +146,7 @@ fn summarise(rule: &mut Rule) {
 
 fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
     match algorithm {
-        Algorithm::TokenBucket => Settings::TokenBucket {
+        Algorithm::TokenBucket | Algorithm::BoundedBucket => Settings::TokenBucket {
             prefetch: fields.optional("prefetch", Node::flag).unwrap_or(false),
         },
         Algorithm::FixedWindow => Settings::FixedWindow,
@@ -149,6 +171,7 @@ fn read_key_part(node: &Node) -> Option<KeyPart> {
             ignore_case: false,
             ipv4_prefix: None,
             ipv6_prefix: None,
+            show_key: None,
         });
     }
     let fields = node.fields(KEY_PART)?;
@@ -169,6 +192,7 @@ fn read_key_part(node: &Node) -> Option<KeyPart> {
         ignore_case: fields.optional("ignoreCase", Node::flag).unwrap_or(false),
         ipv4_prefix,
         ipv6_prefix,
+        show_key: fields.optional("showKey", Node::flag),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Reads the fields that rules want out of a request's body, as it streams past.
 
+mod coding;
 mod form;
 mod media_type;
 mod multipart;
@@ -8,6 +9,7 @@ mod summary;
 
 pub use summary::{Record, Summary, Unreadable};
 
+use self::coding::Coding;
 use self::form::Form;
 use self::multipart::Multipart;
 use self::summary::{Collector, MAX_VALUE_BYTES};
@@ -20,6 +22,9 @@ pub struct BodyReader {
     json: Option<JsonBody>,
     form: Option<Form>,
     multipart: Option<Multipart>,
+    /// A compressed body is read when all of it has come, so that no decoder's memory is held meanwhile.
+    coding: Option<Coding>,
+    max_bytes: usize,
     room: usize,
     is_empty: bool,
 }
@@ -41,6 +46,18 @@ pub fn is_tunnel(request: &Request) -> bool {
         .is_some_and(|method| method == b"CONNECT" || (method == b"GET" && is_upgrade))
 }
 
+pub(super) fn read_query(request: &Request, fields: Vec<Vec<String>>) -> Summary {
+    let mut collector = Collector::new(fields);
+    add_query(request, &mut collector);
+    collector.into_form()
+}
+
+fn add_query(request: &Request, collector: &mut Collector) {
+    let mut query = Form::default();
+    query.feed(request.target().1, collector);
+    query.finish(collector);
+}
+
 impl BodyReader {
     pub fn new(request: &Request, fields: Vec<Vec<String>>) -> Self {
         let pointers = fields
@@ -59,6 +76,8 @@ impl BodyReader {
             json,
             form: None,
             multipart: None,
+            coding: None,
+            max_bytes: room,
             room,
             is_empty: true,
         };
@@ -76,12 +95,7 @@ impl BodyReader {
         {
             return Err(Unreadable::TooLarge);
         }
-        if request
-            .headers("content-encoding")
-            .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
-        {
-            return Err(Unreadable::Encoded);
-        }
+        self.coding = Coding::of(request.headers("content-encoding"))?;
         let (essence, parameters) =
             media_type::parse(request.header("content-type").unwrap_or_default())
                 .ok_or(Unreadable::Malformed)?;
@@ -99,9 +113,7 @@ impl BodyReader {
             _ => return Ok(()),
         }
         // Servlets and PHP put the query among a form's fields.
-        let mut query = Form::default();
-        query.feed(request.target().1, &mut self.collector);
-        query.finish(&mut self.collector);
+        add_query(request, &mut self.collector);
         Ok(())
     }
 
@@ -120,6 +132,9 @@ impl BodyReader {
             Some(room) => self.room = room,
             None => return self.collector.fail(Unreadable::TooLarge),
         }
+        if self.coding.is_some() {
+            return;
+        }
         if let Some(JsonBody { parser, collector, mark }) = &mut self.json {
             let marked =
                 chunk.iter().zip(*mark).take_while(|(byte, wanted)| byte == wanted).count();
@@ -135,7 +150,16 @@ impl BodyReader {
         }
     }
 
-    pub fn finish(mut self) -> Summary {
+    /// `whole` gives all that has been fed, if that must be expanded.
+    pub fn finish(mut self, whole: impl FnOnce() -> Vec<u8>) -> Summary {
+        if let Some(coding) = self.coding.take().filter(|_| !self.is_empty && !self.has_failed()) {
+            (self.room, self.is_empty) = (self.max_bytes, true);
+            let expanded = coding.expand(&whole(), |piece| {
+                self.feed(piece);
+                !self.has_failed()
+            });
+            expanded.unwrap_or_else(|fault| self.collector.fail(fault));
+        }
         if let Some(form) = &mut self.form {
             form.finish(&mut self.collector);
         }

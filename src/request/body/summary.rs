@@ -119,7 +119,12 @@ impl Collector {
     pub fn named(&self, name: &[u8]) -> Vec<usize> {
         // PHP drops leading spaces and what follows a zero byte, and ASP.NET ignores case.
         let name = text::fold_and_trim(crate::uri::split_at(name, 0).0);
-        let is_it = |field: &Vec<String>| matches!(field.as_slice(), [wanted] if text::fold_and_trim(wanted.as_bytes()) == name);
+        // Rails, PHP and Express nest fields by brackets, and Spring and ASP.NET by dots.
+        let steps = name.split(|byte| b"[].".contains(byte)).filter(|step| !step.is_empty());
+        let is_it = |field: &Vec<String>| {
+            let wanted = field.iter().map(|step| text::fold_and_trim(step.as_bytes()));
+            if field.len() == 1 { wanted.eq([name.as_slice()]) } else { wanted.eq(steps.clone()) }
+        };
         self.fields
             .iter()
             .enumerate()

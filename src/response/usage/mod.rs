@@ -15,9 +15,10 @@ use crate::limit::MAX_AMOUNT;
 use crate::policy::Term;
 
 /// Where an event says that it is the last: Anthropic's and OpenAI's, Ollama's, and Gemini's.
-const ENDINGS: [&[&str]; 3] = [&["type"], &["done"], &["candidates", "0", "finishReason"]];
-const LAST_TYPES: [&str; 4] =
-    ["message_stop", "response.completed", "response.incomplete", "response.failed"];
+const ENDINGS: [&[&str]; 4] =
+    [&["type"], &["done"], &["candidates", "0", "finishReason"], &["error"]];
+const LAST_TYPES: [&str; 3] = ["message_stop", "response.completed", "response.incomplete"];
+const FAILURE_TYPES: [&str; 2] = ["error", "response.failed"];
 const MAX_ENDING_BYTES: usize = 64;
 
 pub struct Scanner {
@@ -41,6 +42,7 @@ struct Figures {
     has_seen_last_event: bool,
     /// The event that is being read will be the last.
     is_in_last_event: bool,
+    has_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +75,7 @@ impl Scanner {
                 values: vec![None; wanted.count()],
                 has_seen_last_event: false,
                 is_in_last_event: false,
+                has_failed: false,
             },
             format: Format::Unknown,
         }
@@ -99,8 +102,9 @@ impl Scanner {
         let products = self.terms.iter().filter_map(|&(size, times)| {
             Some((values.by_ref().take(size).fold(None, Option::or)?, times))
         });
-        let is_whole =
-            self.parser.is_between_documents() && (reached_end || self.figures.has_seen_last_event);
+        let is_whole = self.parser.is_between_documents()
+            && !self.figures.has_failed
+            && (reached_end || self.figures.has_seen_last_event);
         match decimal::total(products).map(|total| total.min(MAX_AMOUNT)) {
             Some(total) if is_whole => Usage::Final(total),
             Some(total) => Usage::AtLeast(total),
@@ -113,9 +117,11 @@ impl Sink for Figures {
     /// Anything but a number that is not negative leaves a figure as it was.
     fn found(&mut self, pointer: usize, value: Found) {
         match (pointer, value) {
+            (0, Found::Text(kind)) if FAILURE_TYPES.contains(&kind) => self.has_failed = true,
+            (3, Found::Container | Found::Text(_) | Found::TooLong) => self.has_failed = true,
             (0, Found::Text(kind)) => self.is_in_last_event |= LAST_TYPES.contains(&kind),
             (1, Found::Flag(true)) | (2, Found::Text(_)) => self.is_in_last_event = true,
-            (3.., Found::Number(text))
+            (4.., Found::Number(text))
                 if let Some(value) = self.values.get_mut((pointer - ENDINGS.len()) / 2) =>
             {
                 *value = decimal::parse(text).or(*value);

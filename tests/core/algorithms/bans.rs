@@ -7,13 +7,14 @@ use proptest::test_runner::TestRunner;
 use weir::engine::{Engine, Verdict};
 use weir::limit::Reading;
 use weir::policy::Policy;
-use weir::redis::resp;
+use weir::redis::{Script, resp};
 use weir::response::Watch;
+use weir::sandbox::Response;
 use weir::time::{Micros, SECOND};
 
-use super::script_on_virtual_clock;
+use super::on_virtual_clock;
 use crate::fixtures::{Memory, START, at, policy, request, seeded};
-use crate::simulation::redis::commands;
+use crate::simulation::redis::{commands, is_heartbeat};
 use crate::support::Redis;
 
 /// Plays requests that come so many seconds apart and get these statuses.
@@ -22,8 +23,10 @@ fn play(
     redis: &mut redis::Connection,
     trace: &[(i64, u16)],
 ) -> Vec<(bool, Vec<Reading>)> {
-    let (policy, script) = (Rc::new(policy), script_on_virtual_clock());
-    let (mut engine, mut now) = (Engine::new(Rc::clone(&policy), Memory::default(), 1), 0);
+    let (policy, script) = (Rc::new(policy), on_virtual_clock(Script::assemble(0)));
+    let heartbeat = on_virtual_clock(Script::heartbeat(0));
+    let (mut engine, mut now) =
+        (Engine::new(Rc::clone(&policy), Memory::default(), 1, Default::default()), 0);
     let mut exchange = |engine: &mut Engine<Memory>, now: Micros| {
         while let Some(message) = engine.poll_message(at(now)) {
             redis::cmd("SET").arg("now").arg(START + now).exec(redis).unwrap();
@@ -32,7 +35,7 @@ fn play(
                 resp::write_bulk(
                     &mut replies,
                     &[&redis::cmd("EVAL")
-                        .arg(&script)
+                        .arg(if is_heartbeat(&command) { &heartbeat } else { &script })
                         .arg(&command[2..])
                         .query::<Vec<u8>>(redis)
                         .unwrap()],
@@ -49,8 +52,7 @@ fn play(
         exchange(&mut engine, now);
         let Verdict { outcome, allowances, .. } =
             verdict.or(engine.poll_verdict().map(|it| it.1)).unwrap();
-        let observations =
-            watch.on_headers(|name| (name == ":status").then(|| status.to_string().into()));
+        let observations = watch.on_headers(&Response::new((*status).into()).headers, Vec::new);
         observations
             .iter()
             .filter(|_| outcome.passes())
@@ -65,8 +67,15 @@ fn play(
 #[test]
 fn redis_and_the_burst_cache_ban_and_forgive_alike() {
     let redis = Redis::start();
-    let algorithms =
-        prop::sample::select(["tokenBucket", "fixedWindow", "slidingWindow"].as_slice());
+    let algorithms = prop::sample::select(
+        [
+            "algorithm: tokenBucket, per: 50s",
+            "algorithm: fixedWindow, per: 50s",
+            "algorithm: slidingWindow, per: 50s",
+            "per: 1h",
+        ]
+        .as_slice(),
+    );
     let additions = prop::sample::subsequence(
         ["banFor: 20s", "countStatuses: 401", "resetOnStatuses: 2xx"].as_slice(),
         1..=3,
@@ -81,10 +90,8 @@ fn redis_and_the_burst_cache_ban_and_forgive_alike() {
     let agree = |(algorithm, additions, trace): (&str, Vec<&str>, Vec<(i64, u16)>)| {
         redis.run("FLUSHALL");
         let [in_lua, in_rust] = ["redis", "local"].map(|store| {
-            let rule = format!(
-                "{{name: a, key: ip, algorithm: {algorithm}, limit: 3, per: 50s, {}}}",
-                additions.join(", ")
-            );
+            let rule =
+                format!("{{name: a, key: ip, {algorithm}, limit: 3, {}}}", additions.join(", "));
             play(
                 policy(&format!("{{domain: test, store: {store}, rules: {rule}}}")),
                 &mut redis.connect().unwrap(),

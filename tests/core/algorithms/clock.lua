@@ -6,6 +6,7 @@ local now = tonumber(real.call('GET', 'now'))
 local function expire(key, amount, unit)
   assert(string.find(amount, '^[1-9]%d*$'), 'an expiry must be a positive whole number')
   real.call('SET', key .. ':expires', string.format('%.0f', now + amount * unit))
+  return 1
 end
 
 local function call(command, key, ...)

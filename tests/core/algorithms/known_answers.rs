@@ -1,6 +1,6 @@
 //! Tables from other limiters' tests, and faults that limiters have shipped.
 
-use weir::limit::{Op, Owner, Quota, Receipt, Units, Wait};
+use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units, Wait};
 use weir::time::{HOUR, MILLISECOND, Micros, SECOND, Span};
 
 use super::Twins;
@@ -16,7 +16,7 @@ struct Counter {
 fn counter(fields: &str) -> Counter {
     let (policy, _redis) = (rule(fields), Redis::start());
     let quota = request("/").claim(&policy).counter.quota;
-    Counter { twins: Twins::new(policy.rules[0].algorithm(), &_redis), quota, _redis }
+    Counter { twins: Twins::new(policy.rules[0].windows[0].algorithm, &_redis), quota, _redis }
 }
 
 impl Counter {
@@ -28,6 +28,34 @@ impl Counter {
     fn passes<const N: usize>(&mut self, milliseconds: [i64; N]) -> [bool; N] {
         milliseconds.map(|time| self.take(time, 1).passed)
     }
+}
+
+#[test]
+fn a_long_limit_admits_no_more_in_any_period_unless_it_asks_for_a_plain_bucket() {
+    for (fields, expected) in [
+        ("", 1000),
+        (", algorithm: tokenBucket", 1999),
+        (", burst: 1000", 1999),
+        (", prefetch: true", 1999),
+    ] {
+        let mut day = counter(&format!("limit: 1000, per: 1d{fields}"));
+        let at_once = day.take(0, 1000).passed;
+        let later = (1..1000).filter(|step| day.take(step * 86_400, 1).passed).count();
+        assert_eq!((at_once, 1000 + later), (true, expected), "{fields}");
+    }
+}
+
+#[test]
+fn a_plain_bucket_s_units_seed_the_window_once() {
+    let mut day = counter("limit: 1000, per: 1d, algorithm: tokenBucket");
+    assert!(day.take(0, 600).passed);
+    (day.twins.algorithm, day.quota.detail) = (Algorithm::BoundedBucket, Detail::Bounded);
+    let hours = |count: i64| count * HOUR / MILLISECOND;
+    assert_eq!(
+        [(12, 401), (12, 400), (23, 1), (25, 601), (25, 600)]
+            .map(|(time, cost)| day.take(hours(time), cost).passed),
+        [false, true, false, false, true]
+    );
 }
 
 #[test]

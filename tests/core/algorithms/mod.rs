@@ -14,11 +14,11 @@ use weir::time::Micros;
 use crate::support::Redis;
 
 /// It takes the time from the key `now`.
-fn script_on_virtual_clock() -> String {
+fn on_virtual_clock(script: Script) -> String {
     format!(
         "local redis = (function(...)\n{}end)(redis)\n{}",
         include_str!("clock.lua"),
-        Script::assemble(0).source
+        script.source
     )
 }
 
@@ -44,7 +44,7 @@ pub struct Twins {
 
 impl Twins {
     pub fn new(algorithm: Algorithm, redis: &Redis) -> Self {
-        let source = script_on_virtual_clock();
+        let source = on_virtual_clock(Script::assemble(0));
         let mut connection = redis.connect().unwrap();
         let sha1 = redis::cmd("SCRIPT").arg("LOAD").arg(&source).query(&mut connection).unwrap();
         Self {

@@ -35,12 +35,12 @@ pub fn assert_within_limit(algorithm: &str, quota: &Quota, admissions: &[Admissi
                     spent - capacity - held_at(first.at)
                         <= limit * i128::from(last.at / SECOND - first.at / SECOND)
                 }
-                "slidingWindow" => span >= period || spent <= limit,
+                "slidingWindow" | "boundedBucket" => span >= period || spent <= limit,
                 // Any span touches at most two windows.
                 "fixedWindow" => span >= period || spent <= 2 * limit,
                 "leakyBucket" => {
                     let apart = i128::from(last.at + last.turn - first.at - first.turn);
-                    last.turn <= quota.max_delay
+                    last.turn <= quota.max_delay()
                         && (spent - i128::from(last.cost)) * period <= limit * (apart + 1)
                 }
                 "concurrency" => {

@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir::limit::{Algorithm, Boundaries, MAX_AMOUNT, Op, Owner, Quota, Receipt, Units, Wait};
+use weir::limit::{
+    Algorithm, Boundaries, Detail, MAX_AMOUNT, Op, Owner, Quota, Receipt, Units, Wait,
+};
 use weir::time::{MILLISECOND, SECOND, Span, YEAR};
 
 use super::Twins;
@@ -37,7 +39,12 @@ fn quotas(algorithm: Algorithm) -> impl Strategy<Value = Quota> + Clone {
         } else {
             limit
         };
-        Quota { limit, capacity, period, max_delay: period * delay / 2, calendar: None }
+        let detail = match algorithm {
+            Algorithm::LeakyBucket => Detail::MaxDelay(period * delay / 2),
+            Algorithm::BoundedBucket => Detail::Bounded,
+            _ => Detail::None,
+        };
+        Quota { limit, capacity, period, detail }
     })
 }
 
@@ -125,6 +132,10 @@ fn run(algorithm: Algorithm, redis: &Redis, mut quota: Quota, events: &[Event]) 
                 };
                 twins.take(&quota, 0, now);
             }
+            Event::Retune(other) if algorithm == Algorithm::BoundedBucket => {
+                let capacity = other.limit + other.limit % 2;
+                quota = Quota { limit: other.limit, capacity, ..quota }
+            }
             Event::Retune(other) => {
                 quota = Quota { limit: other.limit, capacity: other.capacity, ..quota }
             }
@@ -150,11 +161,13 @@ fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
             let start = skew
                 .filter(|_| algorithm == Algorithm::FixedWindow)
                 .map(|skew| START + skew * quota.period - 17);
-            quota.calendar = start.map(|start| Boundaries {
+            let (period, around) = (quota.period, |start, period| Boundaries {
                 start,
-                end: start + quota.period,
-                next_end: start + 2 * quota.period,
+                end: start + period,
+                next_end: start + 2 * period,
             });
+            quota.detail =
+                start.map_or(quota.detail, |start| Detail::Calendar(around(start, period)));
             run(algorithm, &redis, quota, &events);
             Ok(())
         };
@@ -172,7 +185,12 @@ fn a_naive_model_never_sees_the_limit_exceeded() {
             (quotas(algorithm), any::<bool>(), prop::collection::vec(plain_events(), 0..60));
         let holds = |(quota, refunds, mut events): (Quota, bool, Vec<Event>)| {
             events.retain(|event| refunds || !matches!(event, Event::Refund(_)));
-            assert_within_limit(algorithm.name(), &quota, &run(algorithm, &redis, quota, &events));
+            let name = if algorithm == Algorithm::BoundedBucket {
+                "boundedBucket"
+            } else {
+                algorithm.name()
+            };
+            assert_within_limit(name, &quota, &run(algorithm, &redis, quota, &events));
             Ok(())
         };
         TestRunner::new(seeded(200))

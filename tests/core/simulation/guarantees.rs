@@ -55,7 +55,7 @@ fn charged(world: &World, counter: &Counter) -> i64 {
         .states
         .get(&keys::counter_name(counter));
     Tally::open(
-        rule.algorithm(),
+        counter.algorithm(),
         state.map_or(&[], Vec::as_slice),
         &counter.quota,
         START + world.scenario.end(),
@@ -144,8 +144,7 @@ fn the_excess_is_within_the_tolerance(
     }
 }
 
-/// A ban empties the counter, so only the ban keeps a client out. A proxy that has told a client of
-/// one holds to it, whatever becomes of Redis.
+/// A proxy that has told a client of a ban holds to it, whatever becomes of Redis.
 fn a_ban_holds(world: &World, requests: &[(&Request, i64)]) {
     // Each request has two claims.
     let admitted = requests.iter().filter(|it| it.0.passed()).count() / 2;
@@ -324,7 +323,7 @@ fn permits_are_never_oversubscribed(world: &World) {
 /// Guarantees 4 and 5.
 fn every_request_is_answered_in_time(world: &World) {
     let scenario = &world.scenario;
-    let mut noticed = BTreeMap::new();
+    let (mut noticed, mut first_arrivals) = (BTreeMap::new(), BTreeMap::new());
     // Behind a burst, a request waits for as long as Redis keeps up with those before it.
     let longest = TIMEOUT + TICK + scenario.burst as Micros * 100;
     for request in world
@@ -333,8 +332,17 @@ fn every_request_is_answered_in_time(world: &World) {
         .filter(|it| it.policy == MAIN && !it.is_under("smooth") && !it.is_under("twice"))
     {
         let answered = request.verdict.as_ref().map(|(time, _)| *time).or(request.ended);
+        // A worker's first requests wait for its heartbeat, and if that is answered, for their own call.
+        let first = *first_arrivals.entry(request.worker).or_insert_with(|| {
+            let own =
+                world.requests.iter().filter(|it| it.worker == request.worker && it.policy == MAIN);
+            own.map(|it| it.arrived).min().unwrap()
+        });
+        let is_new = |since: Micros| (since..since + TIMEOUT).contains(&request.arrived);
+        let briefing =
+            if is_new(first) || scenario.replaced_at.is_some_and(is_new) { TIMEOUT } else { 0 };
         assert!(
-            answered.is_some_and(|time| time - request.arrived <= longest),
+            answered.is_some_and(|time| time - request.arrived <= longest + briefing),
             "4: waited too long: {request:?}"
         );
 
@@ -379,7 +387,7 @@ fn everything_is_bounded(world: &mut World) {
         let bytes =
             |cells: &[(_, &(Vec<u8>, u32))]| cells.iter().map(|(_, it)| it.0.len()).sum::<usize>();
         assert!(
-            rest.len() <= 3 * (128 / 32 + 5) + 3 && bytes(&rest) < 128 * 1024,
+            rest.len() <= 3 * (128 / 32 + 6) + 4 && bytes(&rest) < 128 * 1024,
             "6: {} cells",
             rest.len()
         );

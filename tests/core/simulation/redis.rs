@@ -1,31 +1,43 @@
-//! A Redis that runs the script's Rust twin on the engine's real bytes.
+//! A Redis that runs the scripts' Rust twins on the engine's real bytes.
 
 use std::collections::BTreeMap;
 
-use weir::limit::{Algorithm, Op, Owner, Quota, Receipt, Tally, Units};
+use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Tally, Units};
 use weir::redis::resp::{self, Value};
-use weir::time::{Micros, Span, Wall};
+use weir::redis::values;
+use weir::time::{Micros, SECOND, Span, Wall};
 
-const SHAPE_BYTES: usize = 4 + 11 * 8;
+const SHADOW: u16 = 1;
+const HAS_BAN: u16 = 2;
+const BANS_ON_REFUSAL: u16 = 4;
+const LOCKS_OUT: u16 = 32;
 
 #[derive(Default)]
 pub struct Redis {
     pub states: BTreeMap<Vec<u8>, Vec<i64>>,
-    pub has_script: bool,
+    /// For counters, and for the heartbeat.
+    pub has_scripts: [bool; 2],
     /// It runs one call at a time.
     pub busy_until: Micros,
+    /// With when each lapses.
+    proxies: BTreeMap<i64, Micros>,
+}
+
+#[derive(Clone)]
+struct Shape {
+    algorithm: Algorithm,
+    key_count: usize,
+    flags: u16,
+    quota: Quota,
+    op: Op,
+    ban_for: Micros,
 }
 
 struct Item<'a> {
-    /// The counter's, then any companion's, then any ban's.
+    /// The counter's is the first, and any ban's the last.
     keys: &'a [&'a [u8]],
-    leases: bool,
-    shadow: bool,
-    ends_group: bool,
-    op: Op,
+    shape: Shape,
     tally: Tally,
-    /// Its length, and whether a refusal starts it.
-    ban: Option<(Micros, bool)>,
 }
 
 /// The arguments of each command in a message.
@@ -46,44 +58,32 @@ pub fn commands(mut message: &[u8]) -> Vec<Vec<&[u8]>> {
     commands
 }
 
-impl Redis {
-    pub fn run(&mut self, command: &[&[u8]], now: Micros, sharded: bool) -> Vec<u8> {
-        self.has_script |= command[0] == b"EVAL";
-        if !self.has_script {
-            return b"-NOSCRIPT No matching script\r\n".to_vec();
-        }
-        let (items, keys) = command[3..].split_last().unwrap();
-        let tag = |key: &[u8]| key.split(|byte| b"{}".contains(byte)).nth(1).map(<[u8]>::to_vec);
-        assert!(!sharded || keys.iter().all(|key| tag(key) == tag(keys[0])), "a call spans slots");
+pub fn is_heartbeat(command: &[&[u8]]) -> bool {
+    command[3].windows(6).any(|it| it == b":mark{")
+}
 
-        let (mut reply, mut group) = ((now as f64).to_le_bytes().to_vec(), Vec::new());
-        let (mut items, mut keys) = (*items, keys);
-        let mut shapes = Vec::new();
-        while let Some(&head) = items.split_off_first() {
-            let known = usize::from(head / 2).checked_sub(1).map(|place| shapes[place]);
-            let shape = known.unwrap_or_else(|| items.split_off(..SHAPE_BYTES).unwrap());
-            shapes.extend(known.is_none().then_some(shape));
-            group.push(self.read_item(shape, head % 2 == 1, &mut keys, now));
-            if group.last().unwrap().ends_group {
-                self.commit(std::mem::take(&mut group), now, &mut reply);
-            }
-        }
-        let mut bulk = Vec::new();
-        resp::write_bulk(&mut bulk, &[&reply]);
-        bulk
-    }
+fn numbers(bytes: &mut &[u8], count: usize) -> Vec<i64> {
+    values::unpack(bytes.split_off(..8 * count).unwrap()).unwrap().to_vec()
+}
 
-    fn read_item<'a>(
-        &self,
-        mut shape: &[u8],
-        ends_group: bool,
-        keys: &mut &'a [&'a [u8]],
-        now: Micros,
-    ) -> Item<'a> {
-        let [op, algorithm, key_count, flags] = shape.split_off(..4).unwrap().try_into().unwrap();
-        let [limit, capacity, period, max_delay, units, mark, ceiling, ban_for] = [(); 8]
-            .map(|()| f64::from_le_bytes(shape.split_off(..8).unwrap().try_into().unwrap()) as i64);
-        let (ban, units) = ((flags & 2 != 0).then_some((ban_for, flags & 4 != 0)), Units(units));
+fn push_result(reply: &mut Vec<u8>, status: u8, state: &[i64]) {
+    reply.push(status);
+    reply.extend((state.len() as u16 * 8).to_le_bytes());
+    reply.extend(values::pack(state));
+}
+
+impl Shape {
+    fn read(bytes: &mut &[u8]) -> Self {
+        let [op, algorithm, key_count, low, high, detail_count] =
+            bytes.split_off(..6).unwrap().try_into().unwrap();
+        let [limit, capacity, period, units, mark, ceiling, ban_for] =
+            numbers(bytes, 7).try_into().unwrap();
+        let (algorithm, units) = (Algorithm::ALL[usize::from(algorithm) - 1], Units(units));
+        let detail = match (algorithm, numbers(bytes, detail_count.into()).as_slice()) {
+            (Algorithm::LeakyBucket, &[delay]) => Detail::MaxDelay(delay),
+            (Algorithm::BoundedBucket, [1]) => Detail::Bounded,
+            _ => Detail::None,
+        };
         let op = match op {
             1 => Op::Take { cost: units, owner: Owner(mark) },
             2 => Op::Refund { units, receipt: Receipt(mark) },
@@ -93,73 +93,110 @@ impl Redis {
             7 => Op::Confirm { units },
             _ => Op::Ban { until: Wall(mark) },
         };
-        let (algorithm, keys) = (
-            Algorithm::ALL[usize::from(algorithm) - 1],
-            keys.split_off(..key_count.into()).unwrap(),
+        let (flags, quota) =
+            (u16::from_le_bytes([low, high]), Quota { limit, capacity, period, detail });
+        Self { algorithm, key_count: key_count.into(), flags, quota, op, ban_for }
+    }
+
+    fn has(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+impl Redis {
+    pub fn run(&mut self, command: &[&[u8]], now: Micros, sharded: bool) -> Vec<u8> {
+        let has_script = &mut self.has_scripts[usize::from(is_heartbeat(command))];
+        *has_script |= command[0] == b"EVAL";
+        if !*has_script {
+            return b"-NOSCRIPT No matching script\r\n".to_vec();
+        }
+        let (argument, keys) = command[3..].split_last().unwrap();
+        let slot = |key: &&[u8]| weir::policy::hash_slot(key);
+        assert!(
+            !sharded || keys.iter().all(|key| slot(key) == slot(&keys[0])),
+            "a call spans slots"
         );
-        let quota = Quota { limit, capacity, period, max_delay, calendar: None };
-        let tally = Tally::open(
-            algorithm,
-            self.states.get(keys[0]).map_or(&[], Vec::as_slice),
-            &quota,
-            now,
-        )
-        .unwrap();
-        Item {
-            keys,
-            leases: algorithm.leases(),
-            shadow: flags % 2 == 1,
-            ends_group,
-            op,
-            tally,
-            ban,
+
+        let (mut reply, mut bulk) = (values::pack(&[now]), Vec::new());
+        match is_heartbeat(command) {
+            true => self.beat(argument, now, &mut reply),
+            false => self.count(argument, keys, now, &mut reply),
+        }
+        resp::write_bulk(&mut bulk, &[&reply]);
+        bulk
+    }
+
+    fn beat(&mut self, mut argument: &[u8], now: Micros, reply: &mut Vec<u8>) {
+        let mut state = vec![1, now];
+        numbers(&mut argument, 2);
+        if !argument.is_empty() {
+            self.proxies.insert(numbers(&mut argument, 1)[0], now + 4 * SECOND);
+            self.proxies.retain(|_, lapses| now < *lapses);
+            state.extend([self.proxies.len() as i64, 1]);
+        }
+        push_result(reply, 1, &state);
+    }
+
+    fn count(&mut self, mut items: &[u8], mut keys: &[&[u8]], now: Micros, reply: &mut Vec<u8>) {
+        let (mut shapes, mut group) = (Vec::<Shape>::new(), Vec::new());
+        while let Some(&head) = items.split_off_first() {
+            let known = usize::from(head / 2).checked_sub(1).map(|place| shapes[place].clone());
+            let shape = known.unwrap_or_else(|| shapes.push_mut(Shape::read(&mut items)).clone());
+            let keys = keys.split_off(..shape.key_count).unwrap();
+            let state = self.states.get(keys[0]).map_or(&[][..], Vec::as_slice);
+            let tally = Tally::open(shape.algorithm, state, &shape.quota, now).unwrap();
+            group.push(Item { keys, shape, tally });
+            if head % 2 == 1 {
+                self.commit(std::mem::take(&mut group), now, reply);
+            }
         }
     }
 
-    fn ban_of(&self, item: &Item, now: Micros) -> Option<Vec<i64>> {
-        item.ban.and(self.states.get(*item.keys.last()?)).filter(|ends| now < ends[0]).cloned()
+    fn ban_of(&self, item: &Item, now: Micros) -> Option<Micros> {
+        let stored = self.states.get(*item.keys.last()?).filter(|_| item.shape.has(HAS_BAN));
+        stored.map(|ends| ends[0]).filter(|ends| now < *ends)
     }
 
     fn commit(&mut self, group: Vec<Item>, now: Micros, reply: &mut Vec<u8>) {
         let fits =
-            |item: &Item| !matches!(item.op, Op::Take { cost, .. } if !item.tally.fits(cost));
+            |item: &Item| !matches!(item.shape.op, Op::Take { cost, .. } if !item.tally.fits(cost));
         let all_fit = group
             .iter()
-            .all(|item| item.shadow || (fits(item) && self.ban_of(item, now).is_none()));
+            .all(|item| item.shape.has(SHADOW) || (fits(item) && self.ban_of(item, now).is_none()));
         for mut item in group {
             let status = u8::from(fits(&item)) * if all_fit { 1 } else { 2 };
             if self.ban_of(&item, now).is_none() {
                 self.apply(&mut item, status, now);
             }
-            let (status, state) = match self.ban_of(&item, now) {
-                Some(ends) => (4, ends),
-                None if item.leases && item.tally.used() > 0 => {
-                    (status, vec![0, item.tally.used(), now + item.tally.until_full()])
+            let mut state = match item.tally.used() {
+                used @ 1.. if item.shape.algorithm.leases() => {
+                    vec![0, used, now + item.tally.until_full()]
                 }
-                None => (status, item.tally.state().to_vec()),
+                _ => item.tally.state().to_vec(),
             };
-            reply.push(status);
-            reply.extend((state.len() as u16 * 8).to_le_bytes());
-            reply.extend(state.iter().flat_map(|number| (*number as f64).to_le_bytes()));
+            let ban = self.ban_of(&item, now);
+            state.extend(ban);
+            push_result(reply, if ban.is_some() { 4 } else { status }, &state);
         }
     }
 
-    fn apply(&mut self, item: &mut Item, status: u8, now: Micros) {
+    fn apply(&mut self, Item { keys, shape, tally }: &mut Item, status: u8, now: Micros) {
         if status == 1 {
-            item.tally.apply(item.op);
-            self.states.insert(item.keys[0].to_vec(), item.tally.state().to_vec());
+            tally.apply(shape.op);
+            self.states.insert(keys[0].to_vec(), tally.state().to_vec());
         }
-        let ends = match (item.op, item.ban) {
-            (Op::Take { .. }, Some((span, true))) if status == 0 => Some(now + span),
-            (Op::Confirm { .. }, Some((span, _))) if !item.tally.fits(Units::ONE) => {
-                Some(now + span)
+        let ends = match shape.op {
+            Op::Take { .. } if status == 0 && shape.has(BANS_ON_REFUSAL) => {
+                Some(now + shape.ban_for)
             }
-            (Op::Ban { until }, Some((span, _))) => Some(until.0.min(now + span)),
+            Op::Confirm { .. } if !tally.fits(Units::ONE) => Some(now + shape.ban_for),
+            Op::Ban { until } => Some(until.0.min(now + shape.ban_for)),
             _ => None,
         };
-        if ends.is_some() || item.op == Op::Reset {
-            item.keys.iter().for_each(|key| drop(self.states.remove(*key)));
+        if (ends.is_some() && shape.has(LOCKS_OUT)) || shape.op == Op::Reset {
+            keys.iter().for_each(|key| drop(self.states.remove(*key)));
+            tally.apply(Op::Reset);
         }
-        self.states.extend(ends.map(|ends| (item.keys.last().unwrap().to_vec(), vec![ends])));
+        self.states.extend(ends.map(|ends| (keys.last().unwrap().to_vec(), vec![ends])));
     }
 }

@@ -227,7 +227,7 @@ impl World {
                     })
                 });
             }
-            Event::FlushScripts => self.redis[MAIN].has_script = false,
+            Event::FlushScripts => self.redis[MAIN].has_scripts = [false; 2],
             // It ends one microsecond behind, to leave a trace.
             Event::StepClock(lag) => self.lag = lag.max(1),
             Event::ReplacePolicy => (0..self.workers.len()).for_each(|it| self.configure(it, MAIN)),

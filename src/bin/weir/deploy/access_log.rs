@@ -8,17 +8,22 @@ use weir::request::JWT_NAMESPACE;
 
 use crate::deploy::wiring::typed;
 
-pub fn settings(path: &Path, policy: &Policy) -> Value {
+pub fn settings(name: &str, path: &Path, policy: &Policy) -> Value {
     let keys = |is_shown: bool| {
-        let rules = policy.rules.iter().filter(move |rule| rule.show_key == is_shown);
-        rules.flat_map(|rule| &rule.key).flat_map(|part| &part.first_of)
+        let parts =
+            policy.rules.iter().flat_map(|rule| rule.key.iter().map(move |part| (rule, part)));
+        parts.flat_map(move |(rule, part)| {
+            part.first_of.iter().filter(move |it| (rule.show_key && !part.masks(it)) == is_shown)
+        })
     };
-    let hides_query = keys(false).any(|attribute| matches!(attribute, Attribute::Query(_)));
+    // A request with no body has its query read in the body's place.
+    let hides_query = keys(false).any(|it| matches!(it, Attribute::Query(_) | Attribute::Body(_)));
     let mut format = json!({
         "start_time": "%START_TIME%",
         "method": "%REQ(:METHOD)%",
         "authority": "%REQ(:AUTHORITY)%",
         "response_code": "%RESPONSE_CODE%",
+        "response_flags": "%RESPONSE_FLAGS%",
         "response_code_details": "%RESPONSE_CODE_DETAILS%",
         "duration": "%DURATION%",
         "downstream_remote_address": "%DOWNSTREAM_REMOTE_ADDRESS%",
@@ -44,7 +49,7 @@ pub fn settings(path: &Path, policy: &Policy) -> Value {
         "envoy.extensions.access_loggers.file.v3.FileAccessLog",
         json!({"path": path, "log_format": {"json_format": format}}),
     );
-    json!([{"name": "envoy.access_loggers.file", "typed_config": file}])
+    json!({"name": name, "typed_config": file})
 }
 
 /// `None` for what the other fields give, and for what Envoy's format has no way to name.
@@ -54,7 +59,7 @@ fn command_for(attribute: &Attribute, policy: &Policy) -> Option<String> {
         Attribute::Header(name) => ("REQ", vec![name.clone()]),
         Attribute::Jwt(steps) => (
             "DYNAMIC_METADATA",
-            [&[JWT_NAMESPACE.to_owned(), policy.jwt_payload_key.clone()], steps.as_slice()]
+            [&[JWT_NAMESPACE.to_owned(), policy.jwt.payload_keys[0].clone()], steps.as_slice()]
                 .concat(),
         ),
         Attribute::Metadata(steps) => ("DYNAMIC_METADATA", steps.clone()),

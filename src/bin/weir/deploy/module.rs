@@ -66,7 +66,10 @@ pub fn file() -> Result<PathBuf> {
     if !holds_it(&path) {
         output::replace_file(&path, FILTER)
             .with_context(|| format!("cannot keep the module; {advice}"))?;
-        eprintln!("Wrote the module to {}, where Envoy must be able to read it.", path.display());
+        output::note(format!(
+            "Wrote the module to {}, where Envoy must be able to read it.\n",
+            path.display()
+        ));
     }
     Ok(path)
 }

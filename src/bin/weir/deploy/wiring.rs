@@ -5,10 +5,10 @@
 use anyhow::{Result, bail, ensure};
 use data_encoding::{BASE64, HEXLOWER};
 use serde_json::{Value, json};
-use weir::policy::Policy;
+use weir::policy::{Attribute, Policy};
 use weir::redis::resp;
 use weir::request::body::role;
-use weir::time::SECOND;
+use weir::time::{Micros, SECOND};
 
 use crate::deploy::module;
 use crate::input::redis_target::{ClientCertificate, Endpoint, Password, RedisTarget};
@@ -21,7 +21,7 @@ const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
 /// With it on, a draining Envoy closes the bridge after every reply.
 pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum FailStrategy {
     #[value(name = "FAIL_CLOSE", alias = "close")]
     #[serde(rename = "FAIL_CLOSE")]
@@ -32,6 +32,17 @@ pub enum FailStrategy {
     #[value(name = "FAIL_RELOAD", alias = "reload")]
     #[serde(rename = "FAIL_RELOAD")]
     Reload,
+}
+
+impl FailStrategy {
+    /// A policy that refuses nothing must not begin to when its module fails.
+    pub fn or_usual(given: Option<Self>, policy: &Policy) -> Self {
+        given.unwrap_or(if policy.rules.iter().all(|rule| rule.shadow) {
+            Self::Open
+        } else {
+            Self::Close
+        })
+    }
 }
 
 pub struct Wiring<'a> {
@@ -74,6 +85,8 @@ pub fn http_filter(
     strategy: FailStrategy,
 ) -> Value {
     let mut filter = typed(HTTP_WASM, plugin(vm_id, code));
+    // It names a proxy that has no node ID in `weir status`.
+    filter["config"]["vm_config"]["environment_variables"] = json!({"host_env_keys": ["HOSTNAME"]});
     // As text, it reaches the module unchanged.
     filter["config"]["configuration"] =
         typed("google.protobuf.StringValue", json!({"value": configuration}));
@@ -114,6 +127,23 @@ pub fn http2_options(policy: &Policy) -> Option<Value> {
     )
 }
 
+/// Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead. It runs on
+/// while a burst keeps the worker busy, so it is as long as recovery in 5 s allows.
+pub fn op_timeout(policy: &Policy) -> Micros {
+    (3 * SECOND).max(4 * policy.redis.timeout.0)
+}
+
+/// The first rule that reads such an attribute, and the attribute.
+pub fn first_reader(
+    policy: &Policy,
+    is_wanted: impl Fn(&Attribute) -> bool,
+) -> Option<(&str, &Attribute)> {
+    policy
+        .rules
+        .iter()
+        .find_map(|rule| Some((rule.name.as_str(), rule.attributes().find(|it| is_wanted(it))?)))
+}
+
 /// A cluster of addresses or DNS names.
 pub fn cluster(name: &str, endpoints: &[Endpoint]) -> Value {
     let discovery = if endpoints.iter().all(Endpoint::is_address) {
@@ -147,9 +177,7 @@ impl Wiring<'_> {
     }
 
     pub fn listener(&self) -> Value {
-        // Weir keeps its own deadline. This one makes Envoy drop a connection that has gone dead.
-        // It runs on while a burst keeps the worker busy, so it is as long as recovery in 5 s allows.
-        let op_timeout = output::seconds((3 * SECOND).max(4 * self.policy.redis.timeout.0));
+        let op_timeout = output::seconds(op_timeout(self.policy));
         let redis_proxy = json!({
             "stat_prefix": self.name,
             "settings": {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde_json::Value;
 use weir::policy::shown;
 
-use crate::input::yaml;
+use crate::input::yaml::{self, is_same_name};
 
 #[derive(Clone)]
 pub struct Node<'a> {
@@ -20,7 +20,7 @@ pub struct Parsed(pub yaml::File, pub Vec<Value>);
 
 impl Parsed {
     pub fn new(file: yaml::File) -> anyhow::Result<Self> {
-        let documents = file.documents()?;
+        let documents = file.documents_as_written("")?;
         Ok(Self(file, documents))
     }
 
@@ -42,14 +42,6 @@ impl Parsed {
             })
             .collect()
     }
-}
-
-/// Both protobuf and Spring accept `rate_limits` and `rateLimits` alike.
-pub fn is_same_name(written: &str, name: &str) -> bool {
-    let letters = |text| {
-        str::bytes(text).filter(|byte| !b"-_".contains(byte)).map(|byte| byte.to_ascii_lowercase())
-    };
-    letters(written).eq(letters(name))
 }
 
 impl<'a> Node<'a> {
@@ -105,9 +97,8 @@ impl<'a> Node<'a> {
             .map(|number| number as i64)
     }
 
-    /// These programs read YAML 1.1, which has more words for true.
     pub fn flag(&self, path: &str) -> Option<bool> {
-        Some(["true", "yes", "on", "y"].contains(&self.text(path)?.to_lowercase().as_str()))
+        Some(yaml::is_true(&self.text(path)?))
     }
 
     /// The file and the line.

@@ -1,12 +1,14 @@
 //! A request that is described on the command line, in a test case or in a log.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use weir::policy::{Attribute, Policy};
+use weir::policy::{Attribute, Policy, shown};
 use weir::request::body::{BodyReader, Summary};
-use weir::request::{HeaderMap, JWT_NAMESPACE, Property, Request, Scope, Source};
+use weir::request::{HeaderMap, JWT_NAMESPACE, Metadata, Property, Request, Scope, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -14,9 +16,9 @@ pub struct RequestFlags {
     /// The request's method
     #[arg(long, value_name = "M", default_value = "GET")]
     method: String,
-    /// The request's path, with any query
-    #[arg(long, value_name = "P", default_value = "/")]
-    path: String,
+    /// The request's path, with any query [default: /]
+    #[arg(long, value_name = "P")]
+    path: Option<String>,
     /// A header of the request
     #[arg(long, value_name = "'N: V'")]
     header: Vec<String>,
@@ -28,7 +30,7 @@ pub struct RequestFlags {
     body: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Described {
     headers: HeaderMap,
     properties: BTreeMap<Property, String>,
@@ -36,9 +38,15 @@ pub struct Described {
     body_fields: BTreeMap<Vec<String>, Option<Vec<u8>>>,
     body: Option<Summary>,
     metadata: Vec<(Vec<String>, String)>,
+    /// Those that were named, and are not there by default.
+    named: Vec<Attribute>,
 }
 
 impl RequestFlags {
+    pub fn names_only_a_client(&self) -> bool {
+        self.path.is_none() && !(self.header.is_empty() && self.attr.is_empty())
+    }
+
     pub fn request(&self, policy: &Policy) -> Result<Described> {
         let mut attributes = Vec::new();
         for header in &self.header {
@@ -49,7 +57,7 @@ impl RequestFlags {
             let (name, value) = attribute.split_once('=').context("--attr must be NAME=VALUE")?;
             attributes.push((name.to_owned(), value.to_owned()));
         }
-        Described::new(&self.method, self.path.as_bytes()).with(
+        Described::new(&self.method, self.path.as_deref().unwrap_or("/").as_bytes()).with(
             &attributes,
             self.body.as_deref(),
             policy,
@@ -75,7 +83,9 @@ impl Described {
         self.set_peer("127.0.0.1");
         self.replace(":authority", "localhost");
         for (name, value) in attributes {
-            self.set(&parse_attribute(name)?, value, policy)?;
+            let attribute = parse_attribute(name)?;
+            self.set(&attribute, value, policy)?;
+            self.named.push(attribute);
         }
         // As Envoy would append it.
         let is_forwarded = self.headers.get("x-forwarded-for").next().is_some();
@@ -89,9 +99,19 @@ impl Described {
             let mut reader = BodyReader::new(&request, request.wanted_body_fields(false));
             drop(request);
             reader.feed(text.as_bytes());
-            self.body = Some(reader.finish());
+            self.body = Some(reader.finish(|| text.into()));
         }
         Ok(self)
+    }
+
+    /// Whether the user has said what it is.
+    pub fn is_given(&self, attribute: &Attribute, policy: &Policy) -> bool {
+        match attribute {
+            Attribute::Ip | Attribute::Host | Attribute::Method | Attribute::Path => {
+                self.named.contains(attribute)
+            }
+            _ => !Request::new(policy, self).values(attribute, self.scope()).is_empty(),
+        }
     }
 
     /// With or without a port.
@@ -108,14 +128,13 @@ impl Described {
         let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
         match attribute {
             Attribute::Ip => {
-                // An IPv6 client may be given as its prefix.
-                let address = value.split('/').next().unwrap_or_default();
-                ensure!(
-                    address.parse::<std::net::IpAddr>().is_ok(),
-                    "`{}` is not an IP address",
-                    weir::policy::shown(value)
-                );
-                self.set_peer(address);
+                // A client may be given as its prefix.
+                let address =
+                    value.parse::<IpNet>().map(|network| network.addr()).or(value.parse());
+                let address: IpAddr = address
+                    .ok()
+                    .with_context(|| format!("`{}` is not an IP address", shown(value)))?;
+                self.set_peer(&address.to_string());
             }
             Attribute::Method => self.replace(":method", value),
             Attribute::Host => self.replace(":authority", value),
@@ -145,7 +164,7 @@ impl Described {
                 self.headers.set(":path", &path);
             }
             Attribute::Jwt(steps) => {
-                let payload = [JWT_NAMESPACE.to_owned(), policy.jwt_payload_key.clone()];
+                let payload = [JWT_NAMESPACE.to_owned(), policy.jwt.payload_keys[0].clone()];
                 self.metadata.push(([&payload, steps.as_slice()].concat(), value.to_owned()));
             }
             Attribute::Metadata(steps) => self.metadata.push((steps.clone(), value.to_owned())),
@@ -183,8 +202,11 @@ impl Source for Described {
         self.body.as_ref()
     }
 
-    fn metadata(&self, steps: &[&str]) -> Vec<Vec<u8>> {
+    fn metadata(&self, steps: &[&str]) -> Metadata {
         let named = self.metadata.iter().filter(|(path, _)| path == steps);
-        named.map(|(_, value)| value.clone().into_bytes()).collect()
+        Metadata {
+            values: named.map(|(_, value)| value.clone().into_bytes()).collect(),
+            is_rounded: false,
+        }
     }
 }

@@ -26,7 +26,7 @@ pub struct RedisFlags {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "redis_cert")]
     redis_key: Option<PathBuf>,
-    /// With redis.sharded, send everything to --redis and never ask for CLUSTER SLOTS
+    /// With redis.sharded, the shards are behind the one address in --redis
     #[arg(long)]
     redis_single_endpoint: bool,
     /// The environment variable that holds the password
@@ -214,6 +214,15 @@ impl Endpoint {
 
     pub fn is_address(&self) -> bool {
         self.host.parse::<IpAddr>().is_ok()
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.host.contains(':') {
+            true => write!(formatter, "[{}]:{}", self.host, self.port),
+            false => write!(formatter, "{}:{}", self.host, self.port),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, shown};
 use weir::request::{Claim, Counter, Key, Objection, Request, Scope};
@@ -31,6 +32,12 @@ impl ClientFlags {
         mut request: Described,
     ) -> Result<Vec<Claim>> {
         let given = self.client.as_deref().map(|text| written_key(rule, text)).transpose()?;
+        let words = self.client.iter().filter(|_| rule.show_key).flat_map(|text| text.split(','));
+        for (part, word) in rule.key.iter().zip(words) {
+            if let (Attribute::Ip, value) = choose(part, word) {
+                check_network(part, policy, value)?;
+            }
+        }
         let endpoint = if given.is_some() { None } else { self.fill(&mut request, policy, rule)? };
         let (scope, request) =
             (Scope { endpoint, ..request.scope() }, Request::new(policy, &request));
@@ -83,6 +90,10 @@ impl ClientFlags {
                 (_, "") => {}
                 (Attribute::Endpoint, template) => endpoint = Some(known_endpoint(rule, template)?),
                 (Attribute::PathVariable(name), value) => variables.push((name.as_str(), value)),
+                (Attribute::Ip, value) => {
+                    check_network(part, policy, value)?;
+                    request.set(&Attribute::Ip, value, policy)?
+                }
                 (attribute, value) => request.set(attribute, value, policy)?,
             }
         }
@@ -108,6 +119,20 @@ fn written_key(rule: &Rule, text: &str) -> Result<Key> {
         Some(_) => "Spring's keys cannot be found from a digest; give the value itself".to_owned(),
         None => format!("`{}` is not a client of `{}` as `weir top` writes it; for the key's own values, leave --client out", shown(text), rule.name),
     })
+}
+
+/// A network must be no more than one client.
+fn check_network(part: &KeyPart, policy: &Policy, text: &str) -> Result<()> {
+    let Ok(network) = text.parse::<IpNet>() else { return Ok(()) };
+    let prefix = match network {
+        IpNet::V4(_) => part.ipv4_prefix.unwrap_or(32),
+        IpNet::V6(_) => part.ipv6_prefix.unwrap_or(policy.client_ip.ipv6_prefix),
+    };
+    ensure!(
+        network.prefix_len() >= prefix,
+        "{network} is many clients, since the rule counts each /{prefix} by itself; name one, or refuse them all with an override that has `limit: 0`"
+    );
+    Ok(())
 }
 
 /// A path that fits the template, and gives its variables these values.

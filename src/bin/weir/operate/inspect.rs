@@ -1,25 +1,24 @@
 //! `weir inspect`.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use weir::limit::{Op, Quota, Reading, Tally, Wait};
+use weir::limit::{Reading, Wait};
 use weir::policy::Policy;
-use weir::redis::call::{BanTerms, Call, Item, Reply, Status};
-use weir::redis::values::ClientLimit;
-use weir::redis::{Script, keys, resp};
+use weir::redis::Standing;
 use weir::request::{Claim, Counter, Request};
-use weir::time::{Micros, RedisTime, Span};
 
 use super::Deployment;
 use super::client::ClientFlags;
-use super::connection::Connection;
-use crate::input::described::RequestFlags;
+use super::look::{Limit, look};
+use crate::input::described::{Described, RequestFlags};
 use crate::input::load;
 use crate::output::{self, merged};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The rule's name [default: every rule that applies to the described request]
+    /// The rule's name [default: with --path, every rule that applies to that request; without, every rule whose key the attributes fill]
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
     /// Print JSON
@@ -36,25 +35,39 @@ pub struct Arguments {
 
 /// How one counter stands.
 struct Usage {
+    /// With the quota that Redis went by.
     counter: Counter,
-    used: i64,
+    standing: Standing,
     reading: Reading,
-    is_banned: bool,
-    own_limit_ends: Option<Micros>,
-    now: Micros,
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
     let policy = arguments.deployment.policy()?;
-    let claims = claims(arguments, &policy)?;
-    let mut connection = arguments.deployment.connect(&policy)?;
-    let usages = claims
-        .into_iter()
-        .map(|claim| look(&mut connection, &policy, claim))
-        .collect::<Result<Vec<_>>>()?;
-    let tightest = usages
-        .iter()
-        .max_by_key(|it| (!it.counter.rule.shadow, it.reading.wait, -it.reading.remaining));
+    let request = arguments.request.request(&policy)?;
+    let claims = claims(arguments, &policy, request.clone())?;
+    // What the operator says of the client's plan beats what its last request had.
+    let limit = |Counter { rule, .. }: &Counter| {
+        let mut others =
+            rule.plan_attributes().filter(|it| !rule.key_attributes().any(|key| key == *it));
+        if others.any(|it| request.is_given(it, &policy)) {
+            Limit::AsDescribed
+        } else {
+            Limit::AsApplied
+        }
+    };
+    let asked: Vec<_> =
+        claims.iter().map(|claim| (&*claim.counter, limit(&claim.counter))).collect();
+    let standings = look(&mut arguments.deployment.connect(&policy)?, &asked)?;
+    let usage = |(Claim { counter, cost, .. }, standing): (Claim, Option<Standing>)| {
+        let standing = standing
+            .context("a key has the wrong type or a corrupt value; `weir reset` clears it")?;
+        let counter = Counter { quota: standing.quota, ..Rc::unwrap_or_clone(counter) };
+        Ok(Usage { counter, reading: standing.reading(cost), standing })
+    };
+    let usages = claims.into_iter().zip(standings).map(usage).collect::<Result<Vec<_>>>()?;
+    let tightest = usages.iter().max_by_key(|it| {
+        (!it.counter.rule.shadow, it.reading.wait, it.counter.quota.counts(), -it.reading.remaining)
+    });
     Ok(match tightest {
         // The limit that binds stands at the top too.
         _ if arguments.json => {
@@ -69,8 +82,8 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     })
 }
 
-fn claims(arguments: &Arguments, policy: &Policy) -> Result<Vec<Claim>> {
-    let (request, client) = (arguments.request.request(policy)?, &arguments.client);
+fn claims(arguments: &Arguments, policy: &Policy, request: Described) -> Result<Vec<Claim>> {
+    let client = &arguments.client;
     if let Some(name) = &arguments.rule {
         return client.claims(policy, load::rule(policy, name)?, request);
     }
@@ -78,6 +91,9 @@ fn claims(arguments: &Arguments, policy: &Policy) -> Result<Vec<Claim>> {
         client.values.is_empty() && client.client.is_none(),
         "a client needs --rule; with none, describe a request with --path, --header and --attr"
     );
+    if arguments.request.names_only_a_client() {
+        return Ok(claims_by_key(policy, &request));
+    }
     let (claims, rejections) = Request::new(policy, &request).claims(output::wall_clock());
     for it in rejections {
         output::warn(format!(
@@ -88,79 +104,57 @@ fn claims(arguments: &Arguments, policy: &Policy) -> Result<Vec<Claim>> {
     Ok(claims)
 }
 
-fn look(
-    connection: &mut Connection,
-    policy: &Policy,
-    Claim { counter, cost, .. }: Claim,
-) -> Result<Usage> {
-    let mut counter = std::rc::Rc::unwrap_or_clone(counter);
-    // No algorithm runs with a limit of 0, but what was used under an earlier one can be read.
-    let workable = |quota: Quota| Quota { limit: quota.limit.max(1), ..quota };
-    let (quota, algorithm) = (workable(counter.quota), counter.rule.algorithm());
-    let (name, ban_name, limit_name) =
-        (keys::counter_name(&counter), keys::ban_name(&counter), keys::limit_name(&counter));
-    let ban =
-        ban_name.as_deref().map(|name| BanTerms { name, span: Span::ZERO, follows_refusal: false });
-    let (mut call, mut command) = (Call::default(), Vec::new());
-    call.push(&Item {
-        ban,
-        limit_name: limit_name.as_deref(),
-        ..Item::alone(algorithm, &name, &quota, Op::Look)
+/// Under every rule whose key the request fills, whatever its `match`.
+fn claims_by_key(policy: &Policy, described: &Described) -> Vec<Claim> {
+    let (request, scope) = (Request::new(policy, described), described.scope());
+    let is_filled = |part: &weir::policy::KeyPart| {
+        part.first_of.iter().any(|it| described.is_given(it, policy))
+    };
+    let rules =
+        policy.rules.iter().filter(|rule| !rule.key.is_empty() && rule.key.iter().all(is_filled));
+    let claims = rules.filter_map(|rule| {
+        let key = request.key_under(rule, scope).ok()??;
+        request.claims_under(rule, &key, scope, output::wall_clock()).ok()
     });
-    call.write(&mut command, &Script::assemble(policy.redis.database), true);
-    let reply: Vec<u8> = connection.run(&command)?;
-    let Reply::Ran { now, mut results } = Reply::read(&resp::Value::Bulk(&reply), 1) else {
-        bail!("Redis gave an unexpected reply");
-    };
-    let mut result = results.pop().context("Redis gave an empty reply")?;
-    let own = limit_name.and_then(|_| ClientLimit::pop(&mut result.state, now));
-    counter.quota = own.map_or(counter.quota, |own| own.over(counter.quota));
-    let tally = Tally::open(algorithm, &result.state, &workable(counter.quota), now.0);
-    let (used, reading) = match (result.status, result.state.as_slice(), tally) {
-        (Status::Banned, [ends], _) => {
-            (0, Reading::banned(counter.quota.capacity, RedisTime(*ends) - now))
-        }
-        (Status::Done | Status::Unused, _, Some(tally)) => (tally.used(), tally.reading(cost)),
-        _ => bail!("the key has the wrong type or a corrupt value; `weir reset` clears it"),
-    };
-    let (is_banned, own_limit_ends) = (result.status == Status::Banned, own.map(|own| own.ends.0));
-    Ok(Usage { counter, used, reading, is_banned, own_limit_ends, now: now.0 })
+    claims.flatten().collect()
 }
 
 impl Usage {
     fn to_json(&self) -> Value {
-        let Self { counter, reading, .. } = self;
+        let Self { counter, reading, standing } = self;
+        let amount =
+            |units| (!counter.quota.is_unlimited()).then(|| output::amount(&counter.rule, units));
         json!({
             "rule": counter.rule.name,
             "client": counter.client(),
             "per": output::period(&counter.window),
             "algorithm": counter.rule.algorithm().name(),
             "redisKeys": output::redis_keys(counter),
-            "limit": (!counter.quota.is_unlimited()).then_some(counter.quota.limit),
-            "ownLimitUntil": self.own_limit_ends.map(output::instant),
-            "capacity": reading.capacity,
-            "used": self.used,
-            "remaining": reading.remaining,
+            "limit": amount(counter.quota.limit),
+            "ownLimitUntil": standing.client_limit.map(|own| output::instant(own.ends.0)),
+            "capacity": amount(reading.capacity),
+            "used": output::amount(&counter.rule, standing.tally.used()),
+            "remaining": amount(reading.remaining),
             "resetSeconds": output::seconds(reading.reset),
             "refused": reading.wait != Wait::None,
-            "banned": self.is_banned,
+            "banned": standing.ban.is_some(),
             "retryAfterSeconds": if let Wait::For(wait) = reading.wait { Some(output::seconds(wait)) } else { None },
         })
     }
 
     fn to_text(&self) -> String {
-        let Self { counter, reading, .. } = self;
+        let Self { counter, reading, standing } = self;
         let next = match reading.wait {
             Wait::None => "passes".to_owned(),
-            Wait::For(wait) if self.is_banned => {
-                format!("is refused: the client is banned for {}", output::span(wait))
+            _ if let Some(left) = standing.ban => {
+                format!("is refused: the client is banned for {}", output::span(left.0))
             }
             Wait::For(wait) => format!("is refused for {}", output::span(wait)),
             Wait::Never => "is refused, and can never fit".to_owned(),
         };
-        let own = self
-            .own_limit_ends
-            .map(|ends| format!(", with a limit of its own until {}", output::instant(ends)));
+        let own = standing
+            .client_limit
+            .map(|own| format!(", with a limit of its own until {}", output::instant(own.ends.0)));
         let in_shadow = if counter.rule.shadow { ", in shadow" } else { "" };
         let mut lines = vec![
             format!(
@@ -173,12 +167,12 @@ impl Usage {
         ];
         if !counter.quota.is_unlimited() {
             lines.extend([
-                format!("used:       {}", self.used),
-                format!("remaining:  {}", reading.remaining),
+                format!("used:       {}", counter.rule.unit.text(standing.tally.used())),
+                format!("remaining:  {}", counter.rule.unit.text(reading.remaining)),
                 format!(
                     "full in:    {}, at {}",
                     output::span(reading.reset),
-                    output::instant(self.now + reading.reset)
+                    output::instant(standing.redis_time.0 + reading.reset)
                 ),
             ]);
         }

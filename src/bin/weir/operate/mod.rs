@@ -1,32 +1,50 @@
-//! The commands that look at the counters in Redis, or change them.
+//! Operating a policy: the commands that look into Redis, or change what is there.
 
+mod changes;
 mod client;
-mod connection;
-mod scan;
+mod fleet;
+mod look;
+mod redis;
 
 pub mod ban;
 pub mod inspect;
+pub mod pause;
 pub mod reset;
 pub mod set_limit;
+pub mod status;
 pub mod top;
 
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use weir::policy::{Policy, Store, parse_duration};
+use anyhow::{Context, Result, ensure};
+use weir::policy::{Ability, Policy, Rule, Store, parse_duration, shown};
 use weir::time::{MILLISECOND, Span, YEAR};
 
-use self::connection::Connection;
+use self::fleet::Fleet;
+use self::redis::Redis;
 use crate::input::load;
 use crate::input::redis_target::RedisFlags;
 
 /// Where the counters are.
 #[derive(clap::Args)]
 struct Deployment {
-    /// The policy that the proxies run, or a folder of its files
+    /// The policy that the proxies run, a folder of its files, or the configuration that holds it
     policy: PathBuf,
     #[command(flatten)]
     redis: RedisFlags,
+    /// How long to wait for any one node
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_term)]
+    timeout: Span,
+}
+
+/// For a command that writes.
+#[derive(clap::Args)]
+struct Force {
+    /// Go on even if no running proxy would follow, or Redis could lose it
+    #[arg(long)]
+    force: bool,
 }
 
 impl Deployment {
@@ -34,18 +52,47 @@ impl Deployment {
         let policy = self.redis.complete(load::policy(&self.policy)?)?.policy;
         ensure!(
             policy.store == Store::Redis,
-            "the policy has `store: local`, so its counters are inside each proxy"
+            "the policy has `store: local`, so no command reaches its proxies; change the policy, as with `shadow: true`, and give it to `weir apply`"
         );
         Ok(policy)
     }
 
-    fn connect(&self, policy: &Policy) -> Result<Connection> {
-        Connection::open(&self.redis, policy)
+    fn connect(&self, policy: &Policy) -> Result<Redis> {
+        Redis::open(&self.redis, policy, Duration::from_micros(self.timeout.0 as u64))
     }
+}
+
+impl Force {
+    /// A fleet that cannot be read is no reason to refuse. Its shard may be down, and the client's up.
+    fn require(
+        &self,
+        redis: &mut Redis,
+        policy: &Policy,
+        any_of: &[Ability],
+        lacking: &str,
+    ) -> Result<()> {
+        Fleet::read(redis, &policy.domain)
+            .map_or(Ok(()), |it| it.require(any_of, lacking, self.force))
+    }
+}
+
+/// The one that is named, or all.
+fn rules<'a>(policy: &'a Policy, name: Option<&str>) -> Result<Vec<&'a Rc<Rule>>> {
+    name.map_or_else(
+        || Ok(policy.rules.iter().collect()),
+        |name| Ok(vec![load::rule(policy, name)?]),
+    )
 }
 
 /// For `--for`.
 fn parse_term(text: &str) -> Result<Span> {
     let span = parse_duration(text.trim()).filter(|span| (MILLISECOND..=YEAR).contains(span));
-    span.map(Span).ok_or(anyhow::anyhow!("must be a duration of up to 366d, such as 15m or 1w"))
+    span.map(Span).context("must be a duration of up to 366d, such as 15m or 1w")
+}
+
+/// In the rule's units. It has no sign, which could be taken for a change.
+fn parse_amount(rule: &Rule, text: &str, least: i64) -> Result<i64> {
+    rule.unit.parse(text).filter(|units| *units >= least).with_context(|| {
+        format!("must be {} with no sign, not `{}`", rule.unit.range(least), shown(text))
+    })
 }

@@ -70,9 +70,14 @@ struct WrittenStep {
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields, expecting = "a map with status, headers, body or after")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a map with status, headers, body, after or reached"
+)]
 struct WrittenResponse {
     status: Value,
+    reached: Option<bool>,
     headers: Option<Map<String, Value>>,
     body: Value,
     after: Value,
@@ -139,6 +144,7 @@ fn read_step(value: &Value, place: String, policy: &Policy) -> Result<Step> {
         step.path.as_deref().unwrap_or("/").as_bytes(),
     );
     let response = step.response.unwrap_or_default();
+    let is_unreached = response.reached == Some(false);
     let mut headers = HeaderMap::default();
     for (name, value) in pairs(response.headers, "") {
         headers.add(&name.to_ascii_lowercase(), value.as_bytes());
@@ -153,7 +159,9 @@ fn read_step(value: &Value, place: String, policy: &Policy) -> Result<Step> {
         },
         request: request.with(&attributes, body.as_deref(), policy)?.into(),
         response: Response {
-            status: number(&response.status, 200, 100..=599).context("`response.status`")? as u16,
+            is_unreached,
+            status: number(&response.status, if is_unreached { 503 } else { 200 }, 100..=599)
+                .context("`response.status`")? as u16,
             headers,
             body: text(&response.body).into(),
             after: duration(&response.after, DAY).context("`response.after`")?,

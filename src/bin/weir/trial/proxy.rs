@@ -31,6 +31,8 @@ pub struct Proxy {
 /// What the upstream answers, if a request reaches it.
 pub struct Response {
     pub status: u16,
+    /// Envoy gives it, for want of an upstream.
+    pub is_unreached: bool,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
     /// From the request's arrival there until this has ended.
@@ -143,6 +145,7 @@ impl Proxy {
     fn create(&mut self, request: Rc<dyn Source>, response: &Response) -> ContextId {
         let downstream: Rc<RefCell<Downstream>> = Downstream::new(request);
         downstream.borrow_mut().response = response.in_sandbox();
+        downstream.borrow_mut().details = response.details();
         self.sandbox.create(self.root, &downstream)
     }
 
@@ -202,6 +205,11 @@ impl Proxy {
 }
 
 impl Response {
+    /// As Envoy would explain it.
+    pub fn details(&self) -> &'static str {
+        if self.is_unreached { "no_healthy_upstream" } else { "" }
+    }
+
     fn in_sandbox(&self) -> sandbox::Response {
         let mut response =
             sandbox::Response { headers: self.headers.clone(), body: self.body.clone() };

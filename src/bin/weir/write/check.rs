@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
 
+use super::changes::Changes;
 use crate::input::load::{self, Diagnostic, Merged, Part};
 use crate::output;
 
@@ -14,6 +15,9 @@ pub struct Arguments {
     /// with one domain are checked as one policy
     #[arg(value_name = "POLICY", required = true)]
     policies: Vec<PathBuf>,
+    /// Also say what it changes, and whose counters start afresh, in place of this policy
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -27,6 +31,7 @@ struct Report {
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
     summary: String,
+    valid: Vec<load::Loaded>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
@@ -36,20 +41,32 @@ pub fn run(arguments: &Arguments) -> Result<String> {
             report
                 .errors
                 .push(Diagnostic { message: format!("{error:#}"), ..Diagnostic::default() });
-            print!("{}", report.to_json(false));
+            _ = output::print(&output::json(&report.to_json(false)));
         }
     })?;
     by_domain(parts).iter().for_each(|parts| report.check(parts));
 
     let is_valid = report.errors.is_empty() && (report.warnings.is_empty() || !arguments.strict);
+    let old = arguments.against.as_deref().map(load::quietly).transpose()?;
+    let changes = match (&old, report.valid.as_slice()) {
+        (Some(old), [new]) => Some(Changes::between(&old.policy, &new.policy)),
+        (Some(_), [_, _, ..]) => bail!("--against compares one policy with one"),
+        _ => None,
+    };
     if arguments.json {
-        print!("{}", report.to_json(is_valid));
+        let mut json = report.to_json(is_valid);
+        changes.iter().for_each(|changes| json["changes"] = json!(changes));
+        output::print(&output::json(&json))?;
     } else {
         report.warnings.iter().for_each(output::warn);
     }
     ensure!(report.errors.is_empty(), load::listed(&report.errors));
     ensure!(is_valid, "--strict allows no warning");
-    Ok(if arguments.json { String::new() } else { report.summary })
+    Ok(if arguments.json {
+        String::new()
+    } else {
+        format!("{}{}", report.summary, changes.map(|it| it.to_string()).unwrap_or_default())
+    })
 }
 
 fn by_domain(parts: Vec<Part>) -> Vec<Vec<Part>> {
@@ -67,13 +84,15 @@ fn by_domain(parts: Vec<Part>) -> Vec<Vec<Part>> {
 impl Report {
     fn check(&mut self, parts: &[Part]) {
         match Merged::of(parts).map(Merged::validate) {
-            Ok(Ok((load::Loaded { policy, .. }, warnings))) => {
+            Ok(Ok((loaded, warnings))) => {
+                let policy = &loaded.policy;
                 self.summary += &format!(
                     "ok: domain {}, {}\n",
                     policy.domain,
                     output::counted(policy.rules.len(), "rule")
                 );
                 self.warnings.extend(warnings);
+                self.valid.push(loaded);
             }
             Ok(Err(faults)) => self.errors.extend(faults),
             // They may be for different workloads, and never meant to be one.
@@ -84,7 +103,7 @@ impl Report {
         }
     }
 
-    fn to_json(&self, is_valid: bool) -> String {
-        output::json(&json!({"valid": is_valid, "errors": self.errors, "warnings": self.warnings}))
+    fn to_json(&self, is_valid: bool) -> Value {
+        json!({"valid": is_valid, "errors": self.errors, "warnings": self.warnings})
     }
 }

@@ -120,7 +120,7 @@ fn mismatch(request: &Request, attribute: &Attribute, tests: &Value, scope: Scop
     let mut entries = tests.as_object().into_iter().flatten();
     let expected = match entries.find(|(name, _)| name.parse().as_ref() == Ok(attribute)) {
         // The policy's value may be an API key.
-        Some((_, test)) if !attribute.looks_secret() || test.get("present").is_some() => {
+        Some((_, test)) if !may_be_secret(attribute) || test.get("present").is_some() => {
             test.to_string()
         }
         _ => "a value that is not shown".to_owned(),
@@ -135,6 +135,15 @@ fn mismatch(request: &Request, attribute: &Attribute, tests: &Value, scope: Scop
     format!("`{attribute}` (expected {expected:.400}, found {found})")
 }
 
+/// Wider than what is masked in a key, since no one asked to see these.
+fn may_be_secret(attribute: &Attribute) -> bool {
+    let name = attribute.to_string().to_lowercase();
+    let has_sign =
+        ["auth", "key", "pass", "secret", "session", "token"].iter().any(|it| name.contains(it));
+    attribute.is_credential()
+        || (has_sign && !matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_)))
+}
+
 fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
     match policy.store {
         Store::Redis => output::redis_keys(&claim.counter),
@@ -146,9 +155,9 @@ fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
 fn details(policy: &Policy, rule: &Rule, claims: &[Claim], by_override: Option<usize>) -> Value {
     let limit = |claim: &Claim| {
         let quota = &claim.counter.quota;
-        let [limit, capacity] =
-            [quota.limit, quota.capacity].map(|it| (!quota.is_unlimited()).then_some(it));
-        json!({"limit": limit, "capacity": capacity, "cost": claim.cost.0, "redisKeys": keys(policy, claim)})
+        let [limit, capacity] = [quota.limit, quota.capacity]
+            .map(|it| (!quota.is_unlimited()).then(|| output::amount(rule, it)));
+        json!({"limit": limit, "capacity": capacity, "cost": output::amount(rule, claim.cost.0), "redisKeys": keys(policy, claim)})
     };
     let limits: Vec<Value> = claims.iter().map(limit).collect();
     let common = json!({"applies": true, "shadow": rule.shadow, "override": by_override, "algorithm": rule.algorithm().name()});

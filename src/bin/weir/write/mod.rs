@@ -1,5 +1,6 @@
 //! Writing a policy.
 
+pub mod changes;
 pub mod check;
 pub mod explain;
 pub mod schema;

@@ -1,21 +1,40 @@
 //! Where a policy will not do on Istio what it seems to say, and only the user can put that right.
 
+use anyhow::{Result, bail};
 use serde_json::Value;
 use weir::policy::{Attribute, Policy, Rule, Store};
 
 use super::arguments::{Arguments, Phase, Proxy};
+use crate::deploy::wiring::first_reader;
 
 /// `kubectl apply` keeps a copy of each resource in an annotation, and those have this limit.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1_024;
 /// For the annotation's name, and for what kubectl adds to the copy.
 const ANNOTATION_OVERHEAD: usize = 256;
 
+/// Fails if a rule reads what it can never find there.
+pub(super) fn check(arguments: &Arguments, policy: &Policy) -> Result<()> {
+    let claim = first_reader(policy, |attribute| matches!(attribute, Attribute::Jwt(_)));
+    if let Some((rule, attribute)) = claim.filter(|_| arguments.phase == Phase::Authn) {
+        bail!(
+            "rule `{rule}` reads `{attribute}`, which is always missing with --phase AUTHN, because \
+             RequestAuthentication has not run yet; use AUTHZ or STATS"
+        );
+    }
+    match first_reader(policy, |attribute| *attribute == Attribute::Route) {
+        Some((rule, _)) if arguments.proxy == Proxy::Sidecar => bail!(
+            "rule `{rule}` reads `route`, which is always `default` for a sidecar's incoming requests; use `path`"
+        ),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn warnings(
     arguments: &Arguments,
     policy: &Policy,
     resources: &[Value],
 ) -> impl Iterator<Item = String> {
-    let about_rules = [address, token, claims, route, body].map(|check| check(arguments, policy));
+    let about_rules = [address, token, route, body].map(|check| check(arguments, policy));
     about_rules
         .into_iter()
         .chain([unused_redis(arguments, policy), pull_secret(arguments, policy), size(resources)])
@@ -30,16 +49,8 @@ pub(super) fn about_replacing(kinds: &str, name: &str, namespace: &str) -> Strin
     )
 }
 
-/// The first rule that reads such an attribute, and the attribute.
-fn reader(policy: &Policy, is_wanted: impl Fn(&Attribute) -> bool) -> Option<(&str, &Attribute)> {
-    policy
-        .rules
-        .iter()
-        .find_map(|rule| Some((rule.name.as_str(), rule.attributes().find(|it| is_wanted(it))?)))
-}
-
 fn address(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    let (rule, _) = reader(policy, |attribute| *attribute == Attribute::Ip)?;
+    let (rule, _) = first_reader(policy, |attribute| *attribute == Attribute::Ip)?;
     match (arguments.proxy, policy.client_ip.trusted_proxies.is_empty()) {
         (Proxy::Gateway, false) => None,
         (Proxy::Gateway, true) => Some(format!(
@@ -63,29 +74,15 @@ fn token(arguments: &Arguments, policy: &Policy) -> Option<String> {
         Attribute::Query(name) => name == "access_token",
         other => *other == Attribute::Bearer,
     };
-    let (rule, attribute) = reader(policy, is_token).filter(|_| arguments.phase != Phase::Authn)?;
+    let (rule, attribute) =
+        first_reader(policy, is_token).filter(|_| arguments.phase != Phase::Authn)?;
     Some(format!(
         "rule `{rule}` reads `{attribute}`, which a RequestAuthentication removes unless it has \
          `forwardOriginalToken: true`; if this workload has one, set that, or read `jwt.sub`"
     ))
 }
 
-fn claims(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    let is_claim = |attribute: &Attribute| matches!(attribute, Attribute::Jwt(_));
-    let (rule, attribute) = reader(policy, is_claim).filter(|_| arguments.phase == Phase::Authn)?;
-    Some(format!(
-        "rule `{rule}` reads `{attribute}`, which is always missing with --phase AUTHN, because \
-         RequestAuthentication has not run yet; use AUTHZ or STATS"
-    ))
-}
-
-fn route(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    if arguments.proxy == Proxy::Sidecar {
-        let (rule, _) = reader(policy, |attribute| *attribute == Attribute::Route)?;
-        return Some(format!(
-            "rule `{rule}` reads `route`, which is always `default` for a sidecar's incoming requests; use `path`"
-        ));
-    }
+fn route(_: &Arguments, policy: &Policy) -> Option<String> {
     let tests_bare_name = |rule: &Rule| {
         let clauses = rule.clauses().filter(|clause| clause.attribute == Attribute::Route);
         clauses.flat_map(|clause| &clause.tests.literals).any(|name| !name.written.contains('.'))
@@ -98,7 +95,7 @@ fn route(arguments: &Arguments, policy: &Policy) -> Option<String> {
 }
 
 fn body(_: &Arguments, policy: &Policy) -> Option<String> {
-    let (rule, _) = reader(policy, |attribute| matches!(attribute, Attribute::Body(_)))?;
+    let (rule, _) = first_reader(policy, |attribute| matches!(attribute, Attribute::Body(_)))?;
     Some(format!(
         "rule `{rule}` reads the body, so a client that sends `Expect: 100-continue` waits until it gives \
          that up, unless istiod has ENABLE_100_CONTINUE_HEADERS=false"

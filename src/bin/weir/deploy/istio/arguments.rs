@@ -35,9 +35,9 @@ pub struct Arguments {
     /// Where Weir stands among Istio's own filters
     #[arg(long, default_value = "AUTHZ", ignore_case = true)]
     pub(super) phase: Phase,
-    /// What happens to requests if the module cannot be loaded, or fails
-    #[arg(long, value_name = "STRATEGY", default_value = "FAIL_CLOSE", ignore_case = true)]
-    pub(super) fail_strategy: FailStrategy,
+    /// What happens to requests if the module cannot be loaded, or fails [default: FAIL_CLOSE, or FAIL_OPEN if every rule is in shadow]
+    #[arg(long, value_name = "STRATEGY", ignore_case = true)]
+    pub(super) fail_strategy: Option<FailStrategy>,
     /// The Secret with which to pull the image
     #[arg(long, value_name = "NAME")]
     pub(super) image_pull_secret: Option<String>,

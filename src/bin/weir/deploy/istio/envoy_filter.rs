@@ -9,7 +9,7 @@ use weir::policy::Policy;
 
 use super::arguments::{Arguments, Proxy};
 use super::workload::mount_path;
-use crate::deploy::wiring::{self, HTTP_WASM, MANAGER, Wiring, type_url, typed};
+use crate::deploy::wiring::{self, FailStrategy, HTTP_WASM, MANAGER, Wiring, type_url, typed};
 use crate::input::redis_target::{ClientCertificate, Password};
 use crate::output;
 
@@ -76,7 +76,7 @@ pub(super) fn body_reader(
         &code,
         &wiring::policy_text(document),
         true,
-        arguments.fail_strategy,
+        FailStrategy::or_usual(arguments.fail_strategy, policy),
     );
     let window = wiring::http2_options(policy)
         .map(|options| json!({"name": MANAGER_NAME, "typed_config": typed(MANAGER, options)}));

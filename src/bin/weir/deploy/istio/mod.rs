@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use weir::policy::Store;
 
 use self::arguments::{Proxy, parse_label};
+use crate::deploy::wiring::FailStrategy;
 use crate::input::load;
 use crate::output::{self, merged};
 
@@ -29,6 +30,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     );
     let load::Loaded { policy, mut document } =
         arguments.redis.complete(load::one_policy(&arguments.policies)?)?;
+    advice::check(arguments, &policy)?;
     let name = arguments.name.clone().unwrap_or_else(|| default_name(&policy.domain));
 
     let (mut resources, mut patches, mut notes) = (Vec::new(), Vec::new(), String::new());
@@ -65,12 +67,13 @@ pub fn run(arguments: &Arguments) -> Result<String> {
             spec,
         ));
     }
-    let (kind, spec) = plugin(arguments, &document);
+    let (kind, spec) =
+        plugin(arguments, &document, FailStrategy::or_usual(arguments.fail_strategy, &policy));
     resources.push(resource(arguments, "extensions.istio.io/v1alpha1", kind, &name, spec));
     if arguments.traffic_extension {
         notes += &advice::about_replacing("wasmplugin", &name, &arguments.namespace);
     }
-    eprint!("{notes}");
+    output::note(&notes);
     advice::warnings(arguments, &policy, &resources).for_each(output::warn);
 
     let comments: String =
@@ -94,14 +97,14 @@ fn target(arguments: &Arguments, selector: &str, labels: &str) -> Value {
     }
 }
 
-fn plugin(arguments: &Arguments, policy: &Value) -> (&'static str, Value) {
+fn plugin(arguments: &Arguments, policy: &Value, strategy: FailStrategy) -> (&'static str, Value) {
     let mut spec =
         merged(target(arguments, "selector", "matchLabels"), json!({"phase": arguments.phase}));
     if arguments.proxy == Proxy::Sidecar {
         // Or the workload's own outgoing calls would be counted too.
         spec["match"] = json!([{"mode": "SERVER"}]);
     }
-    let mut module = json!({"url": arguments.image, "failStrategy": arguments.fail_strategy});
+    let mut module = json!({"url": arguments.image, "failStrategy": strategy});
     if let Some(secret) = &arguments.image_pull_secret {
         module["imagePullSecret"] = json!(secret);
     }

@@ -4,8 +4,9 @@ use anyhow::{Context, Error, Result, ensure};
 use ipnet::IpNet;
 
 use crate::import::comparison::{Comparison, Kind};
-use crate::import::node::{Node, is_same_name};
+use crate::import::node::Node;
 use crate::import::region::Region;
+use crate::input::yaml::is_same_name;
 
 const NO_ATTRIBUTE: &str = "has no equal among Weir's attributes and tests";
 

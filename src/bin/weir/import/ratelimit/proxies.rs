@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 
 use super::matchers;
 use crate::import::comparison::Kind;
-use crate::import::node::{Node, is_same_name};
+use crate::import::node::Node;
 use crate::import::region::Region;
+use crate::input::yaml::is_same_name;
 
 #[derive(Clone)]
 pub struct Manager<'a> {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::import::node::{Node, is_same_name};
+use crate::import::node::Node;
+use crate::input::yaml::is_same_name;
 
 pub struct Definition<'a> {
     pub name: String,

@@ -7,7 +7,8 @@ use weir::policy::shown;
 use super::definition::Definition;
 use super::{Arguments, Properties};
 use crate::import::draft::Draft;
-use crate::import::node::{Node, is_same_name};
+use crate::import::node::Node;
+use crate::input::yaml::is_same_name;
 
 const KNOWN: [&str; 8] = [
     "redis-rate-limiter.replenish-rate",

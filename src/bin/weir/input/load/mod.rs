@@ -1,5 +1,6 @@
-//! Finds policies in files, by themselves or inside Istio manifests, and validates them.
+//! Finds policies in files, by themselves or inside the configuration that deploys them, and validates them.
 
+mod embedded;
 mod merge;
 
 pub use merge::Merged;
@@ -15,6 +16,9 @@ use weir::policy::{MAX_POLICY_BYTES, Policy, Rule, nearest, shown};
 
 use crate::input::yaml;
 use crate::output;
+
+/// A mesh's `/config_dump` is large.
+const MAX_DUMP_BYTES: usize = 128 << 20;
 
 pub struct Loaded {
     pub policy: Policy,
@@ -80,11 +84,17 @@ pub fn policy(path: &Path) -> Result<Loaded> {
 
 /// The one policy that the files make together, with its warnings printed.
 pub fn one_policy(paths: &[PathBuf]) -> Result<Loaded> {
-    let parts = parts(paths)?;
-    let (loaded, warnings) =
-        Merged::of(&parts).and_then(Merged::validate).map_err(|faults| listed(&faults))?;
+    let (loaded, warnings) = with_warnings(paths)?;
     warnings.iter().for_each(output::warn);
     Ok(loaded)
+}
+
+pub fn quietly(path: &Path) -> Result<Loaded> {
+    Ok(with_warnings(&[path.to_owned()])?.0)
+}
+
+fn with_warnings(paths: &[PathBuf]) -> Result<(Loaded, Vec<Diagnostic>)> {
+    Merged::of(&parts(paths)?).and_then(Merged::validate).map_err(|faults| listed(&faults))
 }
 
 pub fn listed(faults: &[Diagnostic]) -> anyhow::Error {
@@ -112,11 +122,21 @@ pub fn parts(paths: &[PathBuf]) -> Result<Vec<Part>> {
         } else {
             vec![path.clone()]
         };
+        let before = parts.len();
         for path in files {
-            let file = Rc::new(yaml::File::read(&path)?);
-            let documents = file.documents()?;
+            let file = Rc::new(yaml::File::read_up_to(&path, MAX_DUMP_BYTES)?);
+            let documents = match file.text.len() > yaml::MAX_FILE_BYTES {
+                true if file.text.contains("envoy.admin.v3") => {
+                    vec![serde_json::from_str(&file.text).with_context(|| file.name.clone())?]
+                }
+                true => {
+                    bail!("{}: is too large; the limit is 4 MiB, and 1 MiB for a policy", file.name)
+                }
+                false => file.documents()?,
+            };
             parts.extend(parts_of(&file, documents).with_context(|| file.name.clone())?);
         }
+        ensure!(parts.len() > before, "{}: has no filter of Weir's", path.display());
     }
     Ok(parts)
 }
@@ -137,9 +157,25 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn parts_of(file: &Rc<yaml::File>, documents: Vec<Value>) -> Result<Vec<Part>> {
-    let mut parts = Vec::new();
+    let (mut parts, mut is_envoy_s) = (Vec::new(), false);
     for (number, document) in documents.into_iter().enumerate() {
+        let part = |place, document| Part { file: Rc::clone(file), number, place, document };
+        if embedded::is_envoy_s(&document) {
+            is_envoy_s = true;
+            parts.extend(
+                embedded::policies(&document)?.into_iter().map(|it| part(String::new(), it)),
+            );
+            continue;
+        }
         for (start, mut resource) in resources(document) {
+            if resource["kind"] == "EnvoyExtensionPolicy" {
+                let modules = yaml::items(&resource["spec"]["wasm"]).iter().enumerate();
+                let own = modules.filter(|(_, module)| module["config"].get("rules").is_some());
+                parts.extend(own.map(|(place, it)| {
+                    part(format!("{start}spec.wasm[{place}].config"), it["config"].clone())
+                }));
+                continue;
+            }
             let (place, pointer) = match resource.get("kind").and_then(Value::as_str) {
                 Some("WasmPlugin") => ("spec.pluginConfig", "/spec/pluginConfig"),
                 Some("TrafficExtension") => ("spec.wasm.pluginConfig", "/spec/wasm/pluginConfig"),
@@ -153,15 +189,10 @@ fn parts_of(file: &Rc<yaml::File>, documents: Vec<Value>) -> Result<Vec<Part>> {
                 .pointer_mut(pointer)
                 .with_context(|| format!("{place} is required"))?
                 .take();
-            parts.push(Part {
-                file: Rc::clone(file),
-                number,
-                place: format!("{start}{place}"),
-                document,
-            });
+            parts.push(part(format!("{start}{place}"), document));
         }
     }
-    ensure!(!parts.is_empty(), "holds no policy, WasmPlugin or TrafficExtension");
+    ensure!(is_envoy_s || !parts.is_empty(), "holds no policy, and no resource that has one");
     Ok(parts)
 }
 

@@ -9,12 +9,13 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use weir::policy::{Document, MAX_POLICY_BYTES};
 
 use self::lines::Lines;
 
 /// Manifests indent a policy, and may hold several.
-const MAX_FILE_BYTES: usize = 4 * MAX_POLICY_BYTES;
+pub const MAX_FILE_BYTES: usize = 4 * MAX_POLICY_BYTES;
 
 pub struct File {
     pub name: String,
@@ -57,6 +58,25 @@ impl File {
     /// Its documents, apart from empty ones.
     pub fn documents(&self) -> Result<Vec<Value>> {
         Ok(self.parse()?.into_iter().map(|Document(value)| value).collect())
+    }
+
+    /// The same for another program's file. YAML's dialects differ on `yes`, `0x1F` and `1.10`, so each
+    /// such word stays text, after the `prefix`.
+    pub fn documents_as_written(&self, prefix: &str) -> Result<Vec<Value>> {
+        let text = self.text.trim_start_matches('\u{feff}');
+        let (mut quoted, mut copied) = (String::new(), 0);
+        for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+            if let (
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. },
+                Some(range),
+            ) = (event, span.byte_range())
+                && is_dialect(&value)
+            {
+                quoted += &format!("{}\"{prefix}{value}\"", &text[copied..range.start]);
+                copied = range.end;
+            }
+        }
+        Self::of(self.name.clone(), quoted + &text[copied..]).documents()
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
@@ -113,6 +133,30 @@ impl File {
             ))
         })
     }
+}
+
+fn is_dialect(word: &str) -> bool {
+    let is_flag = ["y", "n", "yes", "no", "on", "off", "true", "false"]
+        .iter()
+        .any(|it| word.eq_ignore_ascii_case(it));
+    let is_number = word.starts_with(|it: char| it.is_ascii_digit() || "+-.".contains(it))
+        && word.chars().all(|it| it.is_ascii_hexdigit() || "+-._xXoO".contains(it));
+    let is_same_in_all =
+        word.parse::<Value>().is_ok_and(|it| serde_json::to_string(&it).is_ok_and(|it| it == word));
+    (is_flag || is_number) && !is_same_in_all
+}
+
+/// Both protobuf and Spring accept `rate_limits` and `rateLimits` alike.
+pub fn is_same_name(written: &str, name: &str) -> bool {
+    let letters = |text| {
+        str::bytes(text).filter(|byte| !b"-_".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    };
+    letters(written).eq(letters(name))
+}
+
+/// Envoy and Spring read YAML 1.1, which has more words for true.
+pub fn is_true(word: &str) -> bool {
+    ["true", "yes", "on", "y"].iter().any(|it| word.eq_ignore_ascii_case(it))
 }
 
 /// One value stands for a list of one.

@@ -45,7 +45,7 @@ struct Rate {
 impl Demand {
     /// `burst` is the rule's own, if it has one.
     pub fn add(&mut self, counter: &Counter, burst: Option<i64>, ask: Ask) {
-        let (algorithm, Quota { period, .. }) = (counter.rule.algorithm(), counter.quota);
+        let (algorithm, Quota { period, .. }) = (counter.algorithm(), counter.quota);
         if algorithm.leases() {
             while self.in_flight.peek().is_some_and(|Reverse(ends)| *ends <= ask.time) {
                 self.in_flight.pop();
@@ -54,8 +54,9 @@ impl Demand {
             self.busiest = self.busiest.max(self.in_flight.len() as i64);
             return;
         }
-        let window =
-            if algorithm == Algorithm::SlidingWindow { algorithm } else { Algorithm::FixedWindow };
+        let is_sliding = algorithm == Algorithm::SlidingWindow
+            || (algorithm == Algorithm::BoundedBucket && burst.is_none());
+        let window = if is_sliding { Algorithm::SlidingWindow } else { Algorithm::FixedWindow };
         let boundless = Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, ..counter.quota };
         if let Some(mut tally) = Tally::open(window, &self.window, &boundless, ask.time.0) {
             self.busiest = self.busiest.max(tally.used() + ask.needs);
@@ -66,6 +67,7 @@ impl Demand {
             capacity.map_or((period, spare), |capacity| (0, capacity + spare))
         };
         let (time, terms) = match counter.rule.settings {
+            _ if is_sliding => return,
             Settings::TokenBucket { .. } => (ask.time.0, [Some(by_capacity(burst, 0)), None]),
             Settings::SpringCloudGateway { .. } => {
                 (ask.time.0 - ask.time.0 % SECOND, [Some(by_capacity(burst, 0)), None])

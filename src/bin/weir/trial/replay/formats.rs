@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use weir::policy::Attribute;
-use weir::time::{MILLISECOND, Span, Wall};
+use weir::time::{MILLISECOND, Micros, SECOND, Span, Wall};
 
 use crate::input::yaml;
 
@@ -21,18 +21,54 @@ pub struct Line<'a> {
     pub path: Cow<'a, str>,
     pub lacks_query: bool,
     pub status: u16,
+    /// By Envoy's response flags, no upstream had the request.
+    pub is_unreached: bool,
     pub duration: Span,
     /// By their places among those that are wanted. One that the request did not have is empty.
     pub attributes: Vec<(usize, Cow<'a, str>)>,
+    peer: Option<Cow<'a, str>>,
+    wrapped: Option<Cow<'a, str>>,
+}
+
+impl Line<'_> {
+    fn into_owned(self) -> Line<'static> {
+        let own = |text: Cow<str>| Cow::Owned(text.into_owned());
+        let Self { time, lacks_query, status, is_unreached, duration, .. } = self;
+        let attributes =
+            self.attributes.into_iter().map(|(place, value)| (place, own(value))).collect();
+        let (method, path) = (own(self.method), own(self.path));
+        Line {
+            time,
+            method,
+            path,
+            lacks_query,
+            status,
+            is_unreached,
+            duration,
+            attributes,
+            peer: None,
+            wrapped: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 enum Field {
     Time,
     Method,
-    Path { lacks_query: bool },
+    Path {
+        lacks_query: bool,
+    },
     Status,
-    Duration,
+    Flags,
+    /// In this unit.
+    Duration(Micros),
+    /// The method, the target and the protocol.
+    RequestLine,
+    /// Docker's, which holds the line itself.
+    Wrapped,
+    /// The peer of a server that does not add it to `x-forwarded-for` in its log.
+    Peer,
     Attribute(usize),
 }
 
@@ -41,16 +77,16 @@ pub struct Formats {
     fields: FxHashMap<String, Field>,
 }
 
-/// The names in Istio's JSON, and in Envoy Gateway's.
+/// The names in Istio's JSON, in Envoy Gateway's, and of nginx's variables.
 const ATTRIBUTES: [(&str, &[&str]); 8] = [
     ("ip", &["downstream_remote_address"]),
-    ("host", &["authority", ":authority"]),
+    ("host", &["authority", ":authority", "http_host"]),
     ("route", &["route_name"]),
     ("cluster", &["upstream_cluster"]),
-    ("header.x-forwarded-for", &["x_forwarded_for", "x-forwarded-for"]),
-    ("header.user-agent", &["user_agent", "user-agent"]),
+    ("header.x-forwarded-for", &["x_forwarded_for", "x-forwarded-for", "http_x_forwarded_for"]),
+    ("header.user-agent", &["user_agent", "user-agent", "http_user_agent"]),
     ("header.x-request-id", &["request_id", "x-request-id"]),
-    ("header.referer", &["referer"]),
+    ("header.referer", &["referer", "http_referer"]),
 ];
 
 impl Formats {
@@ -75,7 +111,18 @@ impl Formats {
             ("x-envoy-origin-path", path),
             ("path_without_query", Field::Path { lacks_query: true }),
             ("response_code", Field::Status),
-            ("duration", Field::Duration),
+            ("response_flags", Field::Flags),
+            ("duration", Field::Duration(MILLISECOND)),
+            ("time_iso8601", Field::Time),
+            ("time_local", Field::Time),
+            ("time", Field::Time),
+            ("request_method", Field::Method),
+            ("request_uri", path),
+            ("request", Field::RequestLine),
+            ("status", Field::Status),
+            ("request_time", Field::Duration(SECOND)),
+            ("remote_addr", Field::Peer),
+            ("log", Field::Wrapped),
         ];
         fields.extend(basics.map(|(name, field)| (name.to_owned(), field)));
         Self { fields }
@@ -83,7 +130,7 @@ impl Formats {
 
     /// `None` unless it is about an HTTP request. A container runtime's prefix does no harm.
     pub fn read<'a>(&self, text: &'a str) -> Option<Line<'a>> {
-        let line = match text
+        let mut line = match text
             .find('{')
             .filter(|start| text.ends_with('}') && !text[..*start].contains('"'))
         {
@@ -92,6 +139,14 @@ impl Formats {
             }
             None => self.read_text(text)?,
         };
+        if let Some(inner) = line.wrapped.take().filter(|_| line.path.is_empty()) {
+            return Some(self.read(inner.trim())?.into_owned());
+        }
+        if let Some(peer) = line.peer.take() {
+            ["ip", "x_forwarded_for"]
+                .into_iter()
+                .for_each(|name| self.set(&mut line, name, peer.clone()));
+        }
         let is_whole = line.time.is_some_and(|time| time.0 > 0)
             && !line.method.is_empty()
             && !line.path.is_empty();
@@ -102,31 +157,26 @@ impl Formats {
         let (head, rest) = text.split_once("] \"")?;
         let (before, time) = head.rsplit_once('[')?;
         let (request, rest) = rest.split_once("\" ")?;
-        let (method, target) = request.split_once(' ')?;
         let (status, rest) = rest.split_once(' ')?;
         let mut line = Line { status: status.parse().ok()?, ..Line::default() };
         let mut set = |name: &str, value: &'a str| self.set(&mut line, name, value.into());
-        set("method", method);
-        set("path", target.rsplit_once(' ').map_or(target, |(path, _protocol)| path));
+        set("request", request);
         if time.contains('/') {
             // With a virtual host, that comes before the address.
             let address = before.split(' ').find(|word| word.parse::<std::net::IpAddr>().is_ok());
-            address.into_iter().for_each(|address| {
-                ["ip", "x_forwarded_for"].into_iter().for_each(|name| set(name, address))
-            });
+            address.into_iter().for_each(|address| set("remote_addr", address));
             let quoted = rest
                 .split_once(" \"")
                 .map(|(_size, quoted)| quoted.trim_end_matches('"').split("\" \""));
-            ["referer", "user_agent"]
+            ["referer", "user_agent", "x_forwarded_for"]
                 .into_iter()
                 .zip(quoted.into_iter().flatten())
                 .for_each(|(name, value)| set(name, value));
-            line.time = Some(Wall(
-                Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).ok()?.as_microsecond(),
-            ));
+            set("time_local", time);
             return Some(line);
         }
         set("start_time", time);
+        set("response_flags", rest.split(' ').next()?);
         // Envoy escapes nothing, and a user agent may have quotes, so this works in from both ends.
         let (quoted, tail) = rest.rsplit_once('"')?;
         let mut from_the_end = quoted.rsplitn(4, "\" \"").skip(1);
@@ -162,15 +212,29 @@ impl Formats {
         let value = if value == "-" { Cow::Borrowed("") } else { value };
         match self.fields.get(name) {
             Some(Field::Time) => {
-                line.time = value.parse::<Timestamp>().ok().map(|time| Wall(time.as_microsecond()))
+                let time =
+                    value.parse().or_else(|_| Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", &*value));
+                line.time = time.ok().map(|time| Wall(time.as_microsecond())).or(line.time)
             }
+            Some(Field::RequestLine) => {
+                let (method, target) = value.split_once(' ').unwrap_or_default();
+                let path = target.rsplit_once(' ').map_or(target, |(path, _protocol)| path);
+                (line.method, line.path) = (method.to_owned().into(), path.to_owned().into())
+            }
+            Some(Field::Flags) => {
+                line.is_unreached =
+                    value.split(',').any(|flag| matches!(flag, "UH" | "UF" | "UO" | "NC"))
+            }
+            Some(Field::Peer) => line.peer = Some(value),
+            Some(Field::Wrapped) => line.wrapped = Some(value),
             Some(Field::Method) => line.method = value,
             Some(&Field::Path { lacks_query }) => {
                 (line.path, line.lacks_query) = (value, lacks_query)
             }
             Some(Field::Status) => line.status = value.parse::<f64>().unwrap_or_default() as u16,
-            Some(Field::Duration) => {
-                line.duration = Span(value.parse::<f64>().unwrap_or_default() as i64) * MILLISECOND
+            Some(&Field::Duration(unit)) => {
+                line.duration =
+                    Span((value.parse::<f64>().unwrap_or_default() * unit as f64) as i64)
             }
             Some(&Field::Attribute(place)) => line.attributes.push((place, value)),
             None => {}

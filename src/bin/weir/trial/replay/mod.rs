@@ -7,12 +7,11 @@ mod report;
 mod requests;
 mod tallies;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
-use weir::policy::Policy;
+use weir::policy::{Attribute, Policy};
 use weir::time::Wall;
 
 use self::logs::{Logs, Sorter};
@@ -22,8 +21,6 @@ use self::tallies::RuleTally;
 use super::proxy::{self, Proxy};
 use crate::input::load;
 use crate::output;
-
-const LINES_PER_PROGRESS: u64 = 50_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,6 +38,7 @@ struct Replay {
     proxy: Proxy,
     tallies: Vec<RuleTally>,
     refusals: u64,
+    shadow_refusals: u64,
     late: u64,
 }
 
@@ -52,9 +50,10 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         proxy: Proxy::new(&policy, Wall(0)),
         tallies: tallies::for_rules(&policy),
         refusals: 0,
+        shadow_refusals: 0,
         late: 0,
     };
-    let (shows_progress, mut span) = (std::io::stderr().is_terminal(), None);
+    let (mut progress, mut span) = (output::Progress::new(), None);
     while logs.next_line(|text| {
         let (time, request) = judge.read(text, &mut replay.tallies)?;
         span =
@@ -67,17 +66,10 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         while let Some((time, request)) = sorter.pop(logs.complete_until()) {
             replay.play(time, request);
         }
-        if shows_progress && logs.lines % LINES_PER_PROGRESS == 1 {
-            eprint!(
-                "\r{} lines, up to {}",
-                logs.lines - 1,
-                output::instant(span.map_or(0, |(_, last)| last.0))
-            );
-        }
+        let latest = span.map_or(0, |(_, last)| last.0);
+        progress.show(|| format!("{} lines, up to {}", logs.lines, output::instant(latest)));
     }
-    if shows_progress {
-        eprint!("\r\x1b[K");
-    }
+    drop(progress);
     if replay.proxy.evictions > 0 {
         output::warn(format!(
             "too many clients were active at once, so {} of their counters began afresh",
@@ -91,6 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         from: span.map(|(first, _)| output::instant(first.0)),
         to: span.map(|(_, last)| output::instant(last.0)),
         refusals: replay.refusals,
+        shadow_refusals: replay.shadow_refusals,
         lacks: judge.lacking(),
         rules: policy
             .rules
@@ -106,11 +99,21 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     })
 }
 
-/// Whoever has the log can read the values in it, so only credentials are shown as digests.
+/// A report is passed around more than a log is, so it shows what a client sent only under `showKey`.
 fn showing_clients(mut policy: Policy) -> Policy {
+    let is_sent = |it: &Attribute| {
+        matches!(
+            it,
+            Attribute::Header(_)
+                | Attribute::Query(_)
+                | Attribute::Cookie(_)
+                | Attribute::Body(_)
+                | Attribute::Bearer
+        )
+    };
     for rule in policy.rules.iter_mut().filter_map(Rc::get_mut) {
-        rule.show_key |=
-            !rule.key.iter().flat_map(|part| &part.first_of).any(|it| it.looks_secret());
+        let is_harmless = !rule.key_attributes().any(is_sent);
+        rule.show_key |= is_harmless;
     }
     policy
 }
@@ -123,6 +126,8 @@ impl Replay {
         rejections.iter().for_each(|it| self.tallies[it.rule.id.0].requests += 1);
         let decision = self.proxy.judged_request(claims, &rejections, &response);
         self.refusals += u64::from(decision.refusal.is_some());
+        self.shadow_refusals +=
+            u64::from(decision.refusal.is_none() && !decision.would_refuse.is_empty());
         for rule in decision.refused_by.iter().chain(&decision.would_refuse) {
             self.tallies[rule.0]
                 .refuse(clients.iter().find(|(other, _)| other == rule).map(|(_, digest)| *digest));

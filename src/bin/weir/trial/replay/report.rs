@@ -21,8 +21,9 @@ pub struct Report {
     pub late_lines: u64,
     pub from: Option<String>,
     pub to: Option<String>,
-    /// Requests that some enforced rule refused.
+    /// Requests that some enforced rule refused, and those that only a shadow rule did.
     pub refusals: u64,
+    pub shadow_refusals: u64,
     pub lacks: Vec<String>,
     pub rules: Vec<RuleReport>,
 }
@@ -148,12 +149,12 @@ impl fmt::Display for Report {
         if let (Some(from), Some(to)) = (&self.from, &self.to) {
             write!(out, ", from {from} to {to}")?;
         }
-        writeln!(
-            out,
-            ". {} could not be read. {} would be refused.",
-            self.unreadable_lines,
-            counted(self.refusals, "request")
-        )?;
+        let refused = counted(self.refusals + self.shadow_refusals, "request");
+        write!(out, ". {} could not be read. {refused} would be refused", self.unreadable_lines)?;
+        match self.shadow_refusals {
+            0 => writeln!(out, ".")?,
+            count => writeln!(out, ", {count} of them only by rules that are in shadow.")?,
+        }
         if self.late_lines > 0 {
             writeln!(
                 out,

@@ -84,6 +84,7 @@ impl<'a> Judge<'a> {
         rejections.retain(|it| is_kept(&it.rule));
         let response = Response {
             status: line.status,
+            is_unreached: line.is_unreached,
             headers: Default::default(),
             body: Vec::new(),
             after: line.duration.min(Span(DAY)),

@@ -52,7 +52,7 @@ pub fn count(
         let settled = observations.iter().filter(|it| it.rule == rule.id).find_map(|it| {
             match it.settlement {
                 Settlement::Cost(units) => Some(units.0),
-                Settlement::Reset => Some(0),
+                Settlement::Reset | Settlement::Unreached => Some(0),
                 Settlement::Confirmed => None,
             }
         });
@@ -84,8 +84,8 @@ fn observe(mut watch: Watch, response: &Response) -> Vec<Observation> {
     if !watch.is_active() {
         return Vec::new();
     }
-    let status = |name: &str| (name == ":status").then(|| response.status.to_string().into_bytes());
-    [watch.on_headers(status), watch.finish(true)].concat()
+    let headers = weir::sandbox::Response::new(response.status.into()).headers;
+    [watch.on_headers(&headers, || response.details().into()), watch.finish(true)].concat()
 }
 
 impl RuleTally {

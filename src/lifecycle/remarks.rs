@@ -1,0 +1,71 @@
+//! Counts what a request showed to be amiss with a policy or its proxy, and logs each kind once.
+
+use rustc_hash::FxHashSet;
+
+use super::Host;
+use super::metrics::Metrics;
+use crate::engine::{Metric, RuleCount, Signal};
+use crate::policy::{Digest, Identity, OnMissingKey, Policy};
+use crate::request::Remark;
+
+const MAX_REMEMBERED: usize = 4_096;
+
+pub(super) struct Remarks {
+    cell: String,
+    policy: Digest,
+    /// By this worker or another.
+    logged: FxHashSet<u32>,
+}
+
+impl Remarks {
+    pub fn new(policy: &Policy) -> Self {
+        let cell = Identity::domain_prefix(&policy.domain) + "remarks";
+        Self { cell, policy: policy.digest, logged: FxHashSet::default() }
+    }
+
+    pub fn publish(&mut self, host: &impl Host, metrics: &Metrics, remark: Remark) {
+        let (metric, kind) = match remark {
+            Remark::MissingKey(rule, _) => {
+                (Some(Metric::Rule(rule.id, RuleCount::KeyMissing)), 2 + 2 * rule.id.0)
+            }
+            Remark::RoundedKey(rule, _) => {
+                (Some(Metric::Rule(rule.id, RuleCount::KeyRounded)), 3 + 2 * rule.id.0)
+            }
+            Remark::UnreadableAddress(_) => (Some(Metric::UnreadableAddresses), 0),
+            Remark::UnreadBody => (None, 1),
+        };
+        metric.into_iter().for_each(|metric| metrics.publish(host, Signal::Count(metric, 1)));
+        // A rule that says what to do without its key expects such requests.
+        let is_expected = matches!(remark, Remark::MissingKey(rule, _) if rule.on_missing_key != OnMissingKey::Share);
+        if !is_expected && self.logged.insert(kind as u32) && self.is_first(host, kind as u32) {
+            metrics.publish(host, Signal::Warning(explanation(remark)));
+        }
+    }
+
+    fn is_first(&self, host: &impl Host, kind: u32) -> bool {
+        let is_first = host.edit(&self.cell, |logged: &mut Vec<(Digest, u32)>| {
+            let is_first = !logged.contains(&(self.policy, kind));
+            logged.extend(is_first.then_some((self.policy, kind)));
+            logged.drain(..logged.len().saturating_sub(MAX_REMEMBERED));
+            is_first
+        });
+        is_first == Some(true)
+    }
+}
+
+fn explanation(remark: Remark) -> String {
+    match remark {
+        Remark::MissingKey(rule, attribute) => format!(
+            "a request lacks {attribute}, the key of rule {:?}, and all such requests share one counter; check its spelling, and for a claim jwt.payloadKey, or set onMissingKey",
+            rule.name
+        ),
+        Remark::RoundedKey(rule, attribute) => format!(
+            "{attribute}, the key of rule {:?}, is a number that Envoy has rounded, so clients may share a counter; make it text, or for a claim set jwt.payloadHeader",
+            rule.name
+        ),
+        Remark::UnreadableAddress(header) => format!(
+            "a trusted proxy sent {header} with an address that cannot be read, so `ip` is that of a proxy"
+        ),
+        Remark::UnreadBody => "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`".to_owned(),
+    }
+}

@@ -1,0 +1,41 @@
+//! What a rule's amounts are.
+
+use rust_decimal::Decimal;
+use rust_decimal::prelude::ToPrimitive;
+
+use crate::decimal;
+use crate::limit::MAX_AMOUNT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Requests, tokens, or whatever else `cost` counts.
+    Whole,
+    /// It is counted in millionths.
+    Money,
+}
+
+impl Unit {
+    fn decimals(self) -> u32 {
+        if self == Self::Money { 6 } else { 0 }
+    }
+
+    /// `None` if it has a sign, is too large, or has more decimals than are counted.
+    pub fn parse(self, text: &str) -> Option<i64> {
+        let units =
+            decimal::parse(text.as_bytes())?.checked_mul(10_i64.pow(self.decimals()).into())?;
+        units.to_i64().filter(|whole| units.fract().is_zero() && *whole <= MAX_AMOUNT)
+    }
+
+    pub fn text(self, units: i64) -> String {
+        Decimal::new(units, self.decimals()).normalize().to_string()
+    }
+
+    /// Completes "must be".
+    pub fn range(self, least: i64) -> String {
+        let (least, most) = (self.text(least), self.text(MAX_AMOUNT));
+        match self {
+            Self::Whole => format!("a whole number from {least} to {most}"),
+            Self::Money => format!("an amount from {least} to {most}, with up to six decimals"),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! One operation on a client's counter: which keys the script needs for it, and what its result says.
+//! `clients.lua` is the other end.
+
+use super::call::{Call, Item, ItemResult, Status};
+use super::keys;
+use super::values::ClientLimit;
+use crate::limit::{Algorithm, Op, Quota, Reading, State, Tally, Units};
+use crate::request::Counter;
+use crate::time::{RedisTime, Span};
+
+const SHADOW: u16 = 1;
+const HAS_BAN: u16 = 1 << 1;
+const BANS_ON_REFUSAL: u16 = 1 << 2;
+const HAS_LIMIT: u16 = 1 << 3;
+const HAS_LABEL: u16 = 1 << 4;
+const LOCKS_OUT: u16 = 1 << 5;
+const HAS_COPIES: u16 = 1 << 6;
+const HAS_PLAN: u16 = 1 << 7;
+const IS_USUAL_PLAN: u16 = 1 << 8;
+
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub counter: &'a Counter,
+    pub op: Op,
+    pub occasion: Occasion,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// A request waits for the answer.
+    Decision,
+    /// A request has gone ahead, or tokens are fetched for some that will.
+    Admission,
+    /// A look for a client whose plan is not known, which Redis may have noted.
+    Inquiry,
+    /// It counts the fleet's requests, and not the client's units.
+    Traffic,
+    Other,
+}
+
+/// How a counter stands after an operation.
+pub struct Standing {
+    pub status: Status,
+    /// As Redis now holds it.
+    pub state: State,
+    pub tally: Tally,
+    /// The one that Redis went by.
+    pub quota: Quota,
+    pub client_limit: Option<ClientLimit>,
+    /// How long the client's ban has left.
+    pub ban: Option<Span>,
+    pub redis_time: RedisTime,
+}
+
+impl Question<'_> {
+    pub fn algorithm(self) -> Algorithm {
+        match self.occasion {
+            Occasion::Traffic => Algorithm::FixedWindow,
+            _ => self.counter.algorithm(),
+        }
+    }
+
+    pub fn consults_ban(self) -> bool {
+        self.counter.rule.has_bans()
+            && (matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. } | Op::Look)
+                || self.occasion == Occasion::Admission)
+    }
+
+    pub fn consults_client_limit(self) -> bool {
+        self.counter.rule.adjustable
+            && self.occasion != Occasion::Traffic
+            && !matches!(self.op, Op::Reset | Op::Ban { .. })
+    }
+
+    fn concerns_plan(self) -> bool {
+        self.counter.window.has_several_quotas
+            && match self.occasion {
+                Occasion::Decision | Occasion::Admission => self.op != Op::Look,
+                Occasion::Inquiry => true,
+                Occasion::Traffic | Occasion::Other => false,
+            }
+    }
+
+    pub fn push(self, call: &mut Call, ends_group: bool) {
+        let Self { counter, op, occasion } = self;
+        let (rule, algorithm) = (&counter.rule, self.algorithm());
+        let (name, also_cleared) = match op {
+            _ if occasion == Occasion::Traffic => (keys::traffic_name(counter), None),
+            Op::Confirm { .. } => {
+                (keys::confirmed_name(counter), Some(keys::counter_name(counter)))
+            }
+            Op::Reset | Op::Ban { .. } if rule.counts_confirmations() => {
+                (keys::counter_name(counter), Some(keys::confirmed_name(counter)))
+            }
+            _ => (keys::counter_name(counter), None),
+        };
+        let mut others = also_cleared.map_or(Vec::new(), |name| keys::suffixed(&name, algorithm));
+        let mut flags = if counter.is_shadow() { SHADOW } else { 0 };
+        if self.consults_ban() {
+            // A look that costs nothing is no attempt to break the limit.
+            let is_attempt = matches!(op, Op::Take { cost: Units(1..), .. });
+            if occasion == Occasion::Decision && is_attempt && counter.bans_on_refusal() {
+                flags |= BANS_ON_REFUSAL;
+            }
+            flags |= HAS_BAN | if rule.counts_confirmations() { LOCKS_OUT } else { 0 };
+            others
+                .extend(keys::ban_copy_name(counter).into_iter().chain([keys::ban_name(counter)]));
+        }
+        if self.consults_client_limit() {
+            flags |= HAS_LIMIT;
+            others.extend(keys::limit_copy_name(counter));
+            others.push(keys::limit_name(counter));
+        }
+        if flags > SHADOW && rule.lasting.is_some() {
+            flags |= HAS_COPIES;
+        }
+        if self.concerns_plan() {
+            flags |= HAS_PLAN | if counter.has_usual_quota() { IS_USUAL_PLAN } else { 0 };
+            others.push(keys::plan_name(counter));
+        }
+        let is_labelled =
+            !counter.key.plain.is_empty() && occasion != Occasion::Traffic && op != Op::Look;
+        let label = is_labelled.then(|| keys::label_name(counter)).flatten().map(|name| {
+            flags |= HAS_LABEL;
+            others.push(name);
+            counter.key.plain.as_slice()
+        });
+        // No algorithm runs with a limit of 0, but what was used under another can be read.
+        let readable = (op == Op::Look).then(|| readable(counter.quota));
+        call.push(&Item {
+            ends_group,
+            flags,
+            other_keys: &others,
+            ban_for: rule.ban_for.unwrap_or_default(),
+            label,
+            ..Item::alone(algorithm, &name, readable.as_ref().unwrap_or(&counter.quota), op)
+        });
+    }
+
+    /// `None` if a key holds something that Weir did not write.
+    pub fn standing(self, result: ItemResult, redis_time: RedisTime) -> Option<Standing> {
+        let (ItemResult { status, mut state }, mut quota) = (result, self.counter.quota);
+        if self.occasion == Occasion::Inquiry && self.concerns_plan() {
+            let (capacity, limit) = (state.pop()?, state.pop()?);
+            quota = if limit > 0 { Quota { limit, capacity, ..quota } } else { quota };
+        }
+        let client_limit = self
+            .consults_client_limit()
+            .then(|| ClientLimit::pop(&mut state, redis_time))
+            .flatten();
+        let quota = client_limit.map_or(quota, |own| own.over(quota));
+        let ban = match status {
+            Status::BadKey => return None,
+            Status::Banned => Some(RedisTime(state.pop()?) - redis_time),
+            _ => None,
+        };
+        let tally = Tally::open(self.algorithm(), &state, &readable(quota), redis_time.0)?;
+        Some(Standing { status, state, tally, quota, client_limit, ban, redis_time })
+    }
+}
+
+impl Standing {
+    /// For a request of this cost.
+    pub fn reading(&self, cost: Units) -> Reading {
+        let own = if self.quota.is_unlimited() { Reading::OPEN } else { self.tally.reading(cost) };
+        self.ban.map_or(own, |left| own.banned(left))
+    }
+}
+
+fn readable(quota: Quota) -> Quota {
+    Quota { limit: quota.limit.max(1), ..quota }
+}
