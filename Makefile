@@ -12,8 +12,9 @@ WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=dist/weir
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
-SLOW := deployments:: examples::every_example_policy_does_its_job faults:: grpc:: istio::a_replaced \
-	jobs:: neighbours:: patterns::the_ providers:: readme::the_demo recipes:: shares:: tolerance:: top:: topologies:: updates::
+SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
+	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ providers:: readme::the_demo recipes:: shares:: \
+	tolerance:: top:: topologies:: updates::
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
 	test-peers examples image dist install

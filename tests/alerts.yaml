@@ -10,6 +10,18 @@ tests:
       - {series: 'weir_shop_redis_latency_us_bucket{le="30000"}', values: 0+90x20}
       - {series: 'weir_shop_redis_latency_us_bucket{le="60000"}', values: 0+100x20}
       - {series: 'weir_shop_redis_latency_us_bucket{le="+Inf"}', values: 0+100x20}
+      - {series: weir_shop_redis_data_lost, values: 0x10 1x10}
+      - {series: weir_shop_rule_per_user_paused, values: 0x10 1x10}
+      - {series: 'weir_shop_policy_digest{instance="a"}', values: 11x20}
+      - {series: 'weir_shop_policy_digest{instance="b"}', values: 22x20}
+      - {series: weir_shop_rule_per_user_allowed, values: 0+10x20}
+      - {series: weir_shop_rule_per_user_refused, values: 0+50x20}
+      - {series: weir_shop_rule_per_user_key_missing, values: 0+60x20}
+      - {series: weir_calm_redis_data_lost, values: 1x20}
+      - {series: weir_calm_rule_per_user_paused, values: 1x10 0x10}
+      - {series: 'weir_calm_policy_digest{instance="a"}', values: 11x10 22x10}
+      - {series: 'weir_calm_policy_digest{instance="b"}', values: 11x13 22x7}
+      - {series: weir_calm_rule_per_user_key_missing, values: 0+20x20}
       - {series: weir_calm_rule_per_user_allowed, values: 0+60x20}
       - {series: weir_calm_rule_per_user_decided_locally, values: 0x12 5x7}
       - {series: weir_calm_redis_errors_timeout, values: 0x12 5x7}
@@ -34,3 +46,27 @@ tests:
           - exp_labels: {domain: shop, severity: warning}
             exp_annotations:
               summary: One call in a hundred to Redis in shop takes over 30 ms.
+      - eval_time: 16m
+        alertname: WeirRedisLostData
+        exp_alerts:
+          - exp_labels: {domain: shop, severity: warning}
+            exp_annotations:
+              summary: Redis in shop has lost counts, bans and clients' own limits.
+      - eval_time: 16m
+        alertname: WeirPaused
+        exp_alerts:
+          - exp_labels: {domain: shop, rule: per_user, severity: warning}
+            exp_annotations:
+              summary: Rule per_user in shop is paused, and refuses nothing.
+      - eval_time: 16m
+        alertname: WeirProxiesDisagree
+        exp_alerts:
+          - exp_labels: {domain: shop, severity: warning}
+            exp_annotations:
+              summary: Proxies in shop run different policies.
+      - eval_time: 16m
+        alertname: WeirKeyMissing
+        exp_alerts:
+          - exp_labels: {domain: shop, rule: per_user, severity: warning}
+            exp_annotations:
+              summary: Nearly every request lacks the key of rule per_user in shop.

@@ -4,3 +4,5 @@
     - {attrs: *ada, times: 100, expect: {refusedBy: per-user}}
     - {attrs: &bob {jwt.tenant: acme, jwt.sub: bob}, times: 20, expect: allowed}
     - {attrs: *bob, expect: {refusedBy: per-tenant}}
+    - {attrs: *bob, headers: {x-tenant: other}, expect: {refusedBy: per-tenant}}
+    - {attrs: {jwt.sub: bob}, expect: {status: 403}}

@@ -6,20 +6,33 @@ groups:
       - record: weir:requests:total
         expr: |
           label_replace(label_replace(label_replace(
-            {__name__=~"weir_.+_rule_.+_(allowed|refused|would_refuse|decided_locally)"},
+            {__name__=~"weir_.+_rule_.+_(allowed|refused|would_refuse|decided_locally|key_missing)"},
             "domain", "$1", "__name__", "weir_(.+?)_rule_.+"),
-            "rule", "$1", "__name__", "weir_.+?_rule_(.+)_(allowed|refused|would_refuse|decided_locally)"),
-            "result", "$1", "__name__", ".+_(allowed|refused|would_refuse|decided_locally)")
+            "rule", "$1", "__name__", "weir_.+?_rule_(.+)_(allowed|refused|would_refuse|decided_locally|key_missing)"),
+            "result", "$1", "__name__", ".+_(allowed|refused|would_refuse|decided_locally|key_missing)")
       - record: weir:redis_errors:total
         expr: |
           label_replace(label_replace(
-            {__name__=~"weir_.+_redis_errors_.+", __name__!~".+_(allowed|refused|would_refuse|decided_locally)"},
+            {__name__=~"weir_.+_redis_errors_.+", __name__!~".+_(allowed|refused|would_refuse|decided_locally|key_missing)"},
             "domain", "$1", "__name__", "weir_(.+)_redis_errors_.+"),
             "cause", "$1", "__name__", ".+_redis_errors_(.+)")
       - record: weir:redis_latency_us:bucket
         expr: |
           label_replace({__name__=~"weir_.+_redis_latency_us_bucket"},
             "domain", "$1", "__name__", "weir_(.+)_redis_latency_us_bucket")
+      - record: weir:paused
+        expr: |
+          label_replace(label_replace({__name__=~"weir_.+_rule_.+_paused"},
+            "domain", "$1", "__name__", "weir_(.+?)_rule_.+"),
+            "rule", "$1", "__name__", "weir_.+?_rule_(.+)_paused")
+      - record: weir:policy_digest
+        expr: |
+          label_replace({__name__=~"weir_.+_policy_digest"},
+            "domain", "$1", "__name__", "weir_(.+)_policy_digest")
+      - record: weir:redis_data_lost:total
+        expr: |
+          label_replace({__name__=~"weir_.+_redis_data_lost"},
+            "domain", "$1", "__name__", "weir_(.+)_redis_data_lost")
 
       - alert: WeirDecidingLocally
         expr: sum by (domain) (rate(weir:requests:total{result="decided_locally"}[3m])) > 0
@@ -42,3 +55,37 @@ groups:
           severity: warning
         annotations:
           summary: One call in a hundred to Redis in {{ $labels.domain }} takes over 30 ms.
+      - alert: WeirRedisLostData
+        expr: sum by (domain) (increase(weir:redis_data_lost:total[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Redis in {{ $labels.domain }} has lost counts, bans and clients' own limits.
+      - alert: WeirPaused
+        expr: max by (domain, rule) (weir:paused) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Rule {{ $labels.rule }} in {{ $labels.domain }} is paused, and refuses nothing.
+      - alert: WeirProxiesDisagree
+        expr: count by (domain) (count_values by (domain) ("digest", weir:policy_digest)) > 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Proxies in {{ $labels.domain }} run different policies.
+      # Some requests lack a key by right. When all do, it is misspelt or nothing provides it.
+      - alert: WeirKeyMissing
+        expr: |
+          sum by (domain, rule) (rate(weir:requests:total{result="key_missing"}[5m])) > 0.98 *
+          sum by (domain, rule) (rate(weir:requests:total{result=~"allowed|refused|would_refuse"}[5m]))
+          and (
+            sum by (domain, rule) (rate(weir:requests:total{result="key_missing"}[5m])) < 1.02 *
+            sum by (domain, rule) (rate(weir:requests:total{result=~"allowed|refused|would_refuse"}[5m]))
+            or sum by (domain, rule) (rate(weir:requests:total{result=~"allowed|refused|would_refuse"}[5m])) == 0
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nearly every request lacks the key of rule {{ $labels.rule }} in {{ $labels.domain }}.

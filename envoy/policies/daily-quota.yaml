@@ -1,8 +1,9 @@
-# A thousand requests a day, renewed at midnight in New York.
+# A thousand requests a day for each user, renewed at midnight in New York.
 domain: api
 rules:
   - name: daily
-    key: header.x-api-key
+    key: jwt.sub
+    onMissingKey: deny
     algorithm: fixedWindow
     limit: 1000
     per: 1d

@@ -1,8 +1,11 @@
 # Five failed logins a minute from one address. Successful ones are refunded.
 domain: accounts
+# They would tell a guesser how many tries remain.
+responseHeaders: none
 rules:
   - name: failed-logins
-    match: {method: POST, path: /login}
+    # Rails serves /login.json too.
+    match: {method: POST, path: [/login, {prefix: /login.}]}
     key: ip
     algorithm: slidingWindow
     limit: 5

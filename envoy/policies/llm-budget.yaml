@@ -1,10 +1,11 @@
-# Ten dollars a day for each key, counted in millionths of a dollar. `times` is then a model's price
+# Ten dollars a day for each user, counted in millionths of a dollar. `times` is then a model's price
 # in dollars for a million tokens. The prices here are examples.
 domain: llm
 rules:
   - name: budget
     match: {method: POST, path: /v1/messages}
-    key: {firstOf: [header.x-api-key, bearer]}
+    key: jwt.sub
+    onMissingKey: deny
     algorithm: fixedWindow
     timeZone: UTC
     limit: 10000000

@@ -1,21 +1,17 @@
-# 100,000 tokens a minute for each key. A request pays a deposit, and then what it really used.
-# On Istio, a RequestAuthentication hides `bearer` unless it has `forwardOriginalToken: true`.
+# 100,000 tokens a minute for each user. A request pays a deposit, and then what it really used.
 domain: llm
 rules:
   # A streamed chat completion reports usage only with stream_options.include_usage.
   - name: openai
     match: {path: [/v1/chat/completions, /v1/responses]}
-    key: bearer
-    <<: &budget {limit: 100000, per: 1m, cost: 1000, countStatuses: 2xx}
+    <<: &budget {key: jwt.sub, onMissingKey: deny, limit: 100000, per: 1m, cost: 1000, countStatuses: 2xx}
     responseCost:
       body: {firstOf: [/usage/total_tokens, /response/usage/total_tokens]}
       default: 8000
   # input_tokens leaves the cache out. As in Anthropic's own rate limits, tokens that are written to
   # the cache count, and those read from it do not. A stream reports its input at the start.
-  # A key has one allowance in each of the two headers, so have your gateway accept only one.
   - name: anthropic
     match: {path: /v1/messages}
-    key: {firstOf: [header.x-api-key, bearer]}
     <<: *budget
     responseCost:
       body:
@@ -25,12 +21,9 @@ rules:
       default: 8000
   - name: gemini
     match: {path: [{suffix: ":generateContent"}, {suffix: ":streamGenerateContent"}]}
-    key: {firstOf: [header.x-goog-api-key, query.key, bearer]}
     <<: *budget
     responseCost: {body: /usageMetadata/totalTokenCount, default: 8000}
-  # Ollama has no keys.
   - name: ollama
     match: {path: [/api/chat, /api/generate]}
-    key: ip
     <<: *budget
     responseCost: {body: [/prompt_eval_count, /eval_count], default: 8000}

@@ -1,9 +1,12 @@
 # Five wrong passwords lock an account for a quarter of an hour, and a right one forgives the rest.
 # A network that tries many accounts is locked out too, and is not forgiven.
 domain: accounts
+# They would tell a guesser how many tries remain.
+responseHeaders: none
 rules:
   - name: account
-    match: &login {method: POST, path: /login}
+    # Rails serves /login.json too.
+    match: &login {method: POST, path: [/login, {prefix: /login.}]}
     key: {from: body.username, ignoreCase: true}
     onMissingKey: deny
     algorithm: slidingWindow

@@ -3,7 +3,8 @@ domain: rpc
 rules:
   - name: json-rpc
     match: {path: /rpc}
-    key: header.x-api-key
+    key: jwt.sub
+    onMissingKey: deny
     algorithm: slidingWindow
     limit: 100
     per: 1m
@@ -12,13 +13,14 @@ rules:
   # A client names its operations as it likes, so the second rule bounds them all.
   - name: graphql-operation
     match: {path: /graphql}
-    key: [header.x-api-key, body.operationName]
+    key: [jwt.sub, body.operationName]
     algorithm: slidingWindow
     limit: 5
     per: 1m
   - name: graphql
     match: {path: /graphql}
-    key: header.x-api-key
+    key: jwt.sub
+    onMissingKey: deny
     algorithm: slidingWindow
     limit: 100
     per: 1m

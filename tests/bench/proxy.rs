@@ -8,6 +8,7 @@
 mod support;
 
 mod cases;
+mod commands;
 mod footprint;
 mod measure;
 mod peers;
@@ -53,6 +54,9 @@ fn main() {
     drop(cases);
     if is_wanted("footprint") {
         println!("{}", footprint::report(&upstream));
+    }
+    if is_wanted("commands") {
+        println!("{}", commands::report());
     }
     if is_wanted("replay") {
         println!("{}", replay::report());

@@ -3,13 +3,12 @@
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write as _};
-use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::process::Process;
+use crate::commands::timed;
 use crate::support::*;
 
 const CLIENTS: u32 = 10_000;
@@ -55,7 +54,7 @@ fn json_line(time: Timestamp, ip: &str) -> String {
 /// Gives the lines a second, and the most memory that it was seen to hold.
 fn replay(format: Format, lines: u32) -> (f64, f64) {
     let folder = TempDir::new().unwrap();
-    let [policy, log, report] = ["policy.yaml", "log", "report"].map(|it| folder.path().join(it));
+    let [policy, log] = ["policy.yaml", "log"].map(|it| folder.path().join(it));
     fs::write(&policy, POLICY).unwrap();
     let mut file = BufWriter::new(File::create(&log).unwrap());
     let mut random = fastrand::Rng::with_seed(1);
@@ -67,15 +66,9 @@ fn replay(format: Format, lines: u32) -> (f64, f64) {
     }
     file.into_inner().unwrap().sync_all().unwrap();
 
-    let (start, mut megabytes) = (Instant::now(), 0.0);
-    let mut process =
-        Process::spawn(weir().args(["replay", "--json"]).args([policy, log]), &report);
-    while !process.has_exited() {
-        megabytes = process.megabytes().max(megabytes);
-        pause(10);
-    }
-    let rate = f64::from(lines) / start.elapsed().as_secs_f64();
-    let rule = &yaml(&process.log())["rules"][0];
+    let (report, (seconds, megabytes)) =
+        timed(weir().args(["replay", "--json"]).args([policy, log]));
+    let (rate, rule) = (f64::from(lines) / seconds, &yaml(&report)["rules"][0]);
     assert!(rule["requests"] == lines && rule["refusals"] != 0, "{rule}");
     (rate, megabytes)
 }

@@ -130,6 +130,7 @@ fn the_first_route_wins_and_routes_share_a_descriptor_s_counter() {
             "{path: /api/free, expect: {remaining: 7}}",
             "{path: /api/bulk/a, headers: {x-items: 6}, expect: {remaining: 1}}",
             "{path: /api/bulk, expect: {rules: []}}",
+            "{path: /API/free, expect: {rules: []}}",
             "{path: /api/bulky, expect: {refusedBy: api, status: 503}}",
         ],
     );

@@ -17,7 +17,8 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
     let keyed = |key: &str| get("/orders/1").header("x-api-key", key).user(key);
     let from = |address: &str| get("/").header("x-forwarded-for", address);
     let completion =
-        post("/v1/messages", r#"{"usage": {"input_tokens": 90000, "output_tokens": 90000}}"#);
+        post("/v1/messages", r#"{"usage": {"input_tokens": 90000, "output_tokens": 90000}}"#)
+            .user("a");
     match name {
         "api-keys" => vec![
             (keyed("free"), 15, 10..=10),

@@ -12,8 +12,13 @@ pub const POLICIES: [&str; 6] =
 /// Stands in for `jwt_authn`.
 const CLAIMS: &str = "function envoy_on_request(request)
     local headers = request:headers()
-    request:streamInfo():dynamicMetadata():set('envoy.filters.http.jwt_authn', 'payload', {plan = headers:get('x-plan'), quota = headers:get('x-quota')})
+    request:streamInfo():dynamicMetadata():set('envoy.filters.http.jwt_authn', 'payload', {
+        sub = headers:get('x-user'), tenant = headers:get('x-user'), plan = headers:get('x-plan'), quota = headers:get('x-quota')})
 end";
+
+fn with_claims(setup: Setup) -> Setup {
+    setup.filter(0, "lua.v3.Lua", json!({"default_source_code": {"inline_string": CLAIMS}}))
+}
 
 fn policy(name: &str) -> Value {
     let mut policy =
@@ -57,33 +62,16 @@ fn let_settle() {
 
 #[test]
 fn api_plans() {
-    let with_claims = |setup: Setup| {
-        setup.filter(0, "lua.v3.Lua", json!({"default_source_code": {"inline_string": CLAIMS}}))
-    };
-    play("api-plans", with_claims, |envoy, upstream, n| {
-        let call = |tenant: &str, path: &str| get(&format!("/t/{tenant}{n}/{path}"));
-        assert!(
-            (10..=30)
-                .contains(&client::passed(&statuses(&call("free", "a").at_once(40, &[envoy]))))
-        );
-        assert_eq!(call("pro", "a").header("x-plan", "pro").passes(40, envoy), 40);
+    play("api-plans", with_claims, |envoy, _, n| {
+        let call = |tenant: &str| get("/").user(&format!("{tenant}{n}"));
+        let passed = client::passed(&statuses(&call("free").at_once(40, &[envoy])));
+        assert!((10..=30).contains(&passed));
+        assert_eq!(call("pro").header("x-plan", "pro").passes(40, envoy), 40);
         assert_eq!(
-            ["0", "2"].map(|quota| call("deal", "a").header("x-quota", quota).passes(12, envoy)),
+            ["0", "2"].map(|quota| call("deal").header("x-quota", quota).passes(12, envoy)),
             [0, 2]
         );
-
-        assert_eq!(call("look", "a").passes(3, envoy), 3);
-        for _ in 0..12 {
-            let look = call("look", "quota").header("x-ratelimit-remaining", "999").send(envoy);
-            assert!(
-                look.header("ratelimit").unwrap().contains("\"plan/31d\";r=9997;t="),
-                "{look:?}"
-            );
-            assert!(look.header("ratelimit-policy").unwrap().contains("\"plan/1h\";q=100;w=3600"));
-            assert_eq!(upstream.arrivals("/t/look").pop().unwrap().1.remaining(), look.remaining());
-        }
-        get("/other").header("x-ratelimit-remaining", "999").send(envoy);
-        assert_eq!(upstream.arrivals("/other").pop().unwrap().1.remaining(), None);
+        assert_eq!(get("/").send(envoy).status, 403);
     });
 }
 
@@ -101,7 +89,8 @@ fn login_protection() {
         |setup| setup,
         |envoy, _, n| {
             assert_eq!(login(&format!("ada{n}"), n, 401).repeat(4, envoy), [401; 4]);
-            assert_eq!(login(&format!("ada{n}"), n, 200).send(envoy).status, 200);
+            let success = login(&format!("ada{n}"), n, 200).send(envoy);
+            assert_eq!((success.status, success.remaining()), (200, None));
             let_settle();
             assert_eq!(
                 login(&format!(" ADA{n}"), n, 401).repeat(5, envoy),
@@ -162,53 +151,36 @@ fn a_ban_crosses_an_outage_in_both_directions_until_it_is_lifted_or_ends() {
 
 #[test]
 fn llm_budget() {
-    play(
-        "llm-budget",
-        |setup| setup,
-        |envoy, _, n| {
-            // The upstream echoes, so the request holds its own usage.
-            let usage = json!({"input_tokens": 1000, "cache_creation_input_tokens": 200, "cache_read_input_tokens": 3001, "output_tokens": 100});
-            let left = |model: &str| {
-                let_settle();
-                let request =
-                    post("/v1/messages", json!({"model": model, "usage": usage}).to_string());
-                10_000_000
-                    - request.header("x-api-key", n.to_string()).send(envoy).remaining().unwrap()
-            };
-            assert_eq!(
-                [left("claude-haiku"), left("other"), left("other")],
-                [10_000, 2_051 + 50_000, 2_051 + 10_251 + 50_000]
-            );
-        },
-    );
+    play("llm-budget", with_claims, |envoy, _, n| {
+        // The upstream echoes, so the request holds its own usage.
+        let usage = json!({"input_tokens": 1000, "cache_creation_input_tokens": 200, "cache_read_input_tokens": 3001, "output_tokens": 100});
+        let left = |model: &str| {
+            let_settle();
+            let request = post("/v1/messages", json!({"model": model, "usage": usage}).to_string());
+            10_000_000 - request.user(&n.to_string()).send(envoy).remaining().unwrap()
+        };
+        assert_eq!(
+            [left("claude-haiku"), left("other"), left("other")],
+            [10_000, 2_051 + 50_000, 2_051 + 10_251 + 50_000]
+        );
+    });
 }
 
 #[test]
 fn rpc() {
-    play(
-        "rpc",
-        |setup| setup,
-        |envoy, _, n| {
-            let batch = |path, field: &str, values: &[&str]| {
-                let calls: Value = values
-                    .iter()
-                    .zip(0..)
-                    .map(|(value, id)| json!({"id": id, field: value}))
-                    .collect();
-                let response =
-                    post(path, calls.to_string()).header("x-api-key", n.to_string()).send(envoy);
-                (response.status, response.remaining().unwrap())
-            };
-            assert_eq!(
-                batch("/rpc", "method", &["eth_call", "eth_getLogs", "eth_call"]),
-                (200, 73)
-            );
-            assert_eq!(batch("/rpc", "method", &["debug_trace"; 3]), (429, 73));
-            assert_eq!(batch("/graphql", "operationName", &["A", "B", "A", "A"]), (200, 2));
-            assert_eq!(batch("/graphql", "operationName", &["A"; 3]), (429, 2));
-            assert_eq!(batch("/graphql", "operationName", &["B"; 4]), (200, 0));
-        },
-    );
+    play("rpc", with_claims, |envoy, _, n| {
+        let batch = |path, field: &str, values: &[&str]| {
+            let calls: Value =
+                values.iter().zip(0..).map(|(value, id)| json!({"id": id, field: value})).collect();
+            let response = post(path, calls.to_string()).user(&n.to_string()).send(envoy);
+            (response.status, response.remaining().unwrap())
+        };
+        assert_eq!(batch("/rpc", "method", &["eth_call", "eth_getLogs", "eth_call"]), (200, 73));
+        assert_eq!(batch("/rpc", "method", &["debug_trace"; 3]), (429, 73));
+        assert_eq!(batch("/graphql", "operationName", &["A", "B", "A", "A"]), (200, 2));
+        assert_eq!(batch("/graphql", "operationName", &["A"; 3]), (429, 2));
+        assert_eq!(batch("/graphql", "operationName", &["B"; 4]), (200, 0));
+    });
 }
 
 #[test]

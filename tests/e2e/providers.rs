@@ -94,6 +94,7 @@ fn each_provider_s_usage_is_charged_streamed_or_not() {
     // Nothing may refill while the test looks.
     let policy = std::fs::read_to_string(project("envoy/policies/llm-tokens.yaml"))
         .unwrap()
+        .replace("jwt.sub", "{firstOf: [header.x-api-key, header.x-goog-api-key, bearer, ip]}")
         .replace("per: 1m", "per: 1d, algorithm: fixedWindow");
     let envoy = Setup::by(command, &format!("redis: {{timeout: 10s}}\n{policy}"), port)
         .redis(redis.url())
@@ -112,21 +113,21 @@ fn each_provider_s_usage_is_charged_streamed_or_not() {
     for stream in ["False", "True"] {
         ["chat", "responses"]
             .into_iter()
-            .for_each(|api| assert_used("openai", &format!("k-{api}-{stream}"), 42));
-        ["bearer=k-key", "bearer=k-token"]
+            .for_each(|api| assert_used("openai", &format!("bearer=k-{api}-{stream}"), 42));
+        ["header.x-api-key=k-key", "bearer=k-token"]
             .into_iter()
             .for_each(|key| assert_used("anthropic", &format!("{key}-{stream}"), 5030));
     }
     post("/v1/messages", "{}").header("x-api-key", "plain").send(&envoy);
-    assert_used("anthropic", "plain", 5030);
+    assert_used("anthropic", "header.x-api-key=plain", 5030);
     for method in ["generateContent", "streamGenerateContent", "streamGenerateContent?alt=sse"] {
         post(&format!("/v1beta/models/any:{method}"), "{}")
             .header("x-goog-api-key", method)
             .send(&envoy);
-        assert_used("gemini", method, 42);
+        assert_used("gemini", &format!("header.x-goog-api-key={method}"), 42);
     }
     [false, true].into_iter().for_each(|stream| {
         drop(post("/api/chat", json!({"stream": stream}).to_string()).send(&envoy))
     });
-    assert_used("ollama", "127.0.0.1", 84);
+    assert_used("ollama", "ip=127.0.0.1", 84);
 }

@@ -22,7 +22,11 @@ pub fn match_and_except(region: &Region) -> Result<Map<String, Value>, String> {
     let matches = alternatives(region, |exception| !common.contains(&exception))?;
     let mut fields = Map::new();
     if !matches.iter().any(|(holding, failing)| holding.is_empty() && failing.is_empty()) {
-        fields.insert("match".to_owned(), written(&matches)?);
+        let mut condition = written(&matches)?;
+        for tests in items_mut(&mut condition).iter_mut().filter_map(|it| it.get_mut("path")) {
+            items_mut(tests).iter_mut().for_each(mind_case);
+        }
+        fields.insert("match".to_owned(), condition);
     }
     if !common.is_empty() {
         fields.insert(
@@ -36,6 +40,23 @@ pub fn match_and_except(region: &Region) -> Result<Map<String, Value>, String> {
         );
     }
     Ok(fields)
+}
+
+/// A rule's `match` ignores a path's letter case unless it says otherwise, and the originals do not.
+fn mind_case(test: &mut Value) {
+    if test.is_string() {
+        *test = json!({"exact": test});
+    }
+    if ["not", "present", "ignoreCase"].iter().all(|name| test.get(name).is_none()) {
+        test["ignoreCase"] = json!(false);
+    }
+}
+
+fn items_mut(value: &mut Value) -> &mut [Value] {
+    match value {
+        Value::Array(items) => items,
+        one => std::slice::from_mut(one),
+    }
 }
 
 /// For an override, which has no `except`.

@@ -63,7 +63,7 @@ fn map(fields: &[Field]) -> Value {
             false => either(schema(&field.shape), json!({"type": "null"})),
         };
         let users: Vec<&str> = field.algorithms.iter().map(|algorithm| algorithm.name()).collect();
-        let description = match field.algorithms == Algorithm::ALL {
+        let description = match field.algorithms == Algorithm::NAMED {
             true => field.about.to_owned(),
             false => format!("{} For {}.", field.about, users.join(", ")),
         };
