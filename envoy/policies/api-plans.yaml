@@ -1,24 +1,26 @@
-# Plans with a limit for each second, hour and month, for the tenant in a verified token.
+# A paid API. Each tenant has a rate, and a monthly quota that begins on its own billing day.
 domain: saas
 responseHeaders: [xRateLimit, ietf]
+quotaEndpoint: {path: /quota, rules: monthly}
 rules:
-  # A contract's own monthly quota comes in the token, where 0 means suspended.
-  - name: contract
-    group: plan
-    match: {jwt.quota: {present: true}}
+  - name: rate
     key: jwt.tenant
     onMissingKey: deny
-    algorithm: fixedWindow
-    timeZone: UTC
-    limit: {from: jwt.quota, default: 0, min: 0, max: 100000000}
-    per: 1mo
-  - name: plan
-    group: plan
-    key: jwt.tenant
-    onMissingKey: deny
-    algorithm: fixedWindow
-    timeZone: UTC
-    limits: [{limit: 10, per: 1s}, {limit: 100, per: 1h}, {limit: 10000, per: 1mo}]
+    limit: 10
+    per: 1s
     overrides:
-      - match: {jwt.plan: pro}
-        limits: [{limit: 100, per: 1s}, {limit: 10000, per: 1h}, {limit: 1000000, per: 1mo}]
+      - {match: {jwt.plan: pro}, limit: 100}
+  - name: monthly
+    key: jwt.tenant
+    onMissingKey: deny
+    algorithm: fixedWindow
+    timeZone: UTC
+    per: 1mo
+    # A contract's own quota comes in the token, where 0 leaves only credit.
+    limit: {from: jwt.quota, default: 10000, min: 0, max: 100000000}
+    anchor: {from: jwt.billing_day, default: 1}
+    keep: 90d
+    adjustable: true
+    showKey: true
+    overrides:
+      - {match: {jwt.plan: pro}, overage: 20%}

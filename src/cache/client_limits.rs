@@ -11,7 +11,7 @@ pub fn quota(table: &Table<impl Shared>, counter: &Counter, now: Now) -> Quota {
     let own = || {
         table.edit(Kind::ClientLimit.id(counter), now, |entry| {
             let &[limit, capacity, _] = entry.state.as_slice() else { return None };
-            Some((false, Quota { limit, capacity, ..counter.quota }))
+            Some((false, counter.quota.with_own(limit, capacity)))
         })
     };
     counter.rule.adjustable.then(own).flatten().unwrap_or(counter.quota)

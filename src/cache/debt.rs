@@ -1,7 +1,7 @@
 //! Debts: what the cache admitted in Redis's absence, and must charge to it at most once.
 
-use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight};
-use crate::limit::{Owner, Tally, Units};
+use super::{Bill, Hold, Origin, SetId, Shared, Table, Terms, Weight};
+use crate::limit::{Receipt, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
 use crate::time::{Monotonic, Now, Span};
@@ -23,10 +23,14 @@ pub enum Liability {
 /// A debt that has left the cache, and is the holder's to pay or to put back.
 pub struct Debt {
     pub owed: Units,
+    /// An account's, in place of that.
+    pub bills: Vec<Bill>,
     pub doubted: Units,
     /// If Redis shows this many units used, it has seen the doubted ones.
     pub level: Units,
     pub life: Span,
+    /// Places the doubted units in an account's open window.
+    pub at: Receipt,
     /// Some of it stays in the cache for now.
     pub is_partial: bool,
     pub origin: Origin,
@@ -37,7 +41,12 @@ pub fn debtors(table: &Table<impl Shared>, set: SetId, policy: &Policy, now: Now
     let debtors = table.entries(set, now).into_iter().filter_map(|(id, entry)| {
         let unpaid = *entry.unpaid?;
         let key = |identity: u128| Key { digest: id.0 ^ identity, plain: unpaid.plain_key };
-        Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)
+        let mut counter =
+            Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)?;
+        if let Some(bill) = unpaid.bills.last().filter(|_| counter.is_account()) {
+            counter.quota = bill.quota(counter.quota.period);
+        }
+        Some(counter)
     });
     debtors.collect()
 }
@@ -54,7 +63,7 @@ pub fn collect(
         let tally = entry.open(counter, weight, now)?;
         entry.record(&tally);
         let mut unpaid = entry.unpaid.take().unwrap_or_default();
-        let owed = Units(std::mem::take(&mut unpaid.owed));
+        let (owed, bills) = (Units(std::mem::take(&mut unpaid.owed)), unpaid.bills.take_due());
         let is_settled = now.monotonic - unpaid.doubted_at >= DOUBT_SETTLES_AFTER;
         let doubted = Units(if is_settled { std::mem::take(&mut unpaid.doubted) } else { 0 });
         entry.unpaid = Some(unpaid).filter(|unpaid| !unpaid.is_empty());
@@ -67,8 +76,9 @@ pub fn collect(
                 - entry.recounted;
         let is_partial = entry.unpaid.is_some();
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
-        let debt = Debt { owed, doubted, level, life, is_partial, origin };
-        Some((owed > Units::ZERO || !is_partial, debt))
+        let is_changed = owed > Units::ZERO || !bills.is_empty() || !is_partial;
+        let at = tally.receipt();
+        Some((is_changed, Debt { owed, bills, doubted, level, life, at, is_partial, origin }))
     })
 }
 
@@ -91,7 +101,7 @@ pub fn note_doubt(
 pub fn restore(
     table: &Table<impl Shared>,
     counter: &Counter,
-    units: Units,
+    (units, at): (Units, Receipt),
     terms: Terms,
     origin: Origin,
     now: Now,
@@ -104,10 +114,10 @@ pub fn restore(
         // It may have counted doubted units already.
         let is_owed = terms.liability == Liability::Owed;
         if is_owed && origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
-            tally.overdraw(weight.weigh(units), Owner::default());
+            tally.record(weight.weigh(units), at);
         }
         entry.record(&tally);
-        entry.incur(counter, Terms { weight, ..terms }, units.0, now);
+        entry.incur(counter, Terms { weight, ..terms }, (units.0, at), &tally, now);
         Some((true, ()))
     });
 }
@@ -125,13 +135,19 @@ pub fn assume(
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, weight, now)?;
         if hold.origin.is_replaced_in(entry) {
-            tally.overdraw(weight.weigh(cost - doubted), Owner::default());
+            tally.record(weight.weigh(cost - doubted), hold.receipt);
         }
         entry.record(&tally);
         for (units, liability) in [(doubted, Liability::Doubted), (cost - doubted, Liability::Owed)]
         {
             if units > Units::ZERO {
-                entry.incur(counter, Terms { weight, liability }, units.0, now);
+                entry.incur(
+                    counter,
+                    Terms { weight, liability },
+                    (units.0, hold.receipt),
+                    &tally,
+                    now,
+                );
             }
         }
         Some((true, ()))

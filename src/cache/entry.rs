@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bills::Bills;
 use super::{Liability, Report, Terms, Weight, varint};
-use crate::limit::{MAX_USED, State, Tally, Units};
+use crate::limit::{MAX_USED, Receipt, State, Tally, Units};
 use crate::request::{Counter, CounterId};
 use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
 
@@ -23,7 +24,7 @@ pub(super) struct Entry {
     /// number, which tells it from earlier ones.
     pub reported_at: RedisTime,
     pub unpaid: Option<Box<Unpaid>>,
-    /// These two follow the rest, and only if either has units.
+    /// These two follow the rest, and only if either has units or there are bills.
     pub lead: Lead,
     /// Doubted units that the state may count twice, since Redis reported it after they were sent.
     pub recounted: Units,
@@ -89,6 +90,9 @@ pub(super) struct Unpaid {
     pub capacity: i64,
     pub weight: i64,
     pub plain_key: Vec<u8>,
+    /// What an account owes, in place of `owed`. They are stored last of all.
+    #[serde(skip)]
+    pub bills: Bills,
 }
 
 impl Entry {
@@ -109,7 +113,12 @@ impl Entry {
         if reader.0 != [0] {
             let rest;
             (entry.unpaid, rest) = postcard::take_from_bytes(reader.0).ok()?;
-            (entry.lead, entry.recounted) = postcard::from_bytes(rest).unwrap_or_default();
+            let bills;
+            ((entry.lead, entry.recounted), bills) =
+                postcard::take_from_bytes(rest).unwrap_or_default();
+            if let Some(unpaid) = entry.unpaid.as_mut().filter(|_| !bills.is_empty()) {
+                unpaid.bills = postcard::from_bytes(bills).unwrap_or_default();
+            }
             entry.lead = if now < entry.lead.lapses { entry.lead } else { Lead::default() };
         }
         Some(entry)
@@ -117,7 +126,9 @@ impl Entry {
 
     /// In postcard's encoding. What every entry has is written by hand, at a third of the cost.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let Priority { refused, spent, life } = self.priority;
+        let bills = self.unpaid.as_ref().map(|it| &it.bills).filter(|it| it.last().is_some());
+        let Priority { refused, spent, life } =
+            if bills.is_some() { Priority::last(self.priority.life) } else { self.priority };
         varint::write_unsigned(out, refused.into());
         varint::write_unsigned(out, spent.into());
         varint::write_signed(out, life);
@@ -129,22 +140,24 @@ impl Entry {
             None => out.push(0),
             unpaid => out.extend(postcard::to_allocvec(unpaid).unwrap_or_default()),
         }
-        if self.lead.units + self.recounted != Units::ZERO {
+        if self.lead.units + self.recounted != Units::ZERO || bills.is_some() {
             [self.lead.units.0, self.lead.lapses.0, self.recounted.0]
                 .into_iter()
                 .for_each(|it| varint::write_signed(out, it));
+            out.extend(bills.and_then(|it| postcard::to_allocvec(it).ok()).unwrap_or_default());
         }
     }
 
     /// `None` if there is nothing to keep.
     pub fn expires(&self, now: Monotonic) -> Option<Monotonic> {
         let by_state = (!self.state.is_empty()).then(|| now + Span(self.priority.life));
-        by_state.max((self.lead.units > Units::ZERO).then_some(self.lead.lapses))
+        let by_bills = self.unpaid.as_ref().and_then(|unpaid| unpaid.bills.lapse());
+        by_state.max(by_bills).max((self.lead.units > Units::ZERO).then_some(self.lead.lapses))
     }
 
     /// For an entry that is no counter, and among the last to be evicted.
     pub fn keep_for(&mut self, Span(life): Span) {
-        self.priority = Priority { refused: true, spent: u16::MAX, life };
+        self.priority = Priority::last(life);
     }
 
     pub fn version(&self) -> Version {
@@ -199,12 +212,13 @@ impl Entry {
         Some(tally)
     }
 
-    /// Adds to the debt, or takes a refund off it.
+    /// Adds to the debt, or takes a refund off it. `at` is the receipt that `tally` gave for the units.
     pub fn incur(
         &mut self,
         counter: &Counter,
         Terms { weight, liability }: Terms,
-        units: i64,
+        (units, at): (i64, Receipt),
+        tally: &Tally,
         now: Now,
     ) {
         // A share of the limit says nothing of the level that Redis should show.
@@ -225,9 +239,14 @@ impl Entry {
         // The lightest, so that units counted at several weights never fade early.
         unpaid.weight =
             if unpaid.weight == 0 { weight.whole() } else { unpaid.weight.min(weight.whole()) };
-        if liability == Liability::Owed {
+        let (is_owed, window_end) = (liability == Liability::Owed, tally.end_of_window(at));
+        if let Some(ends) = window_end {
+            let closes = now.monotonic + Span(ends - self.clock(now));
+            unpaid.bills.add(&counter.quota, if is_owed { units } else { 0 }, at, ends, closes);
+        }
+        if is_owed && window_end.is_none() {
             unpaid.owed = (unpaid.owed + units).clamp(0, MAX_USED);
-        } else {
+        } else if !is_owed && window_end.is_none_or(|ends| self.clock(now) < ends) {
             unpaid.doubted = (unpaid.doubted + units).clamp(0, MAX_USED);
             unpaid.doubted_at = now.monotonic;
         }
@@ -250,6 +269,10 @@ impl Lead {
 }
 
 impl Priority {
+    fn last(life: Micros) -> Self {
+        Self { refused: true, spent: u16::MAX, life }
+    }
+
     pub fn decode(reader: &mut varint::Reader) -> Option<Self> {
         let (refused, spent) = (reader.unsigned()? == 1, reader.unsigned()? as u16);
         Some(Self { refused, spent, life: reader.signed()? })
@@ -257,7 +280,7 @@ impl Priority {
 
     pub fn of(tally: &Tally) -> Self {
         let spent = (tally.part_used() * f64::from(u16::MAX)) as u16;
-        Self { refused: false, spent, life: tally.until_full() }
+        Self { refused: false, spent, life: tally.life() }
     }
 
     /// Refused keys come last of all. What was spent is taken to fade evenly.
@@ -278,6 +301,6 @@ impl Unpaid {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.owed <= 0 && self.doubted <= 0
+        self.owed <= 0 && self.doubted <= 0 && !self.bills.are_due()
     }
 }

@@ -4,13 +4,14 @@
 //! proxy's copy refills, and each would take that for room of its own.
 
 use super::{Hold, Liability, Origin, Shared, Table, Terms, Weight};
-use crate::limit::{Owner, Reading, Units};
+use crate::limit::{Balance, Owner, Reading, Receipt, Units};
 use crate::request::Counter;
 use crate::time::{Now, Span};
 
 /// A request that has gone ahead.
 pub struct Admission {
     pub reading: Reading,
+    pub receipt: Receipt,
     /// The key is busy enough to use up the proxy's part before Redis would be told.
     pub is_urgent: bool,
 }
@@ -29,7 +30,10 @@ pub fn extend(
         let mut tally = entry.open(counter, Weight::ONE, now)?;
         let (before, after) = (entry.lead.units, entry.lead.units + cost);
         let is_first = before == Units::ZERO;
+        // Credit and overage are money, which only Redis spends.
+        let needs_more = |it: Balance| it.allowance + after.0.max(1) > counter.quota.limit;
         if entry.unpaid.is_some()
+            || tally.balance().is_some_and(needs_more)
             || !(is_first || after <= part)
             || !tally.fits(before + cost.max(Units::ONE))
         {
@@ -44,6 +48,7 @@ pub fn extend(
             true,
             Admission {
                 reading: tally.reading(cost),
+                receipt: tally.receipt(),
                 is_urgent: !is_first && after + after > part,
             },
         ))
@@ -60,18 +65,16 @@ pub fn shorten(table: &Table<impl Shared>, counter: &Counter, units: Units, now:
 pub fn abandon(
     table: &Table<impl Shared>,
     counter: &Counter,
-    units: Units,
+    (units, at): (Units, Receipt),
     now: Now,
 ) -> Option<Hold> {
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, Weight::ONE, now)?;
         entry.lead.shorten(units);
-        tally.overdraw(units, Owner::default());
+        tally.record(units, at);
         entry.record(&tally);
         let terms = Terms { weight: Weight::ONE, liability: Liability::Deferred };
-        Some((
-            true,
-            Hold { terms, receipt: tally.receipt(), origin: Origin::of(entry, &tally, now) },
-        ))
+        let receipt = if counter.is_account() { at } else { tally.receipt() };
+        Some((true, Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }))
     })
 }

@@ -1,6 +1,7 @@
 //! The burst cache: the counters that a proxy keeps for itself, shared by its workers.
 
 pub mod bans;
+mod bills;
 pub mod client_limits;
 pub mod debt;
 mod entry;
@@ -15,6 +16,7 @@ pub mod traffic;
 mod varint;
 mod weight;
 
+pub use bills::Bill;
 pub use debt::Liability;
 pub use namespace::Namespace;
 pub use report::Report;
@@ -25,7 +27,7 @@ pub use weight::Weight;
 use entry::{Entry, Kind, Version};
 use journal::Journal;
 
-use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
+use crate::limit::{Balance, Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::{Policy, Store};
 use crate::request::{Counter, CounterId};
 use crate::time::{Monotonic, Now, SECOND, Span};
@@ -101,22 +103,23 @@ impl<S: Shared> BurstCache<S> {
         self.catch_up_for(counter, now);
         let (weight, owner) = (terms.weight, local_owner(counter, now));
         let units = weight.weigh(cost);
-        let capacity = Units(weight.quota(&counter.quota).capacity);
-        // A whole share of one unit must be left, even for a cost of 0. What fits the limit but not
-        // the share passes on a full counter, and overdraws it, so the share's rate still holds.
-        let needed = match cost.0 <= counter.quota.capacity {
-            true => units.max(Units(weight.whole())).min(capacity),
-            false => capacity + Units::ONE,
-        };
         let answer = self.table.edit(counter.id(), now, |entry| {
             let mut tally = entry.open(counter, weight, now)?;
+            let capacity = Units(tally.capacity());
+            let whole = if counter.is_account() { capacity.0 } else { counter.quota.capacity };
+            // A whole share of one unit must be left, even for a cost of 0. What fits the limit but not
+            // the share passes on a full counter, and overdraws it, so the share's rate still holds.
+            let needed = match cost.0 <= whole {
+                true => units.max(Units(weight.whole())).min(capacity),
+                false => capacity + Units::ONE,
+            };
             let fits =
                 tally.fits((needed + weight.weigh(entry.lead.units)).min(capacity.max(needed)));
             let hold = (fits && takes).then(|| {
                 tally.overdraw(units, owner);
-                entry.incur(counter, terms, cost.0, now);
                 let receipt =
                     if counter.rule.algorithm().leases() { owner.into() } else { tally.receipt() };
+                entry.incur(counter, terms, (cost.0, receipt), &tally, now);
                 Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }
             });
             let is_changed = tally.changed() || (!fits && !entry.priority.refused);
@@ -137,24 +140,34 @@ impl<S: Shared> BurstCache<S> {
         })
     }
 
+    /// How a counter stands here.
+    pub fn look(&self, counter: &Counter, now: Now) -> Option<Tally> {
+        self.catch_up_for(counter, now);
+        let open = |entry: &mut Entry| Some((false, entry.open(counter, Weight::ONE, now)?));
+        self.table.edit(counter.id(), now, open)
+    }
+
     /// Turns a hold of `deposit` into one of `cost`.
     pub fn settle(&self, counter: &Counter, hold: Hold, deposit: Units, cost: Units, now: Now) {
         let [deposit_weighed, cost_weighed] =
             [deposit, cost].map(|units| hold.terms.weight.weigh(units));
-        let Some(op) =
-            Op::correction(deposit_weighed, cost_weighed, hold.receipt, counter.period())
-        else {
+        if deposit == cost {
             return;
-        };
+        }
         self.table.edit(counter.id(), now, |entry| {
             if hold.terms.liability == Liability::Deferred && hold.origin.is_replaced_in(entry) {
                 return None;
             }
             let mut tally = entry.open(counter, hold.terms.weight, now)?;
-            let used_before = tally.used();
-            tally.apply(op);
-            if tally.used() != used_before {
-                entry.incur(counter, hold.terms, (cost - deposit).0, now);
+            let (used_before, quota) = (tally.used(), &counter.quota);
+            let is_open = |it: &Balance| it.start <= hold.receipt.0;
+            let sources = tally.balance().map(|balance| {
+                Some(balance).filter(is_open).unwrap_or_default().last_sources(quota.limit)
+            });
+            let grant = (hold.receipt, sources);
+            tally.apply(Op::correction(deposit_weighed, cost_weighed, quota, grant)?);
+            if tally.used() != used_before || counter.is_account() {
+                entry.incur(counter, hold.terms, ((cost - deposit).0, hold.receipt), &tally, now);
             }
             entry.record(&tally);
             Some((true, ()))

@@ -60,7 +60,10 @@ pub(super) struct Completion {
 
 impl Job {
     pub fn adjustment(counter: &Rc<Counter>, op: Op, cache_knows: bool, now: Now) -> Self {
-        let purpose = Purpose::Adjust { cache_knows, expires: now.monotonic + counter.period() };
+        let keep =
+            Span(counter.quota.account().map_or(0, |terms| counter.quota.period + terms.keep()));
+        let purpose =
+            Purpose::Adjust { cache_knows, expires: now.monotonic + counter.period() + keep };
         Self { counter: counter.clone(), op, purpose }
     }
 
@@ -74,6 +77,7 @@ impl Job {
     pub fn traffic_count(&self) -> Option<Self> {
         let requests = match (self.purpose, self.op) {
             _ if !self.counter.rule.observes_share() => return None,
+            (_, Op::Look) => return None,
             (Purpose::Decide(_) | Purpose::CatchUp { .. }, _) => 1,
             (Purpose::Prefetch, Op::Take { cost, .. }) => {
                 cost.0 / self.counter.rule.plan.cost.usual().max(1)

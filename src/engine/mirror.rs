@@ -23,8 +23,8 @@ pub(super) fn record(
     if job.question().consults_client_limit() {
         client_limits::set(&cache.table, counter, standing.client_limit, redis_time, now);
     }
-    let caught_up = match (job.purpose, job.op) {
-        (Purpose::CatchUp { .. }, Op::Charge { units, .. }) => units,
+    let caught_up = match job.purpose {
+        Purpose::CatchUp { .. } if let Some((units, _)) = job.op.admitted() => units,
         _ => Units::ZERO,
     };
     let is_wanted =

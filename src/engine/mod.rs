@@ -27,7 +27,7 @@ pub use job::RequestId;
 pub use link::StreamLoss;
 pub use signal::{Metric, RuleCount, Signal};
 pub use timers::{Timer, Timers};
-pub use verdict::{Allowance, Decider, Outcome, Settlement, Verdict};
+pub use verdict::{Allowance, Decider, Outcome, Settlement, StatementLine, Verdict};
 
 use std::rc::Rc;
 
@@ -137,6 +137,11 @@ impl<S: Shared + Clone> Engine<S> {
         }
         self.route(now);
         verdict
+    }
+
+    /// What the looks of a request that has its verdict have found.
+    pub fn statement(&self, id: RequestId) -> Vec<StatementLine> {
+        self.requests.statement(id)
     }
 
     /// Takes what the response says about one rule.

@@ -39,10 +39,11 @@ pub enum RuleCount {
     CostUnreadable,
     KeyMissing,
     KeyRounded,
+    AnchorInvalid,
 }
 
 impl RuleCount {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Allowed,
         Self::Refused,
         Self::WouldRefuse,
@@ -50,6 +51,7 @@ impl RuleCount {
         Self::CostUnreadable,
         Self::KeyMissing,
         Self::KeyRounded,
+        Self::AnchorInvalid,
     ];
 
     /// Envoy never frees a metric, so a rule has only those that it can add to.
@@ -60,6 +62,7 @@ impl RuleCount {
             Self::KeyRounded => {
                 key.any(|it| matches!(it, Attribute::Jwt(_) | Attribute::Metadata(_)))
             }
+            Self::AnchorInvalid => rule.anchor_source().is_some(),
             _ => true,
         }
     }
@@ -73,6 +76,7 @@ impl RuleCount {
             Self::CostUnreadable => "cost_unreadable",
             Self::KeyMissing => "key_missing",
             Self::KeyRounded => "key_rounded",
+            Self::AnchorInvalid => "anchor_invalid",
         }
     }
 }

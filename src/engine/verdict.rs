@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::limit::{Quota, Reading, Receipt, Units, Wait};
+use crate::limit::{Balance, Quota, Reading, Receipt, Units, Wait};
 use crate::policy::{Rule, Window};
+use crate::request::Counter;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
@@ -71,6 +72,14 @@ pub struct Allowance {
     pub reading: Reading,
     pub quota: Quota,
     pub cost: Units,
+}
+
+/// How a caller stands under one limit, for `quotaEndpoint`.
+pub struct StatementLine {
+    pub counter: Rc<Counter>,
+    pub balance: Balance,
+    /// It is the proxy's own copy, for want of Redis.
+    pub is_estimate: bool,
 }
 
 impl Outcome {

@@ -3,7 +3,7 @@
 
 use super::charges::{Charger, OwnCharges};
 use super::{Flow, Headers, Host, notes};
-use crate::engine::{RequestId, Verdict};
+use crate::engine::{Engine, RequestId, Verdict};
 use crate::request::{Claim, HeaderMap, whole_number};
 use crate::response::headers::{self, REMAINING, X_RATELIMIT};
 use crate::response::{Caller, LocalReply, Watch};
@@ -15,6 +15,8 @@ pub(super) struct Exchange {
     pub watch: Watch,
     /// Whether another filter may meet the request after this one.
     has_company: bool,
+    /// The request is for the `quotaEndpoint`, so Weir answers it even if it passes.
+    is_inquiry: bool,
     charges: OwnCharges,
     phase: Phase,
 }
@@ -34,22 +36,36 @@ pub(super) enum Described {
 impl Exchange {
     pub fn new(id: RequestId, claims: &[Claim], caller: Caller, has_company: bool) -> Self {
         let (watch, charges) = (Watch::new(claims), OwnCharges::of(claims));
-        Self { id, watch, has_company, charges, phase: Phase::Held(caller) }
+        Self { id, watch, has_company, is_inquiry: false, charges, phase: Phase::Held(caller) }
+    }
+
+    /// The response will be Weir's own, and so says nothing of any cost.
+    pub fn make_inquiry(&mut self) {
+        (self.is_inquiry, self.watch) = (true, Watch::default());
     }
 
     /// Says whether a held request goes on now. A later verdict only updates the access log.
-    pub fn apply(&mut self, host: &impl Host, charger: Charger, verdict: Verdict) -> Flow {
+    pub fn apply<H: Host>(
+        &mut self,
+        host: &H,
+        engine: &Engine<H>,
+        charger: Charger,
+        verdict: Verdict,
+    ) -> Flow {
         notes::log_verdict(host, &verdict);
         let Phase::Held(caller) = &self.phase else { return Flow::Pause };
-        let flow = if verdict.outcome.passes() {
+        let flow = if !verdict.outcome.passes() {
+            host.reply(&LocalReply::refusal(&verdict, caller));
+            Flow::Pause
+        } else if self.is_inquiry {
+            host.reply(&LocalReply::statement(&engine.statement(self.id), caller));
+            Flow::Pause
+        } else {
             if self.has_company {
                 self.charges.note(host, charger, self.id, &verdict);
             }
             write_request_headers(host, &verdict);
             Flow::Continue
-        } else {
-            host.reply(&LocalReply::refusal(&verdict, caller));
-            Flow::Pause
         };
         self.phase = Phase::Decided(verdict);
         flow

@@ -26,10 +26,13 @@ impl Remarks {
     pub fn publish(&mut self, host: &impl Host, metrics: &Metrics, remark: Remark) {
         let (metric, kind) = match remark {
             Remark::MissingKey(rule, _) => {
-                (Some(Metric::Rule(rule.id, RuleCount::KeyMissing)), 2 + 2 * rule.id.0)
+                (Some(Metric::Rule(rule.id, RuleCount::KeyMissing)), 2 + 3 * rule.id.0)
             }
             Remark::RoundedKey(rule, _) => {
-                (Some(Metric::Rule(rule.id, RuleCount::KeyRounded)), 3 + 2 * rule.id.0)
+                (Some(Metric::Rule(rule.id, RuleCount::KeyRounded)), 3 + 3 * rule.id.0)
+            }
+            Remark::InvalidAnchor(rule, _) => {
+                (Some(Metric::Rule(rule.id, RuleCount::AnchorInvalid)), 4 + 3 * rule.id.0)
             }
             Remark::UnreadableAddress(_) => (Some(Metric::UnreadableAddresses), 0),
             Remark::UnreadBody => (None, 1),
@@ -61,6 +64,10 @@ fn explanation(remark: Remark) -> String {
         ),
         Remark::RoundedKey(rule, attribute) => format!(
             "{attribute}, the key of rule {:?}, is a number that Envoy has rounded, so clients may share a counter; make it text, or for a claim set jwt.payloadHeader",
+            rule.name
+        ),
+        Remark::InvalidAnchor(rule, attribute) => format!(
+            "{attribute}, the anchor of rule {:?}, is not a day from 1 to 31 in a request, so the default holds",
             rule.name
         ),
         Remark::UnreadableAddress(header) => format!(

@@ -80,6 +80,24 @@ impl Calendar {
         })
     }
 
+    /// Five boundaries in a row, with `wall` between the second and the third. Months begin on the day
+    /// `anchor`, or on their last.
+    pub fn edges(&self, wall: Micros, anchor: i8) -> Option<[Micros; 5]> {
+        if self.unit != CalendarUnit::Month {
+            let Boundaries { start, end, next_end } = self.around(wall)?;
+            let (before, last) = (self.around(start - 1)?.start, self.around(next_end)?.end);
+            return Some([before, start, end, next_end, last]);
+        }
+        let today = self.zone.to_datetime(Timestamp::from_microsecond(wall).ok()?).date();
+        let edge = |months: i64| {
+            let month = today.first_of_month().checked_add(months.months()).ok()?;
+            self.first_instant(month.with().day(anchor.min(month.days_in_month())).build().ok()?)
+        };
+        let current = if edge(0)? <= wall { 0 } else { -1 };
+        let [before, start, end, next_end, last] = [-1, 0, 1, 2, 3].map(|it| edge(current + it));
+        Some([before?, start?, end?, next_end?, last?])
+    }
+
     /// Windows that begin when the zone's clocks first show a multiple of `period`, and so are longer
     /// or shorter where those are changed.
     fn by_the_clock(&self, instant: Timestamp, period: Micros) -> Option<Boundaries> {
@@ -103,6 +121,15 @@ impl Calendar {
 }
 
 impl Boundaries {
+    /// Of the window that has this end.
+    pub(super) fn start_of(self, end: Micros, period: Micros) -> Micros {
+        match end {
+            _ if end == self.end => self.start,
+            _ if end == self.next_end => self.end,
+            _ => end - period,
+        }
+    }
+
     /// Where the clocks are further apart than these reach, windows go on in steps of `period`.
     pub(super) fn first_after(self, now: Micros, period: Micros) -> Micros {
         match now {

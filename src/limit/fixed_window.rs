@@ -9,8 +9,9 @@ pub(super) static DEFINITION: Definition = Definition {
     lua: include_str!("fixed_window.lua"),
     load: |state, quota, now| {
         let (used, ends) = match *state {
-            [used, ends] if now < ends => (used, ends),
-            [] | [_, _] => (0, now),
+            // The longer is what an account has left in the burst cache.
+            [used, ends] | [used, ends, _, _, _, _] if now < ends => (used, ends),
+            [] | [_, _] | [_, _, _, _, _, _] => (0, now),
             _ => return None,
         };
         Some(Box::new(Window { used, ends, quota: *quota, now }))

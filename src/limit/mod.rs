@@ -1,5 +1,6 @@
 //! The algorithms. Each is a Rust file for the burst cache, with its twin for Redis beside it.
 
+mod account;
 mod bounded_bucket;
 mod calendar;
 mod concurrency;
@@ -12,11 +13,13 @@ mod spring_cloud_gateway;
 mod tally;
 mod token_bucket;
 
+pub use account::{AccountTerms, Balance, Overage, Sources};
 pub use calendar::{Boundaries, Calendar, CalendarUnit};
 pub use op::{Op, Owner, Receipt, Units};
 pub use quota::{Detail, Quota};
 pub use tally::{Reading, Tally, Wait};
 
+use self::account::AccountMeter;
 use crate::time::{Micros, YEAR};
 
 /// The largest limit, burst or cost.
@@ -40,6 +43,8 @@ pub enum Algorithm {
     SpringCloudGateway,
     /// What a long period gets when its rule names no algorithm.
     BoundedBucket,
+    /// What a calendar window gets when it is billed by.
+    Account,
 }
 
 /// What each algorithm's file supplies.
@@ -56,7 +61,7 @@ type Load = fn(state: &[i64], quota: &Quota, now: Micros) -> Option<Box<dyn Mete
 impl Algorithm {
     /// Those that a rule can name.
     pub const NAMED: [Self; 6] = *Self::ALL.first_chunk().unwrap();
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::TokenBucket,
         Self::FixedWindow,
         Self::SlidingWindow,
@@ -64,6 +69,7 @@ impl Algorithm {
         Self::Concurrency,
         Self::SpringCloudGateway,
         Self::BoundedBucket,
+        Self::Account,
     ];
 
     fn definition(self) -> &'static Definition {
@@ -75,6 +81,7 @@ impl Algorithm {
             Self::Concurrency => &concurrency::DEFINITION,
             Self::SpringCloudGateway => &spring_cloud_gateway::DEFINITION,
             Self::BoundedBucket => &bounded_bucket::DEFINITION,
+            Self::Account => &account::DEFINITION,
         }
     }
 
@@ -122,6 +129,13 @@ trait Meter {
     }
 
     fn renew(&mut self, _spend: Spend) {}
+
+    fn account(&self) -> Option<&dyn AccountMeter> {
+        None
+    }
+
+    /// An account's refund, of units that it admitted `at` that time.
+    fn give_back(&mut self, _units: i64, _sources: Sources, _at: Micros) {}
 
     /// Whether loading changed the state in a way that must be kept even if nothing is taken.
     fn retuned(&self) -> bool {

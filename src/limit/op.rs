@@ -1,9 +1,11 @@
 //! The changes that can be made to a counter.
 
+use std::cmp::Ordering;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Quota, Sources};
 use crate::time::{Span, Wall};
 
 /// It is stored in shared data, so add only at the end.
@@ -25,6 +27,11 @@ pub enum Op {
     Confirm { units: Units },
     /// Starts a ban that was decided without Redis.
     Ban { until: Wall },
+    /// An account's `Charge`, to the window that the units were admitted in. With no `ceiling`, it stops
+    /// when nothing more fits.
+    Record { units: Units, ceiling: Option<Units>, at: Receipt },
+    /// An account's `Refund`, to where the units came from.
+    Return { units: Units, sources: Sources, at: Receipt },
 }
 
 /// What limits and costs are measured in.
@@ -35,7 +42,7 @@ pub struct Units(pub i64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner(pub i64);
 
-/// Identifies a `Take`, so that a refund goes only where the charge went.
+/// Identifies a `Take`, so that a refund goes only where the charge went. An account's is its time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt(pub i64);
 
@@ -83,14 +90,38 @@ impl From<Owner> for Receipt {
 }
 
 impl Op {
-    /// What turns a `deposit` into a final `cost`, if they differ. An excess counts for `life`.
-    pub fn correction(deposit: Units, cost: Units, receipt: Receipt, life: Span) -> Option<Self> {
-        match cost.cmp(&deposit) {
-            std::cmp::Ordering::Less => Some(Self::Refund { units: deposit - cost, receipt }),
-            std::cmp::Ordering::Equal => None,
-            std::cmp::Ordering::Greater => {
-                Some(Self::Charge { units: cost - deposit, ceiling: Units::MAX, life })
+    /// Adds units that have been admitted, however far past the limit.
+    pub fn excess(units: Units, quota: &Quota, at: Receipt) -> Self {
+        match quota.account() {
+            Some(_) => Self::Record { units, ceiling: Some(Units::MAX), at },
+            None => Self::Charge { units, ceiling: Units::MAX, life: Span(quota.period) },
+        }
+    }
+
+    /// What turns a `deposit` into a final `cost`, if they differ. An account's deposit has `sources`.
+    pub fn correction(
+        deposit: Units,
+        cost: Units,
+        quota: &Quota,
+        (receipt, sources): (Receipt, Option<Sources>),
+    ) -> Option<Self> {
+        let units = deposit - cost;
+        match (cost.cmp(&deposit), sources) {
+            (Ordering::Equal, _) => None,
+            (Ordering::Greater, _) => Some(Self::excess(cost - deposit, quota, receipt)),
+            (Ordering::Less, None) => Some(Self::Refund { units, receipt }),
+            (Ordering::Less, Some(all)) => {
+                Some(Self::Return { units, sources: all.of_last(units.0), at: receipt })
             }
+        }
+    }
+
+    /// Of a `Charge` or a `Record`: its units, and for an account when they were admitted.
+    pub fn admitted(self) -> Option<(Units, Receipt)> {
+        match self {
+            Self::Charge { units, .. } => Some((units, Receipt::default())),
+            Self::Record { units, at, .. } => Some((units, at)),
+            _ => None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Boundaries, MAX_AMOUNT};
+use super::{AccountTerms, Boundaries, MAX_AMOUNT, Overage};
 use crate::time::Micros;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub enum Detail {
     Calendar(Boundaries),
     /// The limit has no `burst`, so the window of a bounded bucket holds it.
     Bounded,
+    Account(AccountTerms),
 }
 
 impl Quota {
@@ -37,7 +38,41 @@ impl Quota {
 
     /// Whether the answer depends on a counter.
     pub fn counts(&self) -> bool {
-        self.limit > 0 && !self.is_unlimited()
+        !self.is_closed() && !self.is_unlimited()
+    }
+
+    /// Whether it refuses everything. An account with no allowance may yet have credit or overage.
+    pub fn is_closed(&self) -> bool {
+        self.limit == 0 && self.account().is_none()
+    }
+
+    /// With a client's own limit. One of 0 leaves it no overage.
+    pub fn with_own(mut self, limit: i64, capacity: i64) -> Self {
+        if limit == 0 {
+            self.set_overage(Overage::NONE);
+        }
+        Self { limit, capacity, ..self }
+    }
+
+    pub fn account(&self) -> Option<&AccountTerms> {
+        if let Detail::Account(terms) = &self.detail { Some(terms) } else { None }
+    }
+
+    pub fn overage(&self) -> Overage {
+        self.account().map_or(Overage::NONE, |terms| terms.overage)
+    }
+
+    pub fn set_overage(&mut self, overage: Overage) {
+        if let Detail::Account(terms) = &mut self.detail {
+            terms.overage = overage;
+        }
+    }
+
+    /// Leaves it nothing that a client would pay for.
+    pub fn keep_to_allowance(&mut self) {
+        if let Detail::Account(terms) = &mut self.detail {
+            (terms.overage, terms.spends_credit) = (Overage::NONE, false);
+        }
     }
 
     pub fn max_delay(&self) -> Micros {
@@ -45,18 +80,23 @@ impl Quota {
     }
 
     pub fn calendar(&self) -> Option<Boundaries> {
-        if let Detail::Calendar(boundaries) = self.detail { Some(boundaries) } else { None }
+        match &self.detail {
+            Detail::Calendar(boundaries) => Some(*boundaries),
+            Detail::Account(terms) => Some(terms.boundaries()),
+            _ => None,
+        }
     }
 }
 
 impl Detail {
     /// As the script is given it.
-    pub fn numbers(self) -> SmallVec<[i64; 8]> {
+    pub fn numbers(self) -> SmallVec<[i64; 9]> {
         match self {
             Self::None => smallvec![0],
             Self::MaxDelay(delay) => smallvec![delay],
             Self::Calendar(Boundaries { start, end, next_end }) => smallvec![start, end, next_end],
             Self::Bounded => smallvec![1],
+            Self::Account(terms) => terms.numbers().into(),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What is common to all algorithms. `redis/driver.lua` is its twin.
 
-use super::{Algorithm, HORIZON, MAX_USED, Meter, Op, Owner, Quota, Receipt, Spend, State, Units};
+use super::account::AccountMeter;
+use super::{
+    Algorithm, Balance, HORIZON, MAX_USED, Meter, Op, Owner, Quota, Receipt, Spend, State, Units,
+};
 use crate::time::{Micros, Span};
 
 /// When a request would pass. A longer wait compares greater.
@@ -52,7 +55,7 @@ pub struct Tally {
 impl Tally {
     /// An empty `state` is a full allowance. `None` if the algorithm could not have written it.
     pub fn open(algorithm: Algorithm, state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
-        if quota.limit < 1 || quota.period < 1 {
+        if (quota.limit < 1 && algorithm != Algorithm::Account) || quota.period < 1 {
             return None;
         }
         let meter = (algorithm.definition().load)(state, quota, now)?;
@@ -62,7 +65,7 @@ impl Tally {
     /// A cost of 0 takes nothing, but needs one unit left.
     pub fn wait(&self, cost: Units) -> Wait {
         let units = cost.0.max(1);
-        if units > self.quota.capacity {
+        if units > self.quota.capacity && units > self.capacity() {
             return Wait::Never;
         }
         match self.meter.until_room(units) {
@@ -89,6 +92,17 @@ impl Tally {
                 self.meter.refund(units.0, receipt.0);
                 self.changed = true;
             }
+            Op::Record { units, ceiling, at } => {
+                let room = self.meter.account().map_or(MAX_USED, |account| account.room());
+                self.record(
+                    units.min(ceiling.map_or(Units(room), |it| it - Units(self.used()))),
+                    at,
+                );
+            }
+            Op::Return { units, sources, at } => {
+                self.meter.give_back(units.0, sources, at.0);
+                self.changed = true;
+            }
             Op::Renew { units, owner } => {
                 self.meter.renew(Spend { units: units.0, life: period, owner: owner.0 });
                 self.changed = true;
@@ -111,6 +125,13 @@ impl Tally {
         self.take(Spend { units, life: self.quota.period, owner: owner.0 });
     }
 
+    /// The same for units that were admitted earlier, unless that was in an account's closed window.
+    pub fn record(&mut self, units: Units, at: Receipt) {
+        if self.balance().is_none_or(|balance| balance.start <= at.0) {
+            self.overdraw(units, Owner::default());
+        }
+    }
+
     fn take(&mut self, spend: Spend) {
         if spend.units > 0 {
             self.meter.take(spend);
@@ -119,7 +140,10 @@ impl Tally {
     }
 
     pub fn reading(&self, cost: Units) -> Reading {
-        let remaining = (self.quota.capacity - self.used()).max(0);
+        let remaining = match self.account() {
+            Some(account) => account.remaining(),
+            None => (self.quota.capacity - self.used()).max(0),
+        };
         Reading {
             capacity: self.quota.capacity,
             remaining,
@@ -133,9 +157,49 @@ impl Tally {
         self.meter.used()
     }
 
-    /// Of the capacity, from 0 to 1.
+    fn account(&self) -> Option<&dyn AccountMeter> {
+        (self.algorithm == Algorithm::Account).then(|| self.meter.account()).flatten()
+    }
+
+    /// Only an account has one.
+    pub fn balance(&self) -> Option<Balance> {
+        self.account().map(AccountMeter::balance)
+    }
+
+    /// How any counter stands, in an account's terms.
+    pub fn as_balance(&self) -> Balance {
+        self.balance().unwrap_or_else(|| {
+            let Quota { period, .. } = self.quota;
+            let by_calendar = self.quota.calendar().map(|it| it.first_after(self.now, period));
+            let ends = by_calendar.unwrap_or(self.now + self.until_full());
+            let start = self.quota.calendar().map_or(ends - period, |it| it.start_of(ends, period));
+            Balance { start, ends, allowance: self.used(), ..Balance::default() }
+        })
+    }
+
+    /// Of the account's window in which a charge was made.
+    pub fn end_of_window(&self, at: Receipt) -> Option<Micros> {
+        self.account().map(|account| account.end_of_window_at(at.0))
+    }
+
+    /// The most that can ever be spent at once.
+    pub fn capacity(&self) -> i64 {
+        self.account().map_or(self.quota.capacity, AccountMeter::capacity)
+    }
+
+    /// What `used` is a share of: the capacity, and any credit.
+    pub fn whole(&self) -> i64 {
+        self.quota.capacity + self.balance().map_or(0, |it| it.credit + it.credit_left)
+    }
+
+    /// From 0 to 1.
     pub fn part_used(&self) -> f64 {
-        (self.used() as f64 / self.quota.capacity as f64).min(1.0)
+        (self.used() as f64 / self.whole().max(1) as f64).min(1.0)
+    }
+
+    /// How long its state is worth keeping.
+    pub fn life(&self) -> Micros {
+        self.account().map_or_else(|| self.until_full(), |account| account.life().max(0))
     }
 
     pub fn until_full(&self) -> Micros {
@@ -158,6 +222,7 @@ impl Tally {
     }
 
     pub fn state(&self) -> State {
-        if self.used() == 0 { State::new() } else { self.meter.state() }
+        let is_blank = self.account().map_or_else(|| self.used() == 0, |it| it.life() <= 0);
+        if is_blank { State::new() } else { self.meter.state() }
     }
 }

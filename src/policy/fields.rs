@@ -81,6 +81,7 @@ pub const POLICY: &[Field] = &[
         "The headers that describe the allowance. Default: xRateLimit.",
     ),
     field("refusal", Map(REFUSAL), "The reply to a refused request."),
+    field("quotaEndpoint", Map(QUOTA_ENDPOINT), "Where Weir tells a caller how it stands."),
     required("rules", List(&Map(RULE)), "Every rule that matches a request applies to it."),
 ];
 
@@ -137,6 +138,11 @@ pub(super) const JWT: &[Field] = &[
     ),
 ];
 
+pub(super) const QUOTA_ENDPOINT: &[Field] = &[
+    required("path", Tests, "Weir itself answers a GET of this path."),
+    required("rules", List(&Text), "The names of the rules that it reports on."),
+];
+
 pub(super) const RULE: &[Field] = &[
     required("name", Text, "Unique. Names the counter and the metrics."),
     field("match", Condition, "The requests that the rule applies to. Default: all."),
@@ -163,6 +169,19 @@ pub(super) const RULE: &[Field] = &[
     only(BUCKETS, "burst", Number, "The most that can be spent at once. Default: limit."),
     only(&[TokenBucket], "prefetch", Flag, "Take a busy key's tokens from Redis in blocks."),
     only(&[FixedWindow], "timeZone", Text, "Follow the calendar in this IANA time zone."),
+    only(
+        &[FixedWindow],
+        "anchor",
+        Either(&Number, &Map(ANCHOR_FROM)),
+        "The day on which a 1mo window begins. Default: 1.",
+    ),
+    OVERAGE,
+    only(
+        &[FixedWindow],
+        "keep",
+        Text,
+        "How long a closed window stays for `weir usage`, such as 90d.",
+    ),
     only(&[LeakyBucket], "queue", Number, "The most that may wait. Default: limit."),
     only(&[LeakyBucket], "maxDelay", Duration, "The longest hold. Default: 30s."),
     only(
@@ -225,6 +244,18 @@ pub(super) const RULE: &[Field] = &[
     field("responseHeaders", HEADER_STYLE, "Replaces the top-level responseHeaders."),
 ];
 
+const OVERAGE: Field = only(
+    &[FixedWindow],
+    "overage",
+    Text,
+    "What passes after the limit, and is counted apart: a number, a percentage or `unlimited`.",
+);
+
+pub(super) const ANCHOR_FROM: &[Field] = &[
+    required("from", Attribute, "The attribute that gives the day."),
+    required("default", Number, "For a value that is absent, or no day from 1 to 31."),
+];
+
 const LIMITS: Field = only(
     &[TokenBucket, FixedWindow, SlidingWindow, LeakyBucket],
     "limits",
@@ -261,6 +292,7 @@ pub(super) const OVERRIDE: &[Field] = &[
         "The most that can be spent at once. Default: this override's limit.",
     ),
     LIMITS,
+    OVERAGE,
     only(RATES, "cost", AMOUNT, "Replaces the rule's cost."),
     only(RATES, "responseCost", Map(RESPONSE_COST), "Replaces the rule's responseCost."),
     field("unlimited", Flag, "True to count nothing."),

@@ -45,7 +45,8 @@ fn amounts(fields: &Fields, rule: &Rule) {
             "a leakyBucket cannot give back a turn that has passed, so nothing is refunded; use tokenBucket",
         );
     }
-    if capacity > 0 && rule.plan.cost.usual() > capacity {
+    let has_account = rule.windows.iter().any(|window| window.account.is_some());
+    if capacity > 0 && rule.plan.cost.usual() > capacity && !has_account {
         at("cost")
             .warn(format!("is more than the {capacity} that fit at once, so it never passes"));
     }

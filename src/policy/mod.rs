@@ -1,5 +1,6 @@
 //! From the text of a policy to validated types.
 
+mod account;
 mod attribute;
 mod condition;
 mod digest;
@@ -20,6 +21,7 @@ mod scalar;
 mod slots;
 mod unit;
 
+pub use account::{Account, QuotaEndpoint};
 pub use attribute::Attribute;
 pub use condition::{Clause, Condition, Literal, Tests};
 pub use digest::{Ability, Digest};
@@ -35,7 +37,7 @@ pub use rule::{
     KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Rule, RuleId, Settings, Statuses,
     Tolerance,
 };
-pub use scalar::{duration_text, parse_duration};
+pub use scalar::{duration_text, parse_duration, parse_term};
 pub use slots::hash_slot;
 pub use unit::Unit;
 
@@ -58,6 +60,7 @@ pub struct Policy {
     pub client_ip: ClientIp,
     pub body: BodySettings,
     pub jwt: JwtSettings,
+    pub quota_endpoint: Option<QuotaEndpoint>,
     pub rules: Vec<Rc<Rule>>,
     /// Finds the rules whose `match` may hold.
     pub index: Index,
@@ -148,6 +151,7 @@ impl Policy {
             local: self.local.clone(),
             client_ip: self.client_ip.clone(),
             jwt: self.jwt.clone(),
+            quota_endpoint: None,
             rules: Vec::new(),
             index: Index::default(),
             matchers: Vec::new(),

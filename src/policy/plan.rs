@@ -1,17 +1,20 @@
 //! What a rule, or one of its overrides, allows and charges.
 
+use std::fmt;
 use std::rc::Rc;
 
 use rust_decimal::Decimal;
 
-use super::{Attribute, Identity};
-use crate::limit::{Algorithm, Calendar};
-use crate::time::{HOUR, MILLISECOND, Micros};
+use super::{Account, Attribute, Identity, duration_text};
+use crate::limit::{Algorithm, Calendar, CalendarUnit, Overage};
+use crate::time::{HOUR, MILLISECOND, Micros, Span};
 
 #[derive(Clone)]
 pub struct Plan {
     /// All must hold.
     pub limits: Vec<Limit>,
+    /// For the rule's account.
+    pub overage: Overage,
     pub cost: Amount,
     pub response_cost: Option<Rc<ResponseCost>>,
 }
@@ -25,7 +28,7 @@ pub struct Limit {
 }
 
 /// One of a rule's periods. Each has counters of its own.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Window {
     pub identity: Identity,
     /// `per`, or `lease`.
@@ -35,6 +38,7 @@ pub struct Window {
     pub algorithm: Algorithm,
     /// Whether an override or an attribute can give a client another limit than the rule's own.
     pub has_several_quotas: bool,
+    pub account: Option<Rc<Account>>,
 }
 
 #[derive(Clone)]
@@ -72,6 +76,19 @@ impl Window {
         if self.algorithm.leases() { 0 } else { self.period / MILLISECOND }
     }
 
+    /// As a policy writes it.
+    pub fn per(&self) -> String {
+        match self.calendar.as_ref().map(|calendar| calendar.unit) {
+            Some(CalendarUnit::Month) => "1mo".to_owned(),
+            Some(CalendarUnit::Year) => "1y".to_owned(),
+            _ => duration_text(self.period),
+        }
+    }
+
+    pub fn keep(&self) -> Option<Span> {
+        self.account.as_ref()?.keep
+    }
+
     /// Whether it is a quota, in which every unit matters, more than a rate.
     pub fn is_long(&self) -> bool {
         self.period >= HOUR && !self.algorithm.leases()
@@ -85,6 +102,12 @@ impl PartialEq for Window {
 }
 
 impl Eq for Window {}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.per())
+    }
+}
 
 impl Amount {
     pub fn source(&self) -> Option<&Attribute> {

@@ -152,6 +152,7 @@ fn is_within(tight: &Limit, loose: &Limit) -> bool {
     let fits = |periods: i128| periods * i128::from(tight_limit) <= i128::from(loose_limit);
     let covering = (loose_period + tight_period - 1) / tight_period;
     match loose.window.algorithm {
+        _ if tight.window.account.is_some() => false,
         Algorithm::BoundedBucket if tight.window.algorithm == Algorithm::BoundedBucket => {
             tight.burst.is_none() && fits(covering)
         }
@@ -167,7 +168,7 @@ fn is_within(tight: &Limit, loose: &Limit) -> bool {
         // A window can straddle two of another's.
         Algorithm::FixedWindow => fits(covering + 1),
         Algorithm::Concurrency => fits(1),
-        Algorithm::LeakyBucket | Algorithm::SpringCloudGateway => false,
+        Algorithm::LeakyBucket | Algorithm::SpringCloudGateway | Algorithm::Account => false,
     }
 }
 

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::{
-    Attribute, Clause, Condition, Digest, HeaderStyles, Identity, Index, Plan, Refusal, Unit,
-    Window,
+    Amount, Attribute, Clause, Condition, Digest, HeaderStyles, Identity, Index, Plan, Refusal,
+    Unit, Window,
 };
 use crate::limit::{Algorithm, Detail, Quota};
 use crate::time::{Micros, Span, Wall};
@@ -185,6 +185,10 @@ impl Rule {
 
     /// `wall` places a window on the calendar.
     pub fn quota(&self, window: &Window, limit: i64, burst: Option<i64>, wall: Wall) -> Quota {
+        if let Some(account) = &window.account {
+            let anchor = account.anchor.as_ref().map(Amount::usual);
+            return account.quota(window, limit, self.plan.overage, anchor, wall);
+        }
         let (mut capacity, mut detail) = (burst.unwrap_or(limit), Detail::None);
         if let Settings::LeakyBucket { queue, max_delay } = self.settings {
             (capacity, detail) = (queue.unwrap_or(limit) + 1, Detail::MaxDelay(max_delay));
@@ -215,6 +219,16 @@ impl Rule {
         let (limit, burst) =
             own.map_or((Quota::UNLIMITED, None), |it| (it.limit.usual(), it.burst));
         self.quota(window, limit, burst, wall)
+    }
+
+    /// The longest of its own periods, if that follows the calendar. It is the one that is billed by.
+    pub fn billing_window(&self) -> Option<&Rc<Window>> {
+        let longest = self.plan.limits.iter().map(|it| &it.window).max_by_key(|it| it.period);
+        longest.filter(|window| window.calendar.is_some())
+    }
+
+    pub fn anchor_source(&self) -> Option<&Attribute> {
+        self.windows.iter().find_map(|window| window.account.as_ref()?.anchor.as_ref()?.source())
     }
 
     /// Its own, and its overrides'.
@@ -295,7 +309,8 @@ impl Rule {
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
         let costs = self.plans().filter_map(|plan| plan.cost.source());
         let tested = self.matches.clauses().chain(self.except.clauses()).map(|it| &it.attribute);
-        self.key_attributes().chain(self.plan_attributes()).chain(costs).chain(tested)
+        let amounts = self.plan_attributes().chain(costs).chain(self.anchor_source());
+        self.key_attributes().chain(amounts).chain(tested)
     }
 }
 

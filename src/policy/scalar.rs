@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::attribute::is_header_name;
 use super::node::{Node, advice, quoted};
-use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, WEEK};
+use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, WEEK, YEAR};
 
 const MAX_NAME_BYTES: usize = 120;
 const UNITS: [(&str, Micros); 6] =
@@ -170,4 +170,12 @@ pub fn parse_duration(mut rest: &str) -> Option<Micros> {
 pub fn duration_text(span: Micros) -> String {
     let unit = UNITS.iter().find(|(_, length)| span >= *length && span % length == 0);
     unit.map_or_else(|| "0s".to_owned(), |(name, length)| format!("{}{name}", span / length))
+}
+
+/// The same, or whole months or years, each as long as it can be.
+pub fn parse_term(text: &str) -> Option<Micros> {
+    let whole = |unit, length: Micros| {
+        length.checked_mul(text.strip_suffix(unit)?.parse::<u16>().ok()?.into())
+    };
+    whole("mo", 31 * DAY).or_else(|| whole("y", YEAR)).or_else(|| parse_duration(text))
 }

@@ -30,6 +30,11 @@ impl Unit {
         Decimal::new(units, self.decimals()).normalize().to_string()
     }
 
+    /// For JSON.
+    pub fn number(self, units: i64) -> serde_json::Value {
+        self.text(units).parse().unwrap_or_default()
+    }
+
     /// Completes "must be".
     pub fn range(self, least: i64) -> String {
         let (least, most) = (self.text(least), self.text(MAX_AMOUNT));

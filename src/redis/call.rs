@@ -74,7 +74,7 @@ struct Shape {
     key_count: u8,
     flags: u16,
     quota: Quota,
-    /// The units, the mark, the ceiling and the length of a ban.
+    /// The units, the mark, the ceiling, and the length of a ban or whatever else the operation needs.
     numbers: [i64; 4],
 }
 
@@ -151,11 +151,27 @@ impl Call {
 
 impl Shape {
     fn of(item: &Item, key_count: u8) -> Self {
+        const NOW: i64 = (1 << 53) - 1;
+        let mut extra = item.ban_for.0;
         let (op, units, mark, ceiling) = match item.op {
             Op::Take { cost, owner } => {
                 (1, cost.0, if item.algorithm.leases() { owner.0 } else { 0 }, 0)
             }
-            Op::Refund { units, receipt } => (2, units.0, receipt.0, 0),
+            Op::Refund { units, receipt } => {
+                extra = 0;
+                (2, units.0, receipt.0, 0)
+            }
+            Op::Return { units, sources, at } => {
+                extra = sources.overage;
+                (2, units.0, at.0, sources.credit)
+            }
+            Op::Record { units, ceiling, at } => {
+                extra = ceiling.is_none().into();
+                (3, units.0, at.0, ceiling.map_or(MAX_USED, |it| it.0.min(MAX_USED)))
+            }
+            Op::Charge { units, ceiling, .. } if item.algorithm == Algorithm::Account => {
+                (3, units.0, NOW, ceiling.0.min(MAX_USED))
+            }
             Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
             Op::Renew { units, owner } => (4, units.0, owner.0, 0),
             Op::Look => (5, 0, 0, 0),
@@ -163,7 +179,7 @@ impl Shape {
             Op::Confirm { units } => (7, units.0, 0, 0),
             Op::Ban { until } => (8, 0, until.0, 0),
         };
-        let (flags, numbers) = (item.flags, [units, mark, ceiling, item.ban_for.0]);
+        let (flags, numbers) = (item.flags, [units, mark, ceiling, extra]);
         Self { op, algorithm: item.algorithm, key_count, flags, quota: *item.quota, numbers }
     }
 

@@ -5,8 +5,8 @@ local weir, OPS, STATUSES = ...
 local now, read, is_whole, keys, items = weir.now, weir.read, weir.is_whole, KEYS, ARGV[1]
 local pack, unpack_from, band = struct.pack, struct.unpack, bit.band
 local SHADOW, HAS_BAN, BANS_ON_REFUSAL, HAS_LIMIT, HAS_LABEL = 1, 2, 4, 8, 16
-local LOCKS_OUT, HAS_COPIES, HAS_PLAN, IS_USUAL_PLAN = 32, 64, 128, 256
-local UNLIMITED, NO_LIMIT, NO_PLAN = 1e12 + 1, pack('<ddd', 0, 0, 0), pack('<dd', 0, 0)
+local LOCKS_OUT, HAS_COPIES, HAS_PLAN, IS_USUAL_PLAN, HAS_BOOKS = 32, 64, 128, 256, 512
+local UNLIMITED, NO_LIMIT, NO_PLAN = 1e12 + 1, pack('<ddd', 0, 0, 0), pack('<ddd', -1, 0, 0)
 local clients = {}
 
 local function has(c, flag)
@@ -27,9 +27,12 @@ function clients.read(c, position)
   c.limit_copy = last_key(c, c.limit_key and has(c, HAS_COPIES))
   c.ban_key = last_key(c, has(c, HAS_BAN))
   c.ban_copy = last_key(c, c.ban_key and has(c, HAS_COPIES))
+  if has(c, HAS_BOOKS) then
+    c.credit_key, c.history_key, c.book_key = last_key(c, true), last_key(c, true), last_key(c, true)
+  end
   -- An earlier item of its shape may have had a limit of its own.
   c.given_limit, c.given_capacity = c.given_limit or c.limit, c.given_capacity or c.capacity
-  c.limit, c.capacity = c.given_limit, c.given_capacity
+  c.limit, c.capacity, c.overage = c.given_limit, c.given_capacity, false
   c.expires, c.ban_ends, c.own_limit, c.plan = 0, false, c.limit_key and NO_LIMIT or '', ''
   if c.label_key then c.label, position = unpack_from('<Hc0', items, position) end
   return position
@@ -75,8 +78,9 @@ local function take_own_limit(c, packed)
   if limit == UNLIMITED - 1 and capacity == UNLIMITED then limit = UNLIMITED end
   if not c.algorithm.bursts then capacity = limit end
   c.own_limit = pack('<ddd', limit, capacity, ends)
-  -- No algorithm runs with a limit of 0, so what was admitted earlier settles under the old one.
-  if limit > 0 or c.op == OPS.TAKE then c.limit, c.capacity = limit, capacity end
+  -- Only an account runs with a limit of 0. Otherwise what was admitted earlier settles under the old one.
+  if limit > 0 or c.op == OPS.TAKE or c.algorithm.counts_at_zero then c.limit, c.capacity = limit, capacity end
+  if limit == 0 then c.overage = 0 end
 end
 
 -- For a look, which cannot know what override the client is under.
@@ -99,7 +103,9 @@ function clients.check(c)
   local packed = recall(c, c.limit_key, c.limit_copy, end_of_limit)
   if packed == nil then return STATUSES.BAD_KEY end
   if packed then take_own_limit(c, packed) end
-  if c.limit == 0 then return c.op == OPS.TAKE and STATUSES.NO_ROOM or STATUSES.UNUSED end
+  if c.limit == 0 and not c.algorithm.counts_at_zero then
+    return c.op == OPS.TAKE and STATUSES.NO_ROOM or STATUSES.UNUSED
+  end
   return c.limit == UNLIMITED and STATUSES.UNUSED or nil
 end
 
@@ -111,21 +117,22 @@ local function ban(c, ends)
   copy(c, c.ban_key, c.ban_copy, pack('<d', ends), ends)
 end
 
--- Starts any ban that the item calls for, in place of its own change.
+-- Starts any ban that the item calls for, in place of its own change. `c.extra` is its length.
 function clients.punish(c)
   if c.status == STATUSES.NO_ROOM then
-    if has(c, BANS_ON_REFUSAL) then ban(c, now + c.ban_for) end
+    if has(c, BANS_ON_REFUSAL) then ban(c, now + c.extra) end
   elseif c.status == STATUSES.DONE and c.op == OPS.BAN then
-    if c.mark > now then ban(c, math.min(c.mark, now + c.ban_for)) end
+    if c.mark > now then ban(c, math.min(c.mark, now + c.extra)) end
   elseif c.status == STATUSES.DONE and c.op == OPS.CONFIRM and c.used + c.units >= c.capacity then
-    ban(c, now + c.ban_for)
+    ban(c, now + c.extra)
   end
 end
 
 local function note_plan(c)
   if has(c, IS_USUAL_PLAN) then return redis.call('DEL', c.plan_key) end
-  local life = c.period * (1.1 + c.used / math.max(c.limit, 1))
-  redis.call('SET', c.plan_key, pack('<dd', c.given_limit, c.given_capacity), 'PX', weir.expiry({}, now + life))
+  local ends, overage = now + c.period * (1.1 + c.used / math.max(c.limit, 1)), 0
+  if has(c, HAS_BOOKS) then ends, overage = math.max(c.window.ends, now), select(8, weir.details(c)) end
+  redis.call('SET', c.plan_key, pack('<ddd', c.given_limit, c.given_capacity, overage), 'PX', weir.expiry({}, ends))
 end
 
 -- The label outlives all of the client's keys. It runs a little ahead, to be written seldom.

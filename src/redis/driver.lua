@@ -128,11 +128,11 @@ end
 
 local function new_item(position)
   local op, code, key_count, flags, detail_count,
-    limit, capacity, period, units, mark, ceiling, ban_for, detail, after = unpack_from(SHAPE, items, position)
+    limit, capacity, period, units, mark, ceiling, extra, detail, after = unpack_from(SHAPE, items, position)
   return {
     op = op, algorithm = algorithms[code] or weir.algorithm(code), key_count = key_count, flags = flags,
     limit = limit, capacity = capacity, period = period, units = units, mark = mark, ceiling = ceiling,
-    ban_for = ban_for, detail = detail, details = after - 8, detail_count = detail_count, position = position,
+    extra = extra, detail = detail, details = after - 8, detail_count = detail_count, position = position,
     group = 0, key = 0, last_key = 0, used = 0, packed = '', changed = false, status = 0, expires = 0,
     ban_ends = false,
   }

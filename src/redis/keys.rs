@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use data_encoding::BASE64URL_NOPAD;
 use rustc_hash::FxHashMap;
+use sha2::{Digest as _, Sha256};
 
 use crate::limit::Algorithm;
 use crate::policy::{Digest, Identity, Rule, Window};
@@ -12,6 +13,7 @@ use crate::request::{Counter, Key};
 pub const SPRING_PREFIX: &str = "request_rate_limiter.{";
 pub const BAN: &str = ":ban";
 pub const LIMIT: &str = ":limit";
+pub const BOOK: &str = ":book";
 
 /// A counter's name. Its keys are this with each of the algorithm's suffixes.
 pub fn counter_name(counter: &Counter) -> Vec<u8> {
@@ -62,6 +64,32 @@ pub fn limit_name(counter: &Counter) -> Vec<u8> {
 
 pub fn limit_copy_name(counter: &Counter) -> Option<Vec<u8>> {
     lasting_name(counter, &for_period(&counter.window, LIMIT))
+}
+
+/// Where an account has its latest window.
+pub fn book_name(counter: &Counter) -> Vec<u8> {
+    account_name(counter, &for_period(&counter.window, BOOK), BOOK)
+}
+
+/// Where it has the earlier ones.
+pub fn history_name(counter: &Counter) -> Vec<u8> {
+    account_name(counter, &for_period(&counter.window, ":history"), ":history")
+}
+
+pub fn credit_name(counter: &Counter) -> Vec<u8> {
+    account_name(counter, ":credit", ":credit")
+}
+
+/// Where `weir credit` notes that it has added what an `--id` names.
+pub fn purchase_name(counter: &Counter, id: &str) -> Vec<u8> {
+    let id = BASE64URL_NOPAD.encode(&Sha256::digest(id));
+    [&credit_name(counter), &b":"[..], id.as_bytes(), b":id"].concat()
+}
+
+/// A shadow rule must not touch the books of the rule that it stands in for.
+fn account_name(counter: &Counter, lasting: &str, otherwise: &str) -> Vec<u8> {
+    let name = (!counter.rule.shadow).then(|| lasting_name(counter, lasting)).flatten();
+    name.unwrap_or_else(|| beside_counter(counter, otherwise))
 }
 
 /// Where `showKey` keeps the client's values. Spring's keys have them in their names.

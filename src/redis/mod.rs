@@ -1,5 +1,6 @@
 //! Talking to Redis: RESP, the bridge's framing, and calls of the script.
 
+pub mod books;
 pub mod bridge;
 pub mod call;
 mod failure;

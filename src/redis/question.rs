@@ -4,7 +4,7 @@
 use super::call::{Call, Item, ItemResult, Status};
 use super::keys;
 use super::values::ClientLimit;
-use crate::limit::{Algorithm, Op, Quota, Reading, State, Tally, Units};
+use crate::limit::{Algorithm, Op, Overage, Quota, Reading, State, Tally, Units};
 use crate::request::Counter;
 use crate::time::{RedisTime, Span};
 
@@ -17,6 +17,7 @@ const LOCKS_OUT: u16 = 1 << 5;
 const HAS_COPIES: u16 = 1 << 6;
 const HAS_PLAN: u16 = 1 << 7;
 const IS_USUAL_PLAN: u16 = 1 << 8;
+const HAS_BOOKS: u16 = 1 << 9;
 
 #[derive(Clone, Copy)]
 pub struct Question<'a> {
@@ -54,9 +55,11 @@ pub struct Standing {
 
 impl Question<'_> {
     pub fn algorithm(self) -> Algorithm {
-        match self.occasion {
-            Occasion::Traffic => Algorithm::FixedWindow,
-            _ => self.counter.algorithm(),
+        match (self.occasion, self.counter.algorithm(), self.op) {
+            (Occasion::Traffic, ..) | (_, Algorithm::Account, Op::Confirm { .. }) => {
+                Algorithm::FixedWindow
+            }
+            (_, algorithm, _) => algorithm,
         }
     }
 
@@ -95,7 +98,14 @@ impl Question<'_> {
             _ => (keys::counter_name(counter), None),
         };
         let mut others = also_cleared.map_or(Vec::new(), |name| keys::suffixed(&name, algorithm));
-        let mut flags = if counter.is_shadow() { SHADOW } else { 0 };
+        // A look keeps nothing else of its request from passing.
+        let mut flags = if counter.is_shadow() || op == Op::Look { SHADOW } else { 0 };
+        if algorithm == Algorithm::Account {
+            flags |= HAS_BOOKS;
+            others.extend(
+                [keys::book_name, keys::history_name, keys::credit_name].map(|it| it(counter)),
+            );
+        }
         if self.consults_ban() {
             // A look that costs nothing is no attempt to break the limit.
             let is_attempt = matches!(op, Op::Take { cost: Units(1..), .. });
@@ -125,8 +135,7 @@ impl Question<'_> {
             others.push(name);
             counter.key.plain.as_slice()
         });
-        // No algorithm runs with a limit of 0, but what was used under another can be read.
-        let readable = (op == Op::Look).then(|| readable(counter.quota));
+        let readable = (op == Op::Look).then(|| self.readable(counter.quota));
         call.push(&Item {
             ends_group,
             flags,
@@ -141,8 +150,11 @@ impl Question<'_> {
     pub fn standing(self, result: ItemResult, redis_time: RedisTime) -> Option<Standing> {
         let (ItemResult { status, mut state }, mut quota) = (result, self.counter.quota);
         if self.occasion == Occasion::Inquiry && self.concerns_plan() {
-            let (capacity, limit) = (state.pop()?, state.pop()?);
-            quota = if limit > 0 { Quota { limit, capacity, ..quota } } else { quota };
+            let (overage, capacity, limit) = (Overage(state.pop()?), state.pop()?, state.pop()?);
+            if limit >= 0 {
+                quota = Quota { limit, capacity, ..quota };
+                quota.set_overage(overage);
+            }
         }
         let client_limit = self
             .consults_client_limit()
@@ -154,8 +166,14 @@ impl Question<'_> {
             Status::Banned => Some(RedisTime(state.pop()?) - redis_time),
             _ => None,
         };
-        let tally = Tally::open(self.algorithm(), &state, &readable(quota), redis_time.0)?;
+        let tally = Tally::open(self.algorithm(), &state, &self.readable(quota), redis_time.0)?;
         Some(Standing { status, state, tally, quota, client_limit, ban, redis_time })
+    }
+
+    /// Only an account runs with a limit of 0, but what was used under another limit can be read.
+    fn readable(self, quota: Quota) -> Quota {
+        let least = if self.algorithm() == Algorithm::Account { 0 } else { 1 };
+        Quota { limit: quota.limit.max(least), ..quota }
     }
 }
 
@@ -165,8 +183,4 @@ impl Standing {
         let own = if self.quota.is_unlimited() { Reading::OPEN } else { self.tally.reading(cost) };
         self.ban.map_or(own, |left| own.banned(left))
     }
-}
-
-fn readable(quota: Quota) -> Quota {
-    Quota { limit: quota.limit.max(1), ..quota }
 }

@@ -54,6 +54,6 @@ impl ClientLimit {
     }
 
     pub fn over(self, quota: Quota) -> Quota {
-        Quota { limit: self.limit, capacity: self.capacity, ..quota }
+        quota.with_own(self.limit, self.capacity)
     }
 }

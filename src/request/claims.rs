@@ -9,7 +9,10 @@ use super::body::{Summary, Unreadable};
 use super::key_parts::{self, Flaw};
 use super::{Counter, CounterId, Key, Remark, Request, Scope};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
-use crate::policy::{Amount, Attribute, Limit, OnUnreadable, Plan, ResponseCost, Rule, Window};
+use crate::policy::{
+    Account, Amount, Attribute, Limit, OnUnreadable, Plan, QuotaEndpoint, ResponseCost, Rule,
+    Window,
+};
 use crate::sort;
 use crate::time::Wall;
 
@@ -24,7 +27,7 @@ pub struct Claim {
     pub payment: Payment,
 }
 
-/// Whether an earlier filter, with a looser quota, has charged the same counter for the request.
+/// Whether the request must pay. An earlier filter, with a looser quota, may have charged the same counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Payment {
     #[default]
@@ -32,6 +35,8 @@ pub enum Payment {
     /// The charge was within this quota too.
     Made,
     Excessive,
+    /// It only asks how the counter stands.
+    Looks,
 }
 
 /// What one rule makes of a request.
@@ -54,6 +59,8 @@ pub enum Judgement {
     /// The key is missing and the rule skips such requests.
     Skipped,
     Objects(Objection),
+    /// The request is for the `quotaEndpoint`, which reports on this rule.
+    Reported,
 }
 
 /// Why a request cannot be counted.
@@ -76,7 +83,11 @@ pub struct Rejection {
 impl Claim {
     /// A limit of 0 refuses without any counter, unless the client may have one of its own.
     pub fn is_closed(&self) -> bool {
-        self.counter.quota.limit == 0 && !self.counter.rule.adjustable
+        let Counter { quota, rule, .. } = &*self.counter;
+        quota.limit == 0
+            && !rule.adjustable
+            && quota.overage().units(0) == 0
+            && self.payment != Payment::Looks
     }
 
     /// For a client that turns out to have a limit of its own.
@@ -87,7 +98,9 @@ impl Claim {
     }
 
     pub fn pause(&mut self) {
-        Rc::make_mut(&mut self.counter).is_paused = true;
+        let counter = Rc::make_mut(&mut self.counter);
+        counter.is_paused = true;
+        counter.quota.keep_to_allowance();
     }
 
     /// Leaves the counter to be checked, and to refill at this quota's rate, but not charged.
@@ -209,7 +222,7 @@ impl<'a> Request<'a> {
         let scopes =
             records.chain(body.is_none_or(|body| body.records().next().is_none()).then_some(None));
 
-        let mut is_judged = FxHashSet::default();
+        let (mut is_judged, inquiry) = (FxHashSet::default(), self.inquiry());
         for record in scopes {
             let (mut groups_taken, mut last_key) = (Vec::new(), None);
             for rule in rules() {
@@ -217,6 +230,9 @@ impl<'a> Request<'a> {
                     self.policy.body.on_unreadable == OnUnreadable::Refuse && reads_body(rule)
                 });
                 let judgement = match fault.and_then(|body| body.fault(&rule.body_fields)) {
+                    _ if inquiry.is_some_and(|it| it.rules.contains(&rule.id)) => {
+                        Judgement::Reported
+                    }
                     _ if rule.group.as_ref().is_some_and(|group| groups_taken.contains(&group)) => {
                         Judgement::Displaced
                     }
@@ -248,6 +264,26 @@ impl<'a> Request<'a> {
                 }
             }
         }
+    }
+
+    /// The policy's `quotaEndpoint`, if the request is for it.
+    pub fn inquiry(&self) -> Option<&'a QuotaEndpoint> {
+        let endpoint = self.policy.quota_endpoint.as_ref()?;
+        self.qualifies(&endpoint.matches, Scope::default()).then_some(endpoint)
+    }
+
+    /// A look at each of the caller's counters under the endpoint's rules, whatever their `match`.
+    pub fn looks(&self, endpoint: &QuotaEndpoint, wall: Wall) -> Vec<Claim> {
+        let rules = endpoint.rules.iter().filter_map(|id| self.policy.rules.get(id.0));
+        let claims = rules.filter(|rule| !rule.shadow).filter_map(|rule| {
+            let matched = self.matched(&rule.matches, Scope::default());
+            let scope = Scope { endpoint: matched.and_then(|it| self.endpoint(it)), record: None };
+            let (key, plan) = (self.key_under(rule, scope).ok()??, self.plan(rule, scope).1);
+            self.price(rule, plan, &key, scope, wall).ok()
+        });
+        let mut looks: Vec<Claim> = claims.flatten().collect();
+        looks.iter_mut().for_each(|claim| claim.waive(Payment::Looks));
+        looks
     }
 
     /// The fields of the body that some rule could still need. With `is_early`, the filters that
@@ -320,7 +356,7 @@ impl<'a> Request<'a> {
     /// What such a request would claim for that client, if it were not unlimited.
     pub fn claims_under(
         &self,
-        rule: &Rc<Rule>,
+        rule: &'a Rc<Rule>,
         key: &Key,
         scope: Scope,
         wall: Wall,
@@ -345,7 +381,7 @@ impl<'a> Request<'a> {
 
     fn price(
         &self,
-        rule: &Rc<Rule>,
+        rule: &'a Rc<Rule>,
         plan: Option<&Plan>,
         key: &Key,
         scope: Scope,
@@ -359,24 +395,46 @@ impl<'a> Request<'a> {
             .map_or(1, |it| it.repeats());
         let cost =
             Units(self.amount(&plan.cost, scope)?.saturating_mul(repeats).min(MAX_AMOUNT + 1));
-        let claim = |window: &Rc<Window>, quota| Claim {
-            counter: Counter::new(rule, window, key, quota).into(),
-            cost,
-            response_cost: plan.response_cost.clone(),
-            payment: Payment::Due,
+        let claim = |window: &Rc<Window>, limit, burst| {
+            let quota = match &window.account {
+                Some(account) => {
+                    let anchor = self.anchor(rule, account, scope);
+                    account.quota(window, limit, plan.overage, anchor, wall)
+                }
+                None => rule.quota(window, limit, burst, wall),
+            };
+            Claim {
+                counter: Counter::new(rule, window, key, quota).into(),
+                cost,
+                response_cost: plan.response_cost.clone(),
+                payment: Payment::Due,
+            }
         };
         let mut claims = Vec::with_capacity(rule.windows.len());
         for Limit { window, limit, burst } in limits {
-            claims
-                .push(claim(window, rule.quota(window, self.amount(limit, scope)?, *burst, wall)));
+            claims.push(claim(window, self.amount(limit, scope)?, *burst));
         }
         // A client's own limit beats an override, even one that leaves its period out.
-        for window in rule.windows.iter().filter(|_| rule.adjustable) {
+        for window in rule.windows.iter().filter(|_| rule.adjustable || limits.is_empty()) {
             if !limits.iter().any(|it| it.window == *window) {
-                claims.push(claim(window, rule.quota(window, Quota::UNLIMITED, None, wall)));
+                claims.push(claim(window, Quota::UNLIMITED, None));
             }
         }
         Ok(claims)
+    }
+
+    fn anchor(&self, rule: &'a Rule, account: &Account, scope: Scope) -> Option<i64> {
+        let usual = account.anchor.as_ref()?.usual();
+        let Some(attribute) = rule.anchor_source() else { return Some(usual) };
+        let day = match key_parts::sole_value(self, attribute, false, scope) {
+            Ok(None) => Some(usual),
+            Ok(Some(value)) => whole_number(&value).filter(|day| (1..=31).contains(day)),
+            Err(_) => None,
+        };
+        if day.is_none() {
+            self.remark(Remark::InvalidAnchor(rule, attribute));
+        }
+        day.or(Some(usual))
     }
 
     fn amount(&self, amount: &Amount, scope: Scope) -> Result<i64, Objection> {

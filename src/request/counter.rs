@@ -57,6 +57,10 @@ impl Counter {
         self.window.algorithm
     }
 
+    pub fn is_account(&self) -> bool {
+        self.algorithm() == Algorithm::Account
+    }
+
     /// Whether it counts, but refuses nothing.
     pub fn is_shadow(&self) -> bool {
         self.rule.shadow || self.is_paused
@@ -70,6 +74,7 @@ impl Counter {
     pub fn has_usual_quota(&self) -> bool {
         self.rule.plan.limits.iter().any(|it| {
             it.window == self.window
+                && (!self.is_account() || self.rule.plan.overage == self.quota.overage())
                 && it.limit.usual() == self.quota.limit
                 && (it.burst.unwrap_or(self.quota.limit) == self.quota.capacity
                     || self.algorithm() == Algorithm::LeakyBucket)

@@ -59,6 +59,7 @@ pub enum Remark<'a> {
     MissingKey(&'a Rule, &'a Attribute),
     /// A number with more digits than Envoy keeps.
     RoundedKey(&'a Rule, &'a Attribute),
+    InvalidAnchor(&'a Rule, &'a Attribute),
     /// In this header.
     UnreadableAddress(&'a str),
     /// A rule needed a body that no body reader had read.

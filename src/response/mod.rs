@@ -3,6 +3,7 @@
 mod grpc;
 pub mod headers;
 mod reply;
+mod statement;
 pub mod usage;
 mod watch;
 

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::grpc::{self, Code};
 use super::headers::{self, Headers};
-use crate::engine::{Outcome, Verdict};
+use super::statement;
+use crate::engine::{Outcome, StatementLine, Verdict};
 use crate::limit::Wait;
 use crate::policy::{Cors, Rule};
 use crate::request::{Objection, Request};
@@ -136,6 +137,22 @@ impl<'a> LocalReply<'a> {
         Problem { rule, outcome: "rejected", status, code, detail, wait: Wait::None }
             .reply(caller, None)
             .readable_by(caller, rule)
+    }
+
+    /// The answer of the `quotaEndpoint`.
+    pub fn statement(lines: &[StatementLine], caller: &Caller) -> Self {
+        let headers = [("content-type", "application/json"), ("cache-control", "no-store")];
+        let reply = Self {
+            status: 200,
+            grpc_status: None,
+            headers: headers.map(|(name, value)| (name, value.into())).into(),
+            body: statement::document(lines).into_bytes(),
+            details: "weir_quota_endpoint".to_owned(),
+        };
+        match lines.iter().find(|line| line.counter.rule.refusal.cors.is_some()) {
+            Some(line) => reply.readable_by(caller, &line.counter.rule),
+            None => reply,
+        }
     }
 
     /// Lets a browser's script read the reply, which never passes the upstream's own CORS handling.

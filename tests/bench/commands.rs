@@ -6,20 +6,29 @@ use std::time::Instant;
 
 use serde_json::json;
 use tempfile::TempDir;
+use weir::limit::{Op, Owner, Units};
 use weir::policy::Policy;
+use weir::redis::call::Call;
 use weir::redis::keys::FleetKeys;
+use weir::redis::{Occasion, Question, Script};
+use weir::request::{Counter, Key};
+use weir::time::Wall;
 
 use crate::support::process::Process;
 use crate::support::*;
 
 const PROXIES: usize = 1_000;
+const CLIENTS: usize = 1_000_000;
 
 pub fn report() -> String {
     eprintln!("measuring commands");
     let row = |(name, (seconds, megabytes)): (&str, (f64, f64))| {
         format!("| {name} | {seconds:.2} | {megabytes:.0} |\n")
     };
-    let rows = [("`weir status`, 1,000 proxies", status())];
+    let rows = [
+        ("`weir status`, 1,000 proxies", status()),
+        ("`weir usage --csv`, 1,000,000 clients", usage()),
+    ];
     "\n| Command | Seconds | Memory, MB |\n| --- | --: | --: |\n".to_owned()
         + &rows.map(row).concat()
 }
@@ -54,5 +63,38 @@ fn status() -> (f64, f64) {
     }
     let (output, cost) = operate("status", &policy.to_string(), &redis);
     assert_eq!(output.matches("this policy").count(), PROXIES);
+    cost
+}
+
+/// Each client has made one request, through the proxies' own script.
+fn usage() -> (f64, f64) {
+    let text = json!({"domain": "test", "rules": {
+        "name": "monthly", "key": "jwt.sub", "algorithm": "fixedWindow", "timeZone": "UTC", "per": "1mo",
+        "limit": 1000, "keep": "90d", "adjustable": true, "showKey": true,
+    }})
+    .to_string();
+    let (redis, policy, script) =
+        (Redis::start(), Policy::from_json(text.as_bytes()).unwrap(), Script::assemble(0));
+    let (rule, mut connection) = (&policy.rules[0], redis.connect().unwrap());
+    let quota = rule.usual_quota(&rule.windows[0], Wall(jiff::Timestamp::now().as_microsecond()));
+    for first in (0..CLIENTS).step_by(500) {
+        let (mut call, mut bytes) = (Call::default(), Vec::new());
+        for client in first..first + 500 {
+            let key = Key::new(rule, &[(0, format!("customer-{client}"))]);
+            let counter = &Counter::new(rule, &rule.windows[0], &key, quota);
+            let op = Op::Take { cost: Units::ONE, owner: Owner::default() };
+            Question { counter, op, occasion: Occasion::Decision }.push(&mut call, true);
+        }
+        call.write(&mut bytes, &script, first == 0);
+        ::redis::ConnectionLike::req_packed_command(&mut connection, &bytes).unwrap();
+    }
+    let (output, cost) = operate("usage --rule monthly --csv", &text, &redis);
+    assert_eq!(
+        output
+            .lines()
+            .filter(|row| row.starts_with("customer-") && row.ends_with(",1000,1,0,0"))
+            .count(),
+        CLIENTS
+    );
     cost
 }

@@ -46,6 +46,9 @@ fn play(name: &str, adjust: impl Fn(Setup) -> Setup, job: impl Fn(&Envoy, &Upstr
 
     let (mut local, mut sharded, cluster) = (policy(name), policy(name), Cluster::start(&[]));
     local["store"] = json!("local");
+    for rule in local["rules"].as_array_mut().unwrap() {
+        rule.as_object_mut().unwrap().retain(|name, _| name != "keep" && name != "adjustable");
+    }
     job(&adjust(Setup::new(&local.to_string(), &stack.upstream)).start(), &stack.upstream, 3);
     sharded["redis"]["sharded"] = json!(true);
     let envoy =
@@ -67,9 +70,13 @@ fn api_plans() {
         let passed = client::passed(&statuses(&call("free").at_once(40, &[envoy])));
         assert!((10..=30).contains(&passed));
         assert_eq!(call("pro").header("x-plan", "pro").passes(40, envoy), 40);
+        let deal =
+            |request: Request, quota| request.user(&format!("deal{n}")).header("x-quota", quota);
+        assert_eq!(["0", "2"].map(|quota| deal(get("/"), quota).passes(4, envoy)), [0, 2]);
+        let limit = &yaml(&deal(get("/quota"), "2").send(envoy).text())["limits"][0];
         assert_eq!(
-            ["0", "2"].map(|quota| call("deal").header("x-quota", quota).passes(12, envoy)),
-            [0, 2]
+            [&limit["per"], &limit["used"], &limit["remaining"]],
+            [&json!("1mo"), &json!(2), &json!(0)]
         );
         assert_eq!(get("/").send(envoy).status, 403);
     });

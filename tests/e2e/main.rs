@@ -26,6 +26,7 @@ mod outages;
 mod patterns;
 mod protocols;
 mod providers;
+mod quotas;
 mod readme;
 mod recipes;
 mod responses;

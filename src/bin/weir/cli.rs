@@ -108,6 +108,16 @@ where cases.yaml is:
   weir set-limit policy.yaml --redis redis://localhost --list")]
     SetLimit(operate::set_limit::Arguments),
 
+    /// Add to what one client may spend once its allowance is used up
+    #[command(after_help = "Example:
+  weir credit policy.yaml --redis redis://localhost --rule monthly --add 5000 --id pi_123 ada")]
+    Credit(operate::credit::Arguments),
+    /// Report what each client has used in a period, to bill by
+    #[command(after_help = "Examples:
+  weir usage policy.yaml --redis redis://localhost --rule monthly --over 80%
+  weir usage policy.yaml --redis redis://localhost --rule monthly --period last --csv > usage.csv")]
+    Usage(operate::usage::Arguments),
+
     /// Print the policy that does what another limiter's configuration does
     #[command(
         subcommand,

@@ -43,6 +43,8 @@ fn run(command: Command) -> Result<String> {
         Command::Inspect(arguments) => operate::inspect::run(&arguments),
         Command::Reset(arguments) => operate::reset::run(&arguments),
         Command::Top(arguments) => operate::top::run(&arguments),
+        Command::Credit(arguments) => operate::credit::run(&arguments),
+        Command::Usage(arguments) => operate::usage::run(&arguments),
         Command::Status(arguments) => operate::status::run(&arguments),
         Command::Pause(arguments) => operate::pause::pause(&arguments),
         Command::Resume(subject) => operate::pause::resume(&subject),

@@ -10,7 +10,6 @@ use jiff::SignedDuration;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 use weir::limit::{CalendarUnit, Detail};
-use weir::policy::{Rule, Window, duration_text};
 use weir::redis::keys;
 use weir::request::Counter;
 use weir::time::{DAY, MILLISECOND, Micros, SECOND, Span, Wall, whole_seconds};
@@ -71,11 +70,6 @@ pub fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// In the rule's units, as a number for JSON.
-pub fn amount(rule: &Rule, units: i64) -> Value {
-    rule.unit.text(units).parse().unwrap_or_default()
-}
-
 /// To the second, rounded up.
 pub fn rough_span(Span(micros): Span) -> String {
     span(whole_seconds(micros) * SECOND)
@@ -102,7 +96,7 @@ pub fn allowance(Counter { rule, window, quota, .. }: &Counter) -> String {
         (quota.period, [quota.limit, quota.capacity].map(|it| rule.unit.text(it)));
     let algorithm = rule.algorithm().name();
     match &window.calendar {
-        _ if quota.is_unlimited() => format!("{algorithm}, unlimited per {}", self::period(window)),
+        _ if quota.is_unlimited() => format!("{algorithm}, unlimited per {}", window.per()),
         _ if rule.algorithm().leases() => format!("{algorithm}, {limit} in flight"),
         Some(calendar) => {
             let (unit, zone) = match calendar.unit {
@@ -144,15 +138,6 @@ pub fn counted_as(count: impl Display, one: &str, several: &str) -> String {
 pub fn instant(micros: Micros) -> String {
     jiff::Timestamp::from_second(whole_seconds(micros))
         .map_or(String::new(), |time| time.to_string())
-}
-
-/// A window's `per`, as a policy writes it.
-pub fn period(window: &Window) -> String {
-    match window.calendar.as_ref().map(|calendar| calendar.unit) {
-        Some(CalendarUnit::Month) => "1mo".to_owned(),
-        Some(CalendarUnit::Year) => "1y".to_owned(),
-        _ => duration_text(window.period),
-    }
 }
 
 /// Lines up the columns.

@@ -61,13 +61,14 @@ impl Refusals {
         now: Now,
     ) -> Option<(Reading, Quota)> {
         let known = self.known.get(&counter.id())?;
-        let (age, quota) =
-            (now.monotonic - known.sent_at, Quota { detail: counter.quota.detail, ..known.quota });
+        let (age, Quota { limit, capacity, .. }) = (now.monotonic - known.sent_at, known.quota);
+        let is_own = known.asked != (limit, capacity);
+        let quota = if is_own { counter.quota.with_own(limit, capacity) } else { counter.quota };
         if age >= MEMORY || known.asked != (counter.quota.limit, counter.quota.capacity) {
             return None;
         }
         let reading = match quota.limit {
-            0 => Reading::CLOSED,
+            _ if quota.is_closed() => Reading::CLOSED,
             Quota::UNLIMITED => Reading::OPEN,
             _ => {
                 Tally::open(counter.algorithm(), &known.state, &quota, (known.redis_time + age).0)?

@@ -120,22 +120,31 @@ impl Ledger {
         if debt.is_partial {
             self.on_indebted(counter, cache, now);
         }
-        let capacity = Units(counter.quota.capacity);
-        // Doubted units only top Redis up to what the cache counted, so they are never counted twice.
-        let parts = [
-            (debt.owed, capacity, Liability::Owed),
-            (debt.doubted, capacity.min(debt.level), Liability::Doubted),
-        ];
-        for (units, ceiling, liability) in
-            parts.into_iter().filter(|(units, ..)| *units > Units::ZERO)
-        {
-            let op = Op::Charge { units, ceiling, life: debt.life.min(counter.period()) };
-            out.emit(Event::Submit(Job {
-                counter: counter.clone(),
-                op,
-                purpose: Purpose::Repay { liability, origin: debt.origin },
-            }));
+        let mut repay = |counter: Rc<Counter>, op: Op, liability| {
+            if op.admitted().is_some_and(|(units, _)| units > Units::ZERO) {
+                let purpose = Purpose::Repay { liability, origin: debt.origin };
+                out.emit(Event::Submit(Job { counter, op, purpose }));
+            }
+        };
+        let (capacity, life) = (Units(counter.quota.capacity), debt.life.min(counter.period()));
+        let ceiling = counter.window.keep().map(|_| Units::MAX);
+        for bill in &debt.bills {
+            let billed =
+                Counter { quota: bill.quota(counter.quota.period), ..Counter::clone(counter) };
+            repay(
+                billed.into(),
+                Op::Record { units: bill.units, ceiling, at: bill.at },
+                Liability::Owed,
+            );
         }
+        let owed = Op::Charge { units: debt.owed, ceiling: capacity, life };
+        // Doubted units only top Redis up to what the cache counted, so they are never counted twice.
+        let doubted = match counter.is_account() {
+            true => Op::Record { units: debt.doubted, ceiling: Some(debt.level), at: debt.at },
+            false => Op::Charge { units: debt.doubted, ceiling: capacity.min(debt.level), life },
+        };
+        repay(counter.clone(), owed, Liability::Owed);
+        repay(counter.clone(), doubted, Liability::Doubted);
     }
 
     /// Keeps a repayment or an adjustment for later, as far as that is safe. `weight` is that of a
@@ -152,7 +161,7 @@ impl Ledger {
         match (&mut job.purpose, job.op) {
             // Sending it again would meet the same key.
             _ if failure.cause == Cause::BadKey => {}
-            (Purpose::Repay { liability, origin }, Op::Charge { units, .. }) => {
+            (Purpose::Repay { liability, origin }, op) if let Some(units) = op.admitted() => {
                 let liability = if failure.maybe_ran { Liability::Doubted } else { *liability };
                 let terms = Terms { weight, liability };
                 debt::restore(&cache.table, &job.counter, units, terms, *origin, now);

@@ -6,7 +6,7 @@ use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, 
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
-use crate::limit::{Op, Owner, Quota, Reading, Units};
+use crate::limit::{Balance, Op, Owner, Quota, Reading, Tally, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule};
 use crate::redis::call::Status;
 use crate::redis::{Failure, Standing};
@@ -32,6 +32,8 @@ pub(super) struct Check {
     /// If so, a refund in the cache would cancel some other request's units.
     pub is_missed_by_cache: bool,
     pub renew_at: Option<Monotonic>,
+    /// How an account stood after its charge, or what a look found.
+    pub balance: Option<Box<Balance>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,14 +63,15 @@ impl Check {
         let (progress, charge) = (Progress::Waiting, Charge::Nowhere);
         Self {
             final_cost: (claim.payment != Payment::Due).then_some(Units::ZERO),
-            claim,
             progress,
             charge,
             asked_at: Monotonic::LONG_AGO,
             follow_up: None,
-            is_counted: false,
+            is_counted: claim.payment == Payment::Looks,
             is_missed_by_cache: false,
             renew_at: None,
+            balance: None,
+            claim,
         }
     }
 
@@ -132,14 +135,16 @@ impl Check {
         if let Some(hold) = cache {
             cx.cache.settle(counter, hold, deposit, cost, cx.now);
         }
+        let sources = self.balance.as_ref().map(|balance| balance.sources);
         if let Some(op) =
-            redis.and_then(|receipt| Op::correction(deposit, cost, receipt, counter.period()))
+            redis.and_then(|it| Op::correction(deposit, cost, &counter.quota, (it, sources)))
         {
             let cache_knows = was_local || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
         let Some((hold, maybe_in_redis)) = debt else { return };
-        let lapsed = if hold.origin.has_lapsed(cx.now) { deposit } else { Units::ZERO };
+        let has_lapsed = hold.origin.has_lapsed(cx.now) && !counter.is_account();
+        let lapsed = if has_lapsed { deposit } else { Units::ZERO };
         if cost > lapsed {
             let doubted = if maybe_in_redis { cost.min(deposit) - lapsed } else { Units::ZERO };
             debt::assume(&cx.cache.table, counter, hold, cost - lapsed, doubted, cx.now);
@@ -161,6 +166,7 @@ impl Check {
                 Op::Charge { units: *cost, ceiling: Units::MAX, life: counter.period() }
             }
             Payment::Due | Payment::Excessive => Op::Take { cost: *cost, owner },
+            Payment::Looks => Op::Look,
         }
     }
 
@@ -183,11 +189,10 @@ impl Check {
     pub fn go_ahead(
         &mut self,
         id: CheckId,
-        (lead::Admission { reading, is_urgent }, quota): (lead::Admission, Quota),
+        (lead::Admission { reading, receipt, is_urgent }, quota): (lead::Admission, Quota),
         cx: &mut Context<impl Shared>,
     ) {
-        let life = self.claim.counter.period();
-        let op = Op::Charge { units: self.claim.cost, ceiling: Units::MAX, life };
+        let op = Op::excess(self.claim.cost, &quota, receipt);
         self.ask(op, Purpose::CatchUp { check: id, is_urgent }, cx);
         self.decide(true, Decider::Ahead, quota.counts().then_some(reading));
         self.claim.set_quota(quota);
@@ -200,6 +205,11 @@ impl Check {
         cx: &mut Context<impl Shared>,
     ) {
         let (Standing { status, tally, .. }, cost) = (standing, self.claim.cost);
+        if self.claim.payment == Payment::Looks {
+            self.step(Step::NotGranted { maybe_ran: false }, cx);
+            return self.report(standing.quota, Some(tally), Decider::Redis);
+        }
+        self.balance = tally.balance().map(Box::new);
         let receipt = if self.rule().algorithm().leases() { owner.into() } else { tally.receipt() };
         let step = if *status == Status::Done {
             Step::Granted(receipt)
@@ -233,10 +243,9 @@ impl Check {
     ) {
         // Releasing a permit that was never granted does no harm.
         let step = match job.op {
-            Op::Charge { units, .. }
-                if job.awaited_by().is_none()
-                    && let Some(hold) =
-                        lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
+            op if let Some(units) = op.admitted().filter(|_| job.awaited_by().is_none())
+                && let Some(hold) =
+                    lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
             {
                 Step::LeftBehind { hold, maybe_in_redis: maybe_ran }
             }
@@ -258,10 +267,13 @@ impl Check {
         let by = if cx.uses_redis { Decider::Fallback } else { Decider::Local };
         let quota = client_limits::quota(&cx.cache.table, &self.claim.counter, cx.now);
         self.claim.set_quota(quota);
+        if self.claim.payment == Payment::Looks {
+            return self.report(quota, cx.cache.look(&self.claim.counter, cx.now).as_ref(), by);
+        }
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
             let terms = Terms { weight: self.weight(owner, cx), liability: Liability::None };
             let own = match quota.limit {
-                0 => Reading::CLOSED,
+                _ if quota.is_closed() => Reading::CLOSED,
                 Quota::UNLIMITED => Reading::OPEN,
                 _ => {
                     cx.cache
@@ -272,7 +284,7 @@ impl Check {
             return self.decide(false, by, Some(own.banned(left)));
         } else if quota.is_unlimited() {
             return self.exempt(by);
-        } else if quota.limit == 0 {
+        } else if quota.is_closed() {
             self.decide(false, by, Some(Reading::CLOSED));
             return self.ban(true, cx);
         }
@@ -308,6 +320,15 @@ impl Check {
         if !answer.fits {
             // What broke only this proxy's share of the limit is no reason for all to ban it.
             self.ban(terms.weight.is_one(), cx);
+        }
+    }
+
+    /// Answers a look, which never refuses.
+    fn report(&mut self, quota: Quota, tally: Option<&Tally>, by: Decider) {
+        if self.is_waiting() || self.is_unanswered() {
+            self.claim.set_quota(quota);
+            self.balance = Some(Box::new(tally.map(Tally::as_balance).unwrap_or_default()));
+            self.decide(true, by, None);
         }
     }
 
@@ -412,8 +433,10 @@ impl Check {
     pub fn reassert(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
         match self.charge {
             _ if self.renew_at.is_some() => self.renew(id, owner, cx),
+            // A take would fall in the window of now. An account is billed when the cost is final.
             Charge::Locally { hold, maybe_in_redis: false }
-                if hold.terms.liability == Liability::Deferred =>
+                if hold.terms.liability == Liability::Deferred
+                    && !self.claim.counter.is_account() =>
             {
                 self.ask(Op::Take { cost: self.claim.cost, owner }, Purpose::Reassert(id), cx)
             }

@@ -15,12 +15,12 @@ use self::check::{Check, Progress};
 use self::request::{News, Request, Stage};
 use super::event::Output;
 use super::job::{CheckId, Job, Purpose, RequestId};
-use super::verdict::{Decider, LocalAnswer, Settlement, Verdict};
+use super::verdict::{Decider, LocalAnswer, Settlement, StatementLine, Verdict};
 use crate::cache::{BurstCache, Shared};
 use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::{Failure, Standing};
-use crate::request::Claim;
+use crate::request::{Claim, Payment};
 use crate::sort;
 use crate::time::{Monotonic, Now, Span};
 
@@ -104,7 +104,10 @@ impl Requests {
         }
         let is_refused = request.enforced().any(Check::refuses);
         // A request that must wait for one rule has the others decided exactly too.
-        let is_tolerant = |check: &Check| !check.is_waiting() || check.rule().tolerance.is_some();
+        let is_tolerant = |check: &Check| {
+            !check.is_waiting()
+                || (check.rule().tolerance.is_some() && check.claim.payment != Payment::Looks)
+        };
         if !is_refused
             && may_wait
             && cx.redis_is_up
@@ -124,6 +127,9 @@ impl Requests {
                     Purpose::Decide(CheckId { request: id, place }),
                     cx,
                 ),
+                (true, false) if check.claim.payment == Payment::Looks => {
+                    check.progress = Progress::Unanswered { maybe_ran: false }
+                }
                 (true, false) if check.is_shadow() => check.progress = Progress::Skipped,
                 // Not from the burst cache, or a flood would widen the limit.
                 (true, false) => check.decide(
@@ -230,6 +236,19 @@ impl Requests {
 
     pub fn end(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
         self.update(id, cx, |request, _| request.end());
+    }
+
+    /// What its looks have found.
+    pub fn statement(&self, id: RequestId) -> Vec<StatementLine> {
+        let checks = self.open.get(&id).into_iter().flat_map(|request| &request.checks);
+        let lines = checks.filter(|it| it.claim.payment == Payment::Looks).filter_map(|check| {
+            Some(StatementLine {
+                counter: check.claim.counter.clone(),
+                balance: **check.balance.as_ref()?,
+                is_estimate: check.decision()?.by == Decider::Fallback,
+            })
+        });
+        lines.collect()
     }
 
     /// Ends a request if that leaves nothing to do.

@@ -220,7 +220,8 @@ impl<H: Host> Limiter<H> {
                 && self.host.enter(id)
             {
                 has_left_root = true;
-                if exchange.apply(&self.host, self.charger, verdict) == Flow::Continue {
+                if exchange.apply(&self.host, &self.engine, self.charger, verdict) == Flow::Continue
+                {
                     self.host.resume();
                 }
             }

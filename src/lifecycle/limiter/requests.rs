@@ -64,9 +64,10 @@ impl<H: Host> Limiter<H> {
             let (claims, rejections) = request.claims(now.wall);
             if matches!(self.engine.briefing(), Briefing::Awaited { .. })
                 && self.unbriefed.len() < MAX_UNBRIEFED
-                && (claims.iter().map(|it| &it.counter.rule))
-                    .chain(rejections.iter().map(|it| &it.rule))
-                    .any(|rule| !rule.shadow)
+                && (request.inquiry().is_some()
+                    || (claims.iter().map(|it| &it.counter.rule))
+                        .chain(rejections.iter().map(|it| &it.rule))
+                        .any(|rule| !rule.shadow))
             {
                 self.unbriefed.push_back(id);
                 self.chains.entry(id).or_default().unbriefed = Some(is_last);
@@ -119,17 +120,31 @@ impl<H: Host> Limiter<H> {
         if has_company || !self.redirected.is_empty() {
             self.take_up_charges(id, &mut claims);
         }
-        if claims.is_empty() {
-            return Flow::Continue;
+        let inquiry = request.inquiry();
+        if let Some(endpoint) = inquiry {
+            claims.retain(|claim| claim.response_cost.is_none());
+            claims.extend(request.looks(endpoint, now.wall));
+        }
+        match inquiry {
+            _ if !claims.is_empty() => {}
+            None => return Flow::Continue,
+            Some(_) => {
+                self.host.reply(&LocalReply::statement(&[], &Caller::of(request)));
+                return Flow::Pause;
+            }
         }
         let mut exchange = Box::new(Exchange::new(id, &claims, Caller::of(request), has_company));
+        if inquiry.is_some() {
+            exchange.make_inquiry();
+        }
         if exchange.watch.needs_readable_body()
             && let Some(codings) = usage::readable_codings(request.headers("accept-encoding"))
         {
             self.host.set_header(Headers::Request, "accept-encoding", &codings);
         }
         let verdict = self.engine.begin(id, claims, now);
-        let flow = verdict.map_or(Flow::Pause, |it| exchange.apply(&self.host, self.charger, it));
+        let flow = verdict
+            .map_or(Flow::Pause, |it| exchange.apply(&self.host, &self.engine, self.charger, it));
         self.chains.entry(id).or_default().exchanges.push(exchange);
         self.follow_up(now);
         flow

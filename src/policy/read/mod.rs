@@ -1,5 +1,6 @@
 //! Reads the top level of a policy.
 
+mod accounts;
 mod condition;
 mod costs;
 mod plans;
@@ -135,6 +136,8 @@ fn read_fields(fields: &Fields) -> Policy {
             .child("rules")
             .reject(format!("may read at most {MAX_BODY_FIELDS} fields of the body"));
     }
+    let quota_endpoint =
+        fields.optional("quotaEndpoint", |it| accounts::quota_endpoint(it, &rules));
     let settings_digest = Digest::of_settings(fields.0.value);
     Policy {
         domain,
@@ -146,6 +149,7 @@ fn read_fields(fields: &Fields) -> Policy {
         client_ip,
         body,
         jwt,
+        quota_endpoint,
         reads_body: !body_fields.is_empty(),
         writes_request_headers: rules.iter().any(|rule| rule.request_headers && !rule.shadow),
         matchers: fields.0.findings.patterns.take().compile(),

@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use jiff::tz::TimeZone;
 
-use super::{condition, costs};
+use super::{accounts, condition, costs};
 use crate::limit::{Algorithm, Calendar, CalendarUnit, MAX_AMOUNT};
 use crate::policy::fields::{LIMIT, OVERRIDE};
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node};
-use crate::policy::{Amount, Identity, Limit, Override, Plan, Window};
+use crate::policy::{Account, Amount, Identity, Limit, Override, Plan, Window};
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, WEEK, YEAR};
 
 const MAX_OVERRIDES: usize = 10_000;
@@ -37,6 +37,7 @@ impl PlanReader<'_> {
         };
         Plan {
             limits: limits.unwrap_or_default(),
+            overage: fields.optional("overage", accounts::overage).unwrap_or_default(),
             cost: fields.optional("cost", costs::amount).unwrap_or(Amount::Fixed(1)),
             response_cost: fields.optional("responseCost", costs::response_cost),
         }
@@ -55,7 +56,7 @@ impl PlanReader<'_> {
         let fields = node.fields(OVERRIDE)?;
         self.algorithm.into_iter().for_each(|algorithm| fields.reject_ignored(OVERRIDE, algorithm));
         let matches = fields.required("match", condition::read);
-        let given = ["limit", "limits", "burst", "cost", "responseCost"]
+        let given = ["limit", "limits", "burst", "overage", "cost", "responseCost"]
             .into_iter()
             .find(|name| fields.has(name));
         let plan = match (fields.optional("unlimited", Node::flag).unwrap_or(false), given) {
@@ -65,10 +66,11 @@ impl PlanReader<'_> {
             }
             (false, None) => {
                 return node
-                    .fault("needs `limit`, `limits`, `cost`, `responseCost` or `unlimited: true`");
+                    .fault("needs `limit`, `limits`, `overage`, `cost`, `responseCost` or `unlimited: true`");
             }
             (false, Some(_)) => Some(Plan {
                 limits: self.overridden_limits(&fields, own)?,
+                overage: fields.optional("overage", accounts::overage).unwrap_or(own.overage),
                 cost: fields.optional("cost", costs::amount).unwrap_or_else(|| own.cost.clone()),
                 response_cost: fields
                     .optional("responseCost", costs::response_cost)
@@ -79,13 +81,16 @@ impl PlanReader<'_> {
     }
 
     /// Gives each window what follows from all the limits that count in it. With `is_bounded`, the rule
-    /// has not asked for a plain bucket.
+    /// has not asked for a plain bucket. `account` comes with its period.
     pub fn finish(
         self,
         own: &mut Plan,
         overrides: &mut [Override],
         is_bounded: bool,
+        account: Option<(Micros, Rc<Account>)>,
     ) -> Vec<Rc<Window>> {
+        let has_several_overages =
+            overrides.iter().filter_map(|it| it.plan.as_ref()).any(|it| it.overage != own.overage);
         let quota = |it: &Limit| (it.limit.usual(), it.burst);
         let finish = |draft: &Rc<Window>| {
             let usual = own.limits.iter().find(|it| it.window == *draft).map(quota);
@@ -98,6 +103,10 @@ impl PlanReader<'_> {
                 .any(|it| Some(quota(it)) != usual || matches!(it.limit, Amount::From { .. }));
             if is_bounded && window.is_long() && limits.iter().any(|it| it.burst.is_none()) {
                 window.algorithm = Algorithm::BoundedBucket;
+            }
+            if let Some((_, account)) = account.as_ref().filter(|it| it.0 == window.period) {
+                (window.algorithm, window.account) = (Algorithm::Account, Some(Rc::clone(account)));
+                window.has_several_quotas |= has_several_overages;
             }
             let window = Rc::new(window);
             limits.into_iter().for_each(|limit| limit.window = Rc::clone(&window));
@@ -171,6 +180,7 @@ impl PlanReader<'_> {
             calendar,
             algorithm: self.algorithm?,
             has_several_quotas: false,
+            account: None,
         }));
         self.windows.last().cloned()
     }

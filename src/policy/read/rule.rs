@@ -1,12 +1,13 @@
 //! Reads one rule.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
 
 use super::plans::PlanReader;
-use super::{Inherited, condition, costs};
+use super::{Inherited, accounts, condition, costs};
 use crate::limit::{Algorithm, MAX_AMOUNT};
 use crate::policy::fields::{KEY_PART, RULE};
 use crate::policy::identity::Shape;
@@ -53,7 +54,12 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let mut plan = plans.own(&fields);
     let mut overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
     let is_bounded = named.is_none() && flag("prefetch") != Some(true);
-    let windows = plans.finish(&mut plan, &mut overrides, is_bounded);
+    let longest = plan.limits.iter().map(|it| &it.window).max_by_key(|window| window.period);
+    let account =
+        longest.filter(|_| algorithm == Some(Algorithm::FixedWindow)).and_then(|window| {
+            Some((window.period, Rc::new(accounts::account(&fields, window, inherited.store)?)))
+        });
+    let windows = plans.finish(&mut plan, &mut overrides, is_bounded, account);
 
     let usual_share = if key.is_empty() { LocalShare::Even } else { LocalShare::Full };
     let refusal = fields.optional("refusal", |refusal| inherited.refusal.overlaid(refusal));
@@ -94,7 +100,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         ban_for: ban_for.map(Span),
         clients,
         lasting,
-        hash_tags: std::rc::Rc::clone(&inherited.hash_tags),
+        hash_tags: Rc::clone(&inherited.hash_tags),
         adjustable: flag("adjustable").unwrap_or(false),
         show_key,
         tolerance: fields.optional("tolerance", Node::percentage).map(Tolerance),
@@ -149,7 +155,7 @@ fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
         Algorithm::TokenBucket | Algorithm::BoundedBucket => Settings::TokenBucket {
             prefetch: fields.optional("prefetch", Node::flag).unwrap_or(false),
         },
-        Algorithm::FixedWindow => Settings::FixedWindow,
+        Algorithm::FixedWindow | Algorithm::Account => Settings::FixedWindow,
         Algorithm::SlidingWindow => Settings::SlidingWindow,
         Algorithm::LeakyBucket => Settings::LeakyBucket {
             queue: fields.optional("queue", |queue| queue.integer(0..=MAX_AMOUNT)),

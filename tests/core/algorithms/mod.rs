@@ -1,6 +1,7 @@
 //! Each algorithm's two versions, one in Rust and one in Lua on real Redis, against known answers,
 //! each other, and naive models.
 
+mod accounts;
 mod bans;
 mod known_answers;
 mod models;

@@ -48,6 +48,11 @@ fn quotas(algorithm: Algorithm) -> impl Strategy<Value = Quota> + Clone {
     })
 }
 
+/// An account has tests of its own.
+fn plain_algorithms() -> impl Iterator<Item = Algorithm> {
+    Algorithm::ALL.into_iter().filter(|it| *it != Algorithm::Account)
+}
+
 fn plain_events() -> impl Strategy<Value = Event> + Clone {
     prop_oneof![
         6 => prop_oneof![Just(1), 0..400_i64, 0..1100_i64].prop_map(Event::Take),
@@ -148,7 +153,7 @@ fn run(algorithm: Algorithm, redis: &Redis, mut quota: Quota, events: &[Event]) 
 #[test]
 fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
     let redis = Redis::start();
-    for algorithm in Algorithm::ALL {
+    for algorithm in plain_algorithms() {
         let events = prop_oneof![
             12 => plain_events(),
             1 => any::<prop::sample::Index>().prop_map(Event::Renew),
@@ -180,7 +185,7 @@ fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
 #[test]
 fn a_naive_model_never_sees_the_limit_exceeded() {
     let redis = Redis::start();
-    for algorithm in Algorithm::ALL {
+    for algorithm in plain_algorithms() {
         let traces =
             (quotas(algorithm), any::<bool>(), prop::collection::vec(plain_events(), 0..60));
         let holds = |(quota, refunds, mut events): (Quota, bool, Vec<Event>)| {

@@ -83,7 +83,7 @@ impl Request {
 
     /// Weir has seen no response.
     fn cut_off(&mut self) {
-        self.final_cost = self.is_under("tokens").then_some(1);
+        self.final_cost = (self.is_under("tokens") || self.is_under("metered")).then_some(1);
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use weir::engine::{Decider, Outcome};
-use weir::limit::Tally;
+use weir::limit::{Balance, Tally};
 use weir::redis::keys;
 use weir::request::Counter;
 use weir::time::{MILLISECOND, Micros, SECOND};
 
+use super::books::PURCHASE;
 use super::client::Request;
 use super::scenario::{Failure, IDLE, MAIN, NEIGHBOUR, TIMEOUT, Weather};
 use super::world::World;
@@ -33,6 +34,10 @@ pub fn check(mut world: World) {
             "logins" | "tokens" | "trial" | "ahead" => {
                 costs_are_conserved(world, rule, counter, requests)
             }
+            "billed" | "metered" => {
+                costs_are_conserved(world, rule, counter, requests);
+                the_books_balance(world, counter, requests);
+            }
             "tolerant" => the_excess_is_within_the_tolerance(world, counter, requests),
             "jail" => a_ban_holds(world, requests),
             "burst" => a_burst_is_no_outage(world, counter, requests),
@@ -51,6 +56,10 @@ pub fn check(mut world: World) {
 /// What Redis was left with.
 fn charged(world: &World, counter: &Counter) -> i64 {
     let rule = &counter.rule;
+    if counter.is_account() {
+        let books = world.redis[MAIN].books.get(&keys::counter_name(counter));
+        return books.iter().flat_map(|books| &books.windows).map(Balance::used).sum();
+    }
     let state = world.redis[if rule.name == "idle" { IDLE } else { MAIN }]
         .states
         .get(&keys::counter_name(counter));
@@ -98,6 +107,29 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         rule == "ahead" || range.contains(&charged),
         "{rule}: Redis holds {charged}, not {range:?}"
     );
+}
+
+/// Guarantee 10.
+fn the_books_balance(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
+    let Some(books) = world.redis[MAIN].books.get(&keys::counter_name(counter)) else { return };
+    let spent: i64 = books.windows.iter().map(|window| window.credit).sum();
+    assert!(books.credit_left >= 0, "10: credit was spent twice");
+    assert_eq!(spent + books.credit_left, PURCHASE * books.purchases as i64, "10: credit was lost");
+
+    for window in books.windows.iter().filter(|_| is_lossless(world) && !world.clock_stepped()) {
+        // A proxy knows Redis's clock only to within a round trip.
+        let (start, end, slack) = (window.start - START, window.ends - START, longest_delay(world));
+        let units = |is_inside: &dyn Fn(Micros, Micros) -> bool| {
+            let admitted = requests.iter().filter(|it| it.0.passed());
+            let own =
+                admitted.filter(|it| is_inside(it.0.arrived - slack, it.0.answered() + slack));
+            own.map(|(request, deposit)| request.final_cost.unwrap_or(*deposit)).sum::<i64>()
+        };
+        let range = units(&|from, to| start <= from && to < end)..=units(&|from, to| {
+            start <= to && from < end
+        });
+        assert!(range.contains(&window.used()), "10: {window:?} must have {range:?}");
+    }
 }
 
 fn each_filter_s_limit_holds_and_they_charge_once(

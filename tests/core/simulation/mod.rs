@@ -4,6 +4,7 @@
 //! `SIMULATION_SEEDS=N` runs that many from there, or from 0.
 //! `SIMULATION_FAILURES=N` goes on until N have failed.
 
+mod books;
 mod client;
 mod guarantees;
 pub mod redis;

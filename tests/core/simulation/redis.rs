@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Tally, Units};
+use weir::limit::{
+    AccountTerms, Algorithm, Detail, Op, Overage, Owner, Quota, Receipt, Sources, Tally, Units,
+};
 use weir::redis::resp::{self, Value};
 use weir::redis::values;
 use weir::time::{Micros, SECOND, Span, Wall};
 
+use super::books::Books;
+
 const SHADOW: u16 = 1;
 const HAS_BAN: u16 = 2;
 const BANS_ON_REFUSAL: u16 = 4;
+const HAS_LIMIT: u16 = 8;
 const LOCKS_OUT: u16 = 32;
 
 #[derive(Default)]
 pub struct Redis {
     pub states: BTreeMap<Vec<u8>, Vec<i64>>,
+    pub books: BTreeMap<Vec<u8>, Books>,
     /// For counters, and for the heartbeat.
     pub has_scripts: [bool; 2],
     /// It runs one call at a time.
@@ -82,10 +88,32 @@ impl Shape {
         let detail = match (algorithm, numbers(bytes, detail_count.into()).as_slice()) {
             (Algorithm::LeakyBucket, &[delay]) => Detail::MaxDelay(delay),
             (Algorithm::BoundedBucket, [1]) => Detail::Bounded,
+            (
+                _,
+                &[start, end, next_end, before, last, month_start, keep, overage, spends_credit],
+            ) => {
+                let seconds = |time| (time / SECOND) as u32;
+                Detail::Account(AccountTerms {
+                    edges: [before, start, end, next_end, last].map(seconds),
+                    month_start: seconds(month_start),
+                    keep: seconds(keep),
+                    overage: Overage(overage),
+                    spends_credit: spends_credit == 1,
+                })
+            }
             _ => Detail::None,
         };
         let op = match op {
             1 => Op::Take { cost: units, owner: Owner(mark) },
+            2 if algorithm == Algorithm::Account => {
+                let sources = Sources { credit: ceiling, overage: ban_for, overdraft: 0 };
+                Op::Return { units, sources, at: Receipt(mark) }
+            }
+            3 if algorithm == Algorithm::Account => Op::Record {
+                units,
+                ceiling: (ban_for == 0).then_some(Units(ceiling)),
+                at: Receipt(mark),
+            },
             2 => Op::Refund { units, receipt: Receipt(mark) },
             3 => Op::Charge { units, ceiling: Units(ceiling), life: Span(mark) },
             4 => Op::Renew { units, owner: Owner(mark) },
@@ -144,7 +172,14 @@ impl Redis {
             let shape = known.unwrap_or_else(|| shapes.push_mut(Shape::read(&mut items)).clone());
             let keys = keys.split_off(..shape.key_count).unwrap();
             let state = self.states.get(keys[0]).map_or(&[][..], Vec::as_slice);
-            let tally = Tally::open(shape.algorithm, state, &shape.quota, now).unwrap();
+            let tally = match shape.algorithm {
+                Algorithm::Account => self.books.entry(keys[0].to_vec()).or_default().open(
+                    &shape.quota,
+                    shape.op,
+                    now,
+                ),
+                algorithm => Tally::open(algorithm, state, &shape.quota, now).unwrap(),
+            };
             group.push(Item { keys, shape, tally });
             if head % 2 == 1 {
                 self.commit(std::mem::take(&mut group), now, reply);
@@ -172,10 +207,12 @@ impl Redis {
                 used @ 1.. if item.shape.algorithm.leases() => {
                     vec![0, used, now + item.tally.until_full()]
                 }
+                _ if let Some(books) = self.books.get_mut(item.keys[0]) => books.close(&item.tally),
                 _ => item.tally.state().to_vec(),
             };
             let ban = self.ban_of(&item, now);
             state.extend(ban);
+            state.extend([0; 3].iter().filter(|_| item.shape.has(HAS_LIMIT)));
             push_result(reply, if ban.is_some() { 4 } else { status }, &state);
         }
     }

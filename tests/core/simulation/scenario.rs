@@ -98,6 +98,10 @@ impl Scenario {
             format!("{tolerant} key: query.user, algorithm: {algorithm}, limit: 9000, per: 366d, cost: 4")
         });
         let share = ["full", "observed"][random.usize(..2)];
+        let account = format!(
+            "{tolerant} key: query.team, algorithm: fixedWindow, timeZone: UTC, per: 2s, limit: 10, cost: 4, keep: 30m, adjustable: true, overage: {}",
+            [0, 6][random.usize(..2)]
+        );
         let policy = format!(
             "{{domain: test, redis: {{timeout: 100ms, sharded: {sharded}}}, local: {{maxKeys: 128}}, rules: [
               {{name: user, match: {{path: /quota}}, key: query.user, localShare: {share}, {user}}},
@@ -112,6 +116,8 @@ impl Scenario {
               {{name: jail, match: {{path: /jail}}, key: query.team, limits: [{{limit: 5, per: 366d}}, {{limit: 99, per: 1d}}], banFor: 1d}},
               {{name: guesses, match: {{path: /guesses}}, key: query.team, limit: 3, per: 366d, countStatuses: 401, resetOnStatuses: 200, banFor: 1s}},
               {{name: tolerant, match: {{path: /tolerant}}, {tolerant} algorithm: {}, limit: 120, per: 366d, onRedisError: deny}},
+              {{name: billed, match: {{path: /billed}}, {account}}},
+              {{name: metered, match: {{path: /metered}}, responseCost: {{header: cost, default: 1}}, {account}}},
               {{name: twice, match: {{path: /twice}}, algorithm: fixedWindow, limit: 40, per: 366d}},
               {{name: burst, match: {{path: /burst}}, algorithm: fixedWindow, limit: 9000, per: 1d}}]}}",
  random.bool(), ["tokenBucket", "fixedWindow", "slidingWindow"][seed as usize % 3]

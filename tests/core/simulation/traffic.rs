@@ -60,7 +60,9 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
             520..540 => ("/guesses", anywhere, Some(random.i64(0..5).min(1))),
             540..570 => ("/twice", anywhere, None),
             570..580 => ("/idle", anywhere, None),
-            _ if place < 580 + scenario.burst => ("/burst", (crowded, burst_start), None),
+            580..620 => ("/billed", anywhere, None),
+            620..660 => ("/metered", anywhere, Some(random.i64(0..9))),
+            _ if place < 660 + scenario.burst => ("/burst", (crowded, burst_start), None),
             // A trickle, and then a flood on every worker.
             _ if place.is_multiple_of(5) => ("/tolerant", anywhere, None),
             _ => ("/tolerant", (anywhere.0, crowd_start + during_crowd / 8), None),
@@ -78,7 +80,7 @@ pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
         let path = format!("{path}?user={user}&team={}&cost={cost}", user % 2);
         Arrival { path, chain, worker, time, final_cost, redirect }
     };
-    let arrivals = (0..580 + scenario.burst + scenario.tolerance.map_or(0, |_| 250)).map(arrival);
+    let arrivals = (0..660 + scenario.burst + scenario.tolerance.map_or(0, |_| 250)).map(arrival);
     arrivals
         .filter(|arrival| arrival.chain.iter().all(|policy| *policy < scenario.running))
         .collect()

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, shown};
+use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, Window, shown};
 use weir::request::{Claim, Counter, Key, Objection, Request, Scope};
 
 use crate::input::described::{Described, parse_attribute};
@@ -64,6 +64,20 @@ impl ClientFlags {
         let Counter { key, quota, .. } =
             Rc::unwrap_or_clone(self.claims(policy, rule, request)?.swap_remove(0).counter);
         Ok(rule.windows.iter().map(|window| Counter::new(rule, window, &key, quota)).collect())
+    }
+
+    pub fn counter(
+        &self,
+        policy: &Policy,
+        rule: &Rc<Rule>,
+        window: &Rc<Window>,
+    ) -> Result<Counter> {
+        let key = &self.claims(policy, rule, any_request())?.swap_remove(0).counter.key;
+        Ok(Counter::new(rule, window, key, rule.usual_quota(window, output::wall_clock())))
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.client.is_some() || !self.values.is_empty()
     }
 
     /// Gives the request the values, and gives the endpoint that they mean.

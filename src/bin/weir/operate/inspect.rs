@@ -88,7 +88,7 @@ fn claims(arguments: &Arguments, policy: &Policy, request: Described) -> Result<
         return client.claims(policy, load::rule(policy, name)?, request);
     }
     ensure!(
-        client.values.is_empty() && client.client.is_none(),
+        !client.is_given(),
         "a client needs --rule; with none, describe a request with --path, --header and --attr"
     );
     if arguments.request.names_only_a_client() {
@@ -123,18 +123,20 @@ impl Usage {
     fn to_json(&self) -> Value {
         let Self { counter, reading, standing } = self;
         let amount =
-            |units| (!counter.quota.is_unlimited()).then(|| output::amount(&counter.rule, units));
+            |units| (!counter.quota.is_unlimited()).then(|| counter.rule.unit.number(units));
         json!({
             "rule": counter.rule.name,
             "client": counter.client(),
-            "per": output::period(&counter.window),
+            "per": counter.window.per(),
             "algorithm": counter.rule.algorithm().name(),
             "redisKeys": output::redis_keys(counter),
             "limit": amount(counter.quota.limit),
             "ownLimitUntil": standing.client_limit.map(|own| output::instant(own.ends.0)),
             "capacity": amount(reading.capacity),
-            "used": output::amount(&counter.rule, standing.tally.used()),
+            "used": counter.rule.unit.number(standing.tally.used()),
             "remaining": amount(reading.remaining),
+            "credit": standing.tally.balance().map(|it| counter.rule.unit.number(it.credit_left)),
+            "overage": standing.tally.balance().map(|it| counter.rule.unit.number(it.overage)),
             "resetSeconds": output::seconds(reading.reset),
             "refused": reading.wait != Wait::None,
             "banned": standing.ban.is_some(),
@@ -175,6 +177,15 @@ impl Usage {
                     output::instant(standing.redis_time.0 + reading.reset)
                 ),
             ]);
+        }
+        if let Some(balance) = standing.tally.balance() {
+            let amounts = [
+                ("credit:", balance.credit_left, "of what remains"),
+                ("overage:", balance.overage, "of what is used"),
+            ];
+            lines.extend(amounts.into_iter().filter(|it| it.1 > 0).map(|(name, units, whole)| {
+                format!("{name:12}{} {whole}", counter.rule.unit.text(units))
+            }));
         }
         format!("{}\nThe next request {next}.\n", lines.join("\n"))
     }

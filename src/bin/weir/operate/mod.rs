@@ -7,19 +7,21 @@ mod look;
 mod redis;
 
 pub mod ban;
+pub mod credit;
 pub mod inspect;
 pub mod pause;
 pub mod reset;
 pub mod set_limit;
 pub mod status;
 pub mod top;
+pub mod usage;
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use weir::policy::{Ability, Policy, Rule, Store, parse_duration, shown};
+use weir::policy::{Ability, Policy, Rule, Store, Window, shown};
 use weir::time::{MILLISECOND, Span, YEAR};
 
 use self::fleet::Fleet;
@@ -84,9 +86,19 @@ fn rules<'a>(policy: &'a Policy, name: Option<&str>) -> Result<Vec<&'a Rc<Rule>>
     )
 }
 
+fn billing_window(rule: &Rule) -> Result<&Rc<Window>> {
+    rule.billing_window().with_context(|| {
+        format!(
+            "`{}` has no calendar to bill by; it needs `algorithm: fixedWindow` and a `timeZone`",
+            rule.name
+        )
+    })
+}
+
 /// For `--for`.
 fn parse_term(text: &str) -> Result<Span> {
-    let span = parse_duration(text.trim()).filter(|span| (MILLISECOND..=YEAR).contains(span));
+    let span =
+        weir::policy::parse_term(text.trim()).filter(|span| (MILLISECOND..=YEAR).contains(span));
     span.map(Span).context("must be a duration of up to 366d, such as 15m or 1w")
 }
 

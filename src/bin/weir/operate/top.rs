@@ -38,7 +38,10 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         (super::rules(&policy, arguments.rule.as_deref())?, arguments.count as usize);
     let (mut redis, mut top, mut seen) = (arguments.deployment.connect(&policy)?, Vec::new(), 0);
     let is_wanted = |Name { window, suffix, .. }: &Name| {
-        [keys::BAN].iter().chain(window.algorithm.key_suffixes()).any(|it| it.as_bytes() == *suffix)
+        [keys::BAN, keys::BOOK]
+            .iter()
+            .chain(window.algorithm.key_suffixes())
+            .any(|it| it.as_bytes() == *suffix)
     };
     redis.scan((&policy, &rules), "", is_wanted, |redis, counters| {
         seen += counters.len();
@@ -81,8 +84,8 @@ fn keep_highest(rows: &mut Vec<Row>, count: usize) {
 impl Row {
     /// The share that is used. A ban outranks any.
     fn rank(&self) -> f64 {
-        let Standing { ban, tally, quota, .. } = &self.standing;
-        ban.map_or(tally.used() as f64 / quota.capacity.max(1) as f64, |_| f64::INFINITY)
+        let Standing { ban, tally, .. } = &self.standing;
+        ban.map_or(tally.used() as f64 / tally.whole().max(1) as f64, |_| f64::INFINITY)
     }
 
     fn is_refused(&self) -> bool {
@@ -90,15 +93,15 @@ impl Row {
     }
 
     fn to_json(&self) -> Value {
-        let Self { counter, standing: Standing { ban, tally, quota, .. } } = self;
+        let Self { counter, standing: Standing { ban, tally, .. } } = self;
         let is_counter = ban.is_none();
         json!({
             "rule": counter.rule.name,
             "client": counter.client(),
             "shadow": counter.rule.shadow,
-            "per": is_counter.then(|| output::period(&counter.window)),
-            "used": is_counter.then(|| output::amount(&counter.rule, tally.used())),
-            "capacity": is_counter.then(|| output::amount(&counter.rule, quota.capacity)),
+            "per": is_counter.then(|| counter.window.per()),
+            "used": is_counter.then(|| counter.rule.unit.number(tally.used())),
+            "capacity": is_counter.then(|| counter.rule.unit.number(tally.whole())),
             "share": is_counter.then(|| self.rank()),
             "refused": self.is_refused(),
             "banned": !is_counter,
@@ -107,12 +110,12 @@ impl Row {
     }
 
     fn to_cells(&self) -> Vec<String> {
-        let Self { counter, standing: Standing { ban, tally, quota, .. } } = self;
+        let Self { counter, standing: Standing { ban, tally, .. } } = self;
         let per = match counter.algorithm().leases() {
             true => "in flight".to_owned(),
-            false => format!("per {}", output::period(&counter.window)),
+            false => format!("per {}", counter.window.per()),
         };
-        let [used, capacity] = [tally.used(), quota.capacity].map(|it| counter.rule.unit.text(it));
+        let [used, capacity] = [tally.used(), tally.whole()].map(|it| counter.rule.unit.text(it));
         let [share, used, state] = match ban {
             Some(left) => {
                 [String::new(), String::new(), format!("banned for {}", output::rough_span(*left))]

@@ -49,7 +49,7 @@ impl<'a> Changes<'a> {
             let keeps_clients =
                 is_same_place && rule.has_bans() && clients(before) == clients(rule);
             let change = RuleChange {
-                starts_afresh: fresh.map(|window| output::period(window)).collect(),
+                starts_afresh: fresh.map(|window| window.per()).collect(),
                 loses_what_operators_stored: before.has_bans() && !keeps_clients,
                 ..plain(rule, if before.digest == rule.digest { "unchanged" } else { "changed" })
             };

@@ -101,6 +101,7 @@ fn reason(
             )
         }
         Judgement::Displaced => "does not apply: an earlier rule of its group does".to_owned(),
+        Judgement::Reported => "does not apply: the request is for the quotaEndpoint".to_owned(),
         Judgement::Excepted => "does not apply: `except` holds".to_owned(),
         Judgement::Unlimited { by_override } => {
             format!("does not apply: overrides[{by_override}] is unlimited")
@@ -156,8 +157,8 @@ fn details(policy: &Policy, rule: &Rule, claims: &[Claim], by_override: Option<u
     let limit = |claim: &Claim| {
         let quota = &claim.counter.quota;
         let [limit, capacity] = [quota.limit, quota.capacity]
-            .map(|it| (!quota.is_unlimited()).then(|| output::amount(rule, it)));
-        json!({"limit": limit, "capacity": capacity, "cost": output::amount(rule, claim.cost.0), "redisKeys": keys(policy, claim)})
+            .map(|it| (!quota.is_unlimited()).then(|| rule.unit.number(it)));
+        json!({"limit": limit, "capacity": capacity, "cost": rule.unit.number(claim.cost.0), "redisKeys": keys(policy, claim)})
     };
     let limits: Vec<Value> = claims.iter().map(limit).collect();
     let common = json!({"applies": true, "shadow": rule.shadow, "override": by_override, "algorithm": rule.algorithm().name()});

@@ -48,13 +48,13 @@ pub(super) fn run(arguments: &Arguments, policy: &Policy) -> Result<String> {
     )?;
     let entry = |(counter, ends): (Counter, RedisTime)| {
         let Counter { rule, window, quota, .. } = &counter;
-        let amount = |units| (!quota.is_unlimited()).then(|| output::amount(rule, units));
+        let amount = |units| (!quota.is_unlimited()).then(|| rule.unit.number(units));
         json!({
             "rule": rule.name,
             "client": counter.client(),
             "limit": amount(quota.limit),
             "capacity": amount(quota.capacity),
-            "per": output::period(window),
+            "per": window.per(),
             "until": output::instant(ends.0),
         })
     };

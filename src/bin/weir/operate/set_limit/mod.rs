@@ -158,7 +158,7 @@ impl Setting {
     }
 
     fn to_text(&self, now: RedisTime) -> String {
-        let (subject, per) = (self.subject(), output::period(&self.counter.window));
+        let (subject, per) = (self.subject(), self.counter.window.per());
         match self.term.map(|term| output::instant((now + term).0)) {
             Some(until) => {
                 format!("{subject}: {}, until {until}\n", output::allowance(&self.counter))
@@ -176,12 +176,10 @@ fn settings(terms: &Terms, client: &ClientFlags, policy: &Policy) -> Result<Vec<
         rule.name
     );
     let mut counters = client.counters(policy, rule, any_request())?;
-    let periods =
-        rule.windows.iter().map(|window| output::period(window)).collect::<Vec<_>>().join(", ");
+    let periods = rule.windows.iter().map(|window| window.per()).collect::<Vec<_>>().join(", ");
     if let Some(per) = &terms.per {
         counters.retain(|it| {
-            output::period(&it.window) == per.trim()
-                || parse_duration(per.trim()) == Some(it.window.period)
+            it.window.per() == per.trim() || parse_duration(per.trim()) == Some(it.window.period)
         });
         ensure!(
             !counters.is_empty(),

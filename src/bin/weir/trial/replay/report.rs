@@ -7,7 +7,7 @@ use weir::policy::{Limit, Rule};
 
 use super::demand::Demand;
 use super::tallies::RuleTally;
-use crate::output::{self, counted};
+use crate::output::counted;
 
 const CLIENTS_SHOWN: usize = 5;
 const MAX_BARS: u32 = 8;
@@ -137,7 +137,7 @@ fn limit(
     });
     Some(LimitReport {
         limit,
-        per: (!rule.algorithm().leases()).then(|| output::period(window)),
+        per: (!rule.algorithm().leases()).then(|| window.per()),
         smallest_limits: [990, 999, 1_000].map(sparing),
         histogram: histogram.skip_while(|bar| bar.clients == 0 && bar.to < limit).collect(),
     })

@@ -1,0 +1,95 @@
+//! Reads `anchor`, `overage`, `keep` and `quotaEndpoint`.
+
+use std::rc::Rc;
+
+use serde_json::json;
+
+use super::condition;
+use crate::limit::{CalendarUnit, MAX_AMOUNT, Overage};
+use crate::policy::fields::{ANCHOR_FROM, QUOTA_ENDPOINT};
+use crate::policy::node::{Fields, Node, advice, quoted};
+use crate::policy::{Account, Amount, QuotaEndpoint, Rule, Store, Window, parse_term};
+use crate::time::{SECOND, Span, YEAR};
+
+const MAX_KEPT_WINDOWS: i64 = 1_000;
+
+/// For the longest of a rule's own windows, if the rule says anything that needs one.
+pub(super) fn account(fields: &Fields, window: &Window, store: Store) -> Option<Account> {
+    let overrides = fields.0.child("overrides").list().into_iter().map(Fields);
+    let own = ["anchor", "overage", "keep"].into_iter().filter_map(|name| fields.get(name));
+    let first = own.chain(overrides.filter_map(|it| it.get("overage"))).next();
+    let Some(calendar) = &window.calendar else {
+        return first?.fault("needs `algorithm: fixedWindow` and a `timeZone`");
+    };
+    let anchor = fields.optional("anchor", |node| match calendar.unit {
+        CalendarUnit::Month => anchor(node),
+        _ => node
+            .fault("is the day on which a month begins, so the rule's longest period must be 1mo"),
+    });
+    let keep = fields.optional("keep", |node| match store {
+        Store::Redis => keep(node, window),
+        Store::Local => node.fault("needs Redis, so remove it or `store: local`"),
+    });
+    let takes_credit = fields.optional("adjustable", Node::flag) == Some(true);
+    (first.is_some() || takes_credit).then(|| Account::new(anchor, keep))
+}
+
+fn anchor(node: &Node) -> Option<Amount> {
+    let day = |node: &Node| node.integer(1..=31);
+    if !node.value.is_object() {
+        return day(node).map(Amount::Fixed);
+    }
+    let fields = node.fields(ANCHOR_FROM)?;
+    let (attribute, default) =
+        (fields.required("from", Node::attribute), fields.required("default", day));
+    Some(Amount::From { attribute: attribute?, default: default?, min: 1, max: 31 })
+}
+
+fn keep(node: &Node, window: &Window) -> Option<Span> {
+    let text = node.text()?;
+    match parse_term(text.trim()).filter(|span| (SECOND..=10 * YEAR).contains(span)) {
+        None => node
+            .fault(format!("must be from 1s to 10y, such as 90d or 13mo, not {}", quoted(&text))),
+        Some(span) if span / window.period > MAX_KEPT_WINDOWS => {
+            node.fault(format!("may span at most {MAX_KEPT_WINDOWS} windows of {}", window.per()))
+        }
+        Some(span) => Some(Span(span)),
+    }
+}
+
+pub(super) fn overage(node: &Node) -> Option<Overage> {
+    let text = node.text()?;
+    let number = |text: &str| text.trim().parse::<f64>().ok();
+    let overage = match text.trim().strip_suffix('%') {
+        _ if text.trim() == "unlimited" => Some(Overage::UNLIMITED),
+        Some(share) => number(share)
+            .filter(|share| (0.0..=10_000.0).contains(share))
+            .map(|share| Overage(-(share * 1e4).round() as i64)),
+        None if number(&text).is_some() => return node.integer(0..=MAX_AMOUNT).map(Overage),
+        None => None,
+    };
+    overage.or_else(|| {
+        node.fault(format!(
+            "must be a number, a percentage of up to 10000%, or `unlimited`, not {}",
+            quoted(&text)
+        ))
+    })
+}
+
+pub(super) fn quota_endpoint(node: &Node, rules: &[Rc<Rule>]) -> Option<QuotaEndpoint> {
+    let fields = node.fields(QUOTA_ENDPOINT)?;
+    let matches = fields.required("path", |path| {
+        let value = &json!({"method": "GET", "path": path.value});
+        condition::read(&Node { value, ..node.clone() })
+    });
+    let find = |node: &Node| {
+        let name = node.name()?;
+        rules.iter().find(|rule| rule.name == name).map(|rule| rule.id).or_else(|| {
+            let names: Vec<&str> = rules.iter().map(|rule| rule.name.as_str()).collect();
+            node.fault(format!("no rule is named {}; {}", quoted(&name), advice(&name, &names)))
+        })
+    };
+    let mut rules = fields.required("rules", |names| names.each(find))?;
+    rules.dedup();
+    Some(QuotaEndpoint { matches: matches?, rules })
+}
