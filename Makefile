@@ -13,11 +13,11 @@ WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=d
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
 SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
-	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ providers:: quotas::prepaid quotas::what_ readme::the_demo recipes:: shares:: \
+	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo recipes:: shares:: \
 	tolerance:: top:: topologies:: updates::
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
-	test-peers examples image dist install
+	test-peers test-clients examples image dist install
 
 build: wasm-target
 	@echo "== Building the weir command, and the Wasm module that it carries. The first time takes minutes."
@@ -74,7 +74,7 @@ bench-instructions: build $(BASELINE_WEIR)
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
-		cargo test --locked --test core -- addresses:: wire:: usage:: bodies:: patterns::
+		cargo test --locked --test core -- addresses:: wire:: usage:: models:: bodies:: patterns::
 
 soak: test-module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
@@ -112,6 +112,10 @@ test-peers: test-module
 		-Doutput=$(abspath $(TARGET_DIR))/gateway -Dmaven.test.skip package
 	$(WITH_SERVERS) RATELIMIT=$(abspath $(RATELIMIT)) GATEWAY_JAR=$(abspath $(TARGET_DIR))/gateway/gateway.jar \
 		cargo test --locked --test peers -- --nocapture $(ONLY)
+
+test-clients: test-module
+	for packages in llm-clients mcp-1; do tests/setup.sh $$packages || exit; done
+	$(WITH_SERVERS) cargo test --locked --test clients
 
 # Rewrites the generated files in envoy/ and docs/, which the tests otherwise compare.
 examples:

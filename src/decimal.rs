@@ -24,6 +24,11 @@ pub fn parse(text: &[u8]) -> Option<Decimal> {
     exact.ok().or_else(|| Decimal::from_f64_retain(roughly))
 }
 
+/// The same, if it has no fraction.
+pub fn whole(text: &[u8]) -> Option<i64> {
+    parse(text).filter(|number| number.fract().is_zero())?.to_i64()
+}
+
 pub fn parse_signed(text: &[u8]) -> Option<Decimal> {
     text.trim_ascii().strip_prefix(b"-").map_or_else(|| parse(text), |rest| Some(-parse(rest)?))
 }

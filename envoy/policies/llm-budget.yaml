@@ -1,32 +1,16 @@
-# Ten dollars a day for each user, counted in millionths of a dollar. `times` is then a model's price
-# in dollars for a million tokens. The prices here are examples.
+# 12.50 a day for each team. The prices are examples, for a million tokens.
 domain: llm
 rules:
   - name: budget
-    match: {method: POST, path: /v1/messages}
-    key: jwt.sub
+    key: jwt.team
     onMissingKey: deny
+    showKey: true
     algorithm: fixedWindow
     timeZone: UTC
-    limit: 10000000
+    limit: 12.50
     per: 1d
-    countStatuses: 2xx
-    # A model that is not listed pays the highest price.
-    cost: 50000
-    responseCost:
-      default: 500000
-      body:
-        - {firstOf: &input [/usage/input_tokens, /message/usage/input_tokens], times: 5}
-        - {firstOf: &written [/usage/cache_creation_input_tokens, /message/usage/cache_creation_input_tokens], times: 6.25}
-        - {firstOf: &read [/usage/cache_read_input_tokens, /message/usage/cache_read_input_tokens], times: 0.5}
-        - {pointer: /usage/output_tokens, times: 25}
-    overrides:
-      - match: {body.model: {contains: haiku}}
-        cost: 10000
-        responseCost:
-          default: 100000
-          body:
-            - {firstOf: *input, times: 1}
-            - {firstOf: *written, times: 1.25}
-            - {firstOf: *read, times: 0.1}
-            - {pointer: /usage/output_tokens, times: 5}
+    keep: 90d
+    llm:
+      prices:
+        - {model: {contains: haiku}, input: 1, cacheRead: 0.1, cacheWrite: 1.25, cacheWrite1h: 2, output: 5}
+        - {input: 5, cacheRead: 0.5, cacheWrite: 6.25, cacheWrite1h: 10, output: 25}

@@ -102,15 +102,15 @@ impl<S: Shared> BurstCache<S> {
     ) -> Answer {
         self.catch_up_for(counter, now);
         let (weight, owner) = (terms.weight, local_owner(counter, now));
-        let units = weight.weigh(cost);
+        let (units, needs) = (weight.weigh(cost), counter.needs(cost));
         let answer = self.table.edit(counter.id(), now, |entry| {
             let mut tally = entry.open(counter, weight, now)?;
             let capacity = Units(tally.capacity());
             let whole = if counter.is_account() { capacity.0 } else { counter.quota.capacity };
             // A whole share of one unit must be left, even for a cost of 0. What fits the limit but not
             // the share passes on a full counter, and overdraws it, so the share's rate still holds.
-            let needed = match cost.0 <= whole {
-                true => units.max(Units(weight.whole())).min(capacity),
+            let needed = match needs.0 <= whole {
+                true => weight.weigh(needs).max(Units(weight.whole())).min(capacity),
                 false => capacity + Units::ONE,
             };
             let fits =
@@ -128,7 +128,7 @@ impl<S: Shared> BurstCache<S> {
 
             let mut reading = tally.reading(needed);
             reading.capacity =
-                weight.share_of(reading.capacity).max(cost.0.min(counter.quota.capacity));
+                weight.share_of(reading.capacity).max(needs.0.min(counter.quota.capacity));
             reading.remaining = weight.share_of(reading.remaining);
             Some((is_changed, Answer { fits, reading, hold, turn: tally.until_turn(units) }))
         });

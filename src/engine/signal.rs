@@ -40,10 +40,12 @@ pub enum RuleCount {
     KeyMissing,
     KeyRounded,
     AnchorInvalid,
+    Units,
+    CostEstimated,
 }
 
 impl RuleCount {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Allowed,
         Self::Refused,
         Self::WouldRefuse,
@@ -52,6 +54,8 @@ impl RuleCount {
         Self::KeyMissing,
         Self::KeyRounded,
         Self::AnchorInvalid,
+        Self::Units,
+        Self::CostEstimated,
     ];
 
     /// Envoy never frees a metric, so a rule has only those that it can add to.
@@ -62,6 +66,8 @@ impl RuleCount {
             Self::KeyRounded => {
                 key.any(|it| matches!(it, Attribute::Jwt(_) | Attribute::Metadata(_)))
             }
+            Self::Units => rule.has_response_cost,
+            Self::CostEstimated => rule.llm.is_some(),
             Self::AnchorInvalid => rule.anchor_source().is_some(),
             _ => true,
         }
@@ -77,6 +83,8 @@ impl RuleCount {
             Self::KeyMissing => "key_missing",
             Self::KeyRounded => "key_rounded",
             Self::AnchorInvalid => "anchor_invalid",
+            Self::Units => "units",
+            Self::CostEstimated => "cost_estimated",
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::charges::{Charger, OwnCharges};
 use super::{Flow, Headers, Host, notes};
 use crate::engine::{Engine, RequestId, Verdict};
-use crate::request::{Claim, HeaderMap, whole_number};
+use crate::request::{Claim, HeaderMap};
 use crate::response::headers::{self, REMAINING, X_RATELIMIT};
 use crate::response::{Caller, LocalReply, Watch};
 
@@ -65,6 +65,7 @@ impl Exchange {
                 self.charges.note(host, charger, self.id, &verdict);
             }
             write_request_headers(host, &verdict);
+            notes::log_cost(host, &mut self.watch);
             Flow::Continue
         };
         self.phase = Phase::Decided(verdict);
@@ -121,12 +122,12 @@ pub(super) fn write_response_headers<H: Host>(
             let is_absent =
                 name == REMAINING || known.is_some_and(|it| it.get(name).next().is_none());
             let write = if is_absent { H::add_header } else { H::set_header };
-            write(host, Headers::Response, name, itoa::Buffer::new().format(value).as_bytes());
+            value.with_text(|text| write(host, Headers::Response, name, text.as_bytes()));
         }
         return Described::ByNobody;
     };
     let is_refusal = || host.header(Headers::Response, "retry-after").is_some();
-    if whole_number(&theirs).is_none_or(|theirs| ours.remaining() < theirs && !is_refusal()) {
+    if ours.is_below(&theirs).is_none_or(|is_below| is_below && !is_refusal()) {
         X_RATELIMIT.iter().for_each(|name| host.remove_header(Headers::Response, name));
         write(host, Headers::Response, ours);
     }
@@ -135,6 +136,6 @@ pub(super) fn write_response_headers<H: Host>(
 
 fn write(host: &impl Host, headers: Headers, description: headers::Description) {
     for (name, value) in description.headers() {
-        host.set_header(headers, name, itoa::Buffer::new().format(value).as_bytes());
+        value.with_text(|text| host.set_header(headers, name, text.as_bytes()));
     }
 }

@@ -4,6 +4,7 @@ use super::Host;
 use crate::engine::{Decider, Outcome, Verdict};
 use crate::policy::Rule;
 use crate::request::body::Summary;
+use crate::response::Watch;
 
 const OUTCOME: &str = "weir.outcome";
 
@@ -17,6 +18,10 @@ pub(super) fn log(host: &impl Host, rule: &Rule, outcome: &str, decider: Decider
 pub(super) fn log_verdict(host: &impl Host, verdict: &Verdict) {
     log(host, &verdict.rule, verdict.outcome.name(), verdict.decider);
     verdict.client.iter().for_each(|client| host.set_note("weir.client", client.as_bytes()));
+}
+
+pub(super) fn log_cost(host: &impl Host, watch: &mut Watch) {
+    watch.cost_to_log().into_iter().for_each(|cost| host.set_note("weir.cost", cost.as_bytes()));
 }
 
 /// Whether the last Weir that the request met has refused it.

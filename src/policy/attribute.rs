@@ -16,6 +16,8 @@ pub enum Attribute {
     Bearer,
     Principal,
     Cluster,
+    /// The language model that the path names. Only `llm` tests it.
+    PathModel,
     /// A variable of the template that the rule's `match` hit.
     PathVariable(String),
     /// The steps to a field of the request's body.

@@ -1,6 +1,6 @@
 //! Every field of a policy, declared once for the reader and for the JSON Schema.
 
-use super::{HeaderStyle, LocalShare, OnMissingKey, OnRedisError, OnUnreadable, Store};
+use super::{Format, HeaderStyle, LocalShare, OnMissingKey, OnRedisError, OnUnreadable, Store};
 use crate::limit::Algorithm::{self, *};
 
 pub struct Field {
@@ -162,6 +162,7 @@ pub(super) const RULE: &[Field] = &[
         Choice(|| Algorithm::NAMED.map(Algorithm::name).into()),
         "Default: a token bucket, which over an hour or more never admits more than the limit in any period.",
     ),
+    field("store", Choice(|| names(&Store::CHOICES)), "Replaces the top-level store."),
     field("group", Text, "Of the enforced rules in one group, only the first that applies counts."),
     field("limit", AMOUNT, "Units per period, or requests in flight. 0 refuses everything."),
     LIMITS,
@@ -205,6 +206,12 @@ pub(super) const RULE: &[Field] = &[
         "Refund a request whose response has another status: 401, 4xx, 500-504.",
     ),
     only(RATES, "responseCost", Map(RESPONSE_COST), "The final cost, read from the response."),
+    only(
+        &[TokenBucket, FixedWindow, SlidingWindow],
+        "llm",
+        Map(LLM),
+        "Charge calls of a language model for the tokens that they use.",
+    ),
     only(RATES, "resetOnStatuses", List(&Text), "Such a response empties the counter."),
     field("banFor", Duration, "How long a key is banned once it has broken the limit."),
     field(
@@ -307,13 +314,40 @@ pub(super) const AMOUNT_FROM: &[Field] = &[
 
 pub(super) const RESPONSE_COST: &[Field] = &[
     field("header", Text, "The response header that holds the final cost."),
-    field("times", Text, "What the header's figure is multiplied by."),
+    field("from", Attribute, "The metadata that holds it when the response ends."),
+    field("times", Text, "What the figure in the header or the metadata is multiplied by."),
     field(
         "body",
         List(&Either(&Text, &Map(TERM))),
         "JSON pointers into the body or its events, summed.",
     ),
     required("default", Number, "The cost when usage is missing or cut off."),
+];
+
+pub(super) const LLM: &[Field] = &[
+    field(
+        "prices",
+        List(&Map(PRICE)),
+        "The first that matches the model. With these, amounts are money.",
+    ),
+    field(
+        "maxOutput",
+        Number,
+        "The deposit's output tokens, if the request sets no most. Default: 4096.",
+    ),
+];
+
+pub(super) const PRICE: &[Field] = &[
+    field("model", Tests, "The models that have this price. Default: all."),
+    required("input", Number, "For a million tokens of the prompt."),
+    field("cacheRead", Number, "For a million that are read from the cache. Default: input."),
+    field("cacheWrite", Number, "For a million that are written to it. Default: input."),
+    field(
+        "cacheWrite1h",
+        Number,
+        "For a million that are written to it for an hour. Default: input.",
+    ),
+    required("output", Number, "For a million that the model writes."),
 ];
 
 pub(super) const TERM: &[Field] = &[
@@ -344,6 +378,11 @@ pub const TEST: &[Field] = &[
 
 pub(super) const REFUSAL: &[Field] = &[
     field("status", Number, "Default: 429."),
+    field(
+        "format",
+        Choice(|| names(&Format::CHOICES)),
+        "Whose error the reply is. Default: problem, or with `llm` that of the request's API.",
+    ),
     field("body", Text, "Default: a problem document that names the rule."),
     field("contentType", Text, "Default: application/problem+json, or text/plain with a body."),
     field("headers", Texts, "More headers."),

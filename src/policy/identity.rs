@@ -29,6 +29,8 @@ pub(super) struct Shape<'a> {
     pub key: &'a [KeyPart],
     pub zone: Option<&'a str>,
     pub shadow: bool,
+    /// Its counters must not be taken for the burst cache's copies of Redis's.
+    pub is_local_beside_redis: bool,
 }
 
 impl Identity {
@@ -47,9 +49,10 @@ impl Identity {
         // A changed lease must not forget the permits that are held.
         let period = if settings.algorithm().leases() { 0 } else { period };
         let (algorithm, spring) = (settings.algorithm().name(), settings.spring_id_prefix());
+        let shape = serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]);
         Self::hashed(
             rule,
-            &serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]),
+            &if rule.is_local_beside_redis { serde_json::json!([shape]) } else { shape },
         )
     }
 

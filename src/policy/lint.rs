@@ -31,7 +31,7 @@ pub(super) fn policy(root: &Node, policy: &Policy) {
         let fields = Fields(node);
         amounts(&fields, rule);
         keys(&fields, rule);
-        outages(&fields, rule, policy.store);
+        outages(&fields, rule);
     }
 }
 
@@ -93,8 +93,8 @@ fn keys(fields: &Fields, rule: &Rule) {
     }
 }
 
-fn outages(fields: &Fields, rule: &Rule, store: Store) {
-    if store == Store::Local {
+fn outages(fields: &Fields, rule: &Rule) {
+    if rule.store == Store::Local {
         for node in ["onRedisError", "localShare", "prefetch", "tolerance"]
             .iter()
             .filter_map(|it| fields.get(it))

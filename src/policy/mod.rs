@@ -2,6 +2,7 @@
 
 mod account;
 mod attribute;
+pub mod body_fields;
 mod condition;
 mod digest;
 mod document;
@@ -9,6 +10,7 @@ pub mod fields;
 mod identity;
 mod index;
 mod lint;
+mod llm;
 mod networks;
 mod node;
 mod patterns;
@@ -28,11 +30,12 @@ pub use digest::{Ability, Digest};
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::{Identity, metric_word};
 pub use index::{Index, Places};
+pub use llm::{Llm, ModelCall, ModelPrice, Price, Tokens, tokens_in};
 pub use networks::Networks;
 pub use node::{Finding, nearest, shown};
 pub use patterns::{Matcher, MatcherId, PatternId, address_bytes, address_from};
 pub use plan::{Amount, Limit, Plan, ResponseCost, Term, UsageIn, Window};
-pub use refusal::{Cors, HeaderStyle, HeaderStyles, Refusal};
+pub use refusal::{Cors, Format, HeaderStyle, HeaderStyles, Refusal};
 pub use rule::{
     KeyPart, LocalShare, OnMissingKey, OnRedisError, Override, Rule, RuleId, Settings, Statuses,
     Tolerance,
@@ -54,6 +57,7 @@ pub struct Policy {
     pub digest: Digest,
     /// Of all but its rules.
     pub settings_digest: Digest,
+    /// `Local` only if no rule counts in Redis.
     pub store: Store,
     pub redis: RedisSettings,
     pub local: LocalSettings,
@@ -68,6 +72,8 @@ pub struct Policy {
     pub matchers: Vec<Matcher>,
     pub reads_body: bool,
     pub writes_request_headers: bool,
+    /// Whether any rule may refuse in the format of some API.
+    pub has_dialects: bool,
     /// Whether this is what [`Self::without_rules`] left.
     pub is_shed: bool,
     pub warnings: Vec<Finding>,

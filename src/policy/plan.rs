@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rust_decimal::Decimal;
 
-use super::{Account, Attribute, Identity, duration_text};
+use super::{Account, Attribute, Identity, ModelCall, duration_text};
 use crate::limit::{Algorithm, Calendar, CalendarUnit, Overage};
 use crate::time::{HOUR, MILLISECOND, Micros, Span};
 
@@ -61,6 +61,12 @@ pub enum UsageIn {
     },
     /// They are summed.
     Body(Vec<Term>),
+    Metadata {
+        steps: Vec<String>,
+        times: Decimal,
+    },
+    /// For `llm`, which makes one for each request, with the deposit as the default.
+    Model(ModelCall),
 }
 
 #[derive(Debug, PartialEq, Eq)]

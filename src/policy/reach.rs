@@ -127,7 +127,7 @@ fn always_binds_first(tight: &Rule, loose: &Rule) -> bool {
             .iter()
             .any(|other| is_within(other, limit) && fixed(&other.limit) < fixed(&limit.limit))
     };
-    tight.algorithm() == loose.algorithm()
+    (tight.algorithm(), tight.store) == (loose.algorithm(), loose.store)
         && tight.key == loose.key
         && tight.on_missing_key == loose.on_missing_key
         && !tight.key_attributes().any(|it| it.comes_from_match())

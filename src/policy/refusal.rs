@@ -18,6 +18,15 @@ pub enum HeaderStyle {
     None,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Problem,
+    OpenAi,
+    Anthropic,
+    Gemini,
+    JsonRpc,
+}
+
 /// A set of styles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HeaderStyles(u8);
@@ -26,6 +35,8 @@ pub struct HeaderStyles(u8);
 #[derive(Clone)]
 pub struct Refusal {
     pub status: u32,
+    /// `None` is the problem document, or under `llm` that of the request's API.
+    pub format: Option<Format>,
     /// `None` for a problem document that names the rule.
     pub body: Option<Rc<str>>,
     pub content_type: Option<Rc<str>>,
@@ -48,6 +59,16 @@ impl HeaderStyle {
     ];
 }
 
+impl Format {
+    pub(super) const CHOICES: [(&str, Self); 5] = [
+        ("problem", Self::Problem),
+        ("openai", Self::OpenAi),
+        ("anthropic", Self::Anthropic),
+        ("gemini", Self::Gemini),
+        ("jsonRpc", Self::JsonRpc),
+    ];
+}
+
 impl HeaderStyles {
     pub const DEFAULT: Self = Self(1 << HeaderStyle::XRateLimit as u8);
 
@@ -66,7 +87,14 @@ impl HeaderStyles {
 
 impl Default for Refusal {
     fn default() -> Self {
-        Self { status: 429, body: None, content_type: None, headers: Rc::from([]), cors: None }
+        Self {
+            status: 429,
+            format: None,
+            body: None,
+            content_type: None,
+            headers: Rc::from([]),
+            cors: None,
+        }
     }
 }
 
@@ -81,8 +109,19 @@ impl Refusal {
         }
         let body = fields.optional("body", |body| within(body, body.text()?, MAX_BODY_BYTES));
         let content_type = fields.optional("contentType", header_value);
+        let format = fields.optional("format", |format| match body {
+            Some(_) => format.fault("cannot be used with `body`; keep one or the other"),
+            None => format.choice(&Format::CHOICES),
+        });
+        // Whichever of the two a rule gives replaces the other.
+        let inherited = match (format, &body) {
+            (Some(_), _) => Self { body: None, content_type: None, ..inherited },
+            (_, Some(_)) => Self { format: None, ..inherited },
+            _ => inherited,
+        };
         Some(Self {
             status: status.map_or(inherited.status, |status| status as u32),
+            format: format.or(inherited.format),
             body: body.map(Rc::from).or(inherited.body),
             content_type: content_type.map(Rc::from).or(inherited.content_type),
             headers: fields.optional("headers", read_headers).map_or(inherited.headers, Rc::from),

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::{
-    Amount, Attribute, Clause, Condition, Digest, HeaderStyles, Identity, Index, Plan, Refusal,
-    Unit, Window,
+    Amount, Attribute, Clause, Condition, Digest, HeaderStyles, Identity, Index, Llm, Plan,
+    Refusal, Store, Unit, Window,
 };
 use crate::limit::{Algorithm, Detail, Quota};
 use crate::time::{Micros, Span, Wall};
@@ -30,7 +30,9 @@ pub struct Rule {
     pub on_missing_key: OnMissingKey,
 
     pub settings: Settings,
+    pub store: Store,
     pub unit: Unit,
+    pub llm: Option<Llm>,
     /// Every period that the rule or an override counts over.
     pub windows: Vec<Rc<Window>>,
     pub plan: Plan,

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::Value;
 
+use super::Unit;
 use super::attribute::is_header_name;
 use super::node::{Node, advice, quoted};
 use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, WEEK, YEAR};
@@ -62,6 +63,17 @@ impl Node<'_> {
                 self.fault(format!("must be a whole number from {low} to {high}, not {text}"))
             }
         }
+    }
+
+    /// An amount, as it is counted.
+    pub fn units(&self, unit: Unit, range: RangeInclusive<i64>) -> Option<i64> {
+        if unit == Unit::Whole {
+            return self.integer(range);
+        }
+        let text = self.text()?;
+        unit.parse(&text)
+            .filter(|units| range.contains(units))
+            .or_else(|| self.fault(format!("must be {}, not {}", unit.range(range), quoted(&text))))
     }
 
     pub fn flag(&self) -> Option<bool> {

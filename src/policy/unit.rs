@@ -1,5 +1,7 @@
 //! What a rule's amounts are.
 
+use std::ops::RangeInclusive;
+
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
@@ -26,8 +28,18 @@ impl Unit {
         units.to_i64().filter(|whole| units.fract().is_zero() && *whole <= MAX_AMOUNT)
     }
 
+    /// For an amount that a request gives. It is rounded down.
+    pub fn rounded(self, text: &[u8]) -> Option<i64> {
+        let units = decimal::parse(text)?.saturating_mul(10_i64.pow(self.decimals()).into());
+        Some(units.trunc().to_i64().unwrap_or(i64::MAX))
+    }
+
     pub fn text(self, units: i64) -> String {
-        Decimal::new(units, self.decimals()).normalize().to_string()
+        self.decimal(units).normalize().to_string()
+    }
+
+    pub fn decimal(self, units: i64) -> Decimal {
+        Decimal::new(units, self.decimals())
     }
 
     /// For JSON.
@@ -36,8 +48,8 @@ impl Unit {
     }
 
     /// Completes "must be".
-    pub fn range(self, least: i64) -> String {
-        let (least, most) = (self.text(least), self.text(MAX_AMOUNT));
+    pub fn range(self, range: RangeInclusive<i64>) -> String {
+        let (least, most) = (self.text(*range.start()), self.text(*range.end()));
         match self {
             Self::Whole => format!("a whole number from {least} to {most}"),
             Self::Money => format!("an amount from {least} to {most}, with up to six decimals"),

@@ -6,7 +6,7 @@
 
 use super::resp::{self, Value};
 use super::{Cause, Failure, Script, values};
-use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
+use crate::limit::{Algorithm, MAX_USED, Op, Quota, State, Units};
 use crate::time::{RedisTime, Span};
 
 /// How many shapes a call can name. The script has the same number.
@@ -18,6 +18,8 @@ pub struct Item<'a> {
     pub name: &'a [u8],
     pub quota: &'a Quota,
     pub op: Op,
+    /// For a take, what must be left.
+    pub needs: Units,
     /// The takes of a group succeed together or not at all.
     pub ends_group: bool,
     /// The rest is for `clients.lua`, and `question.rs` fills it in.
@@ -82,7 +84,19 @@ impl<'a> Item<'a> {
     /// One that is a group by itself.
     pub fn alone(algorithm: Algorithm, name: &'a [u8], quota: &'a Quota, op: Op) -> Self {
         let (flags, other_keys, ban_for, label) = Default::default();
-        Self { algorithm, name, quota, op, ends_group: true, flags, other_keys, ban_for, label }
+        let needs = if let Op::Take { cost, .. } = op { cost } else { Units::ZERO };
+        Self {
+            algorithm,
+            name,
+            quota,
+            op,
+            needs,
+            ends_group: true,
+            flags,
+            other_keys,
+            ban_for,
+            label,
+        }
     }
 }
 
@@ -155,7 +169,7 @@ impl Shape {
         let mut extra = item.ban_for.0;
         let (op, units, mark, ceiling) = match item.op {
             Op::Take { cost, owner } => {
-                (1, cost.0, if item.algorithm.leases() { owner.0 } else { 0 }, 0)
+                (1, cost.0, if item.algorithm.leases() { owner.0 } else { 0 }, item.needs.0.max(1))
             }
             Op::Refund { units, receipt } => {
                 extra = 0;

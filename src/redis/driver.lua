@@ -168,7 +168,8 @@ while position <= #items do
     if op ~= RESET and not algorithm.load(c) then
       status, c.packed = BAD_KEY, ''
     elseif op == TAKE then
-      local fits = c.used + (c.units > 0 and c.units or 1) <= c.capacity
+      -- In place of a ceiling, a take has the units that must be left.
+      local fits = c.used + c.ceiling <= c.capacity
       if not fits or (algorithm.admits and not algorithm.admits(c)) then status = NO_ROOM end
     end
   end

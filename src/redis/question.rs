@@ -136,13 +136,15 @@ impl Question<'_> {
             counter.key.plain.as_slice()
         });
         let readable = (op == Op::Look).then(|| self.readable(counter.quota));
+        let item = Item::alone(algorithm, &name, readable.as_ref().unwrap_or(&counter.quota), op);
         call.push(&Item {
+            needs: counter.needs(item.needs),
             ends_group,
             flags,
             other_keys: &others,
             ban_for: rule.ban_for.unwrap_or_default(),
             label,
-            ..Item::alone(algorithm, &name, readable.as_ref().unwrap_or(&counter.quota), op)
+            ..item
         });
     }
 

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::body::{Summary, Unreadable};
+use super::body::{self, Summary, Unreadable};
 use super::key_parts::{self, Flaw};
 use super::{Counter, CounterId, Key, Remark, Request, Scope};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
 use crate::policy::{
-    Account, Amount, Attribute, Limit, OnUnreadable, Plan, QuotaEndpoint, ResponseCost, Rule,
+    Account, Amount, Attribute, Limit, OnUnreadable, Plan, QuotaEndpoint, ResponseCost, Rule, Unit,
     Window,
 };
 use crate::sort;
@@ -56,6 +56,8 @@ pub enum Judgement {
     },
     /// The rule has `cors`, and so leaves preflights out.
     Preflight,
+    /// The rule has `llm`, and so charges only a POST.
+    Unmetered,
     /// The key is missing and the rule skips such requests.
     Skipped,
     Objects(Objection),
@@ -72,6 +74,8 @@ pub enum Objection {
     /// A value that cannot go into Spring's keys.
     Unstorable,
     Body(Unreadable),
+    /// What passes over an upgraded connection cannot be metered.
+    Upgrade,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -124,6 +128,7 @@ impl Objection {
     pub fn status(&self) -> u32 {
         match self {
             Self::Missing(_) => 403,
+            Self::Upgrade => 426,
             Self::Body(Unreadable::TooLarge) => 413,
             Self::Body(Unreadable::Encoded) => 415,
             Self::Body(Unreadable::NotRead) => 503,
@@ -139,6 +144,9 @@ impl fmt::Display for Objection {
             Self::Missing(attribute) => return write!(formatter, "lacks {attribute}"),
             Self::Ambiguous(attribute) => {
                 return write!(formatter, "has several values for {attribute}");
+            }
+            Self::Upgrade => {
+                "asks for an upgrade, whose use of tokens cannot be metered; use plain HTTP"
             }
             Self::Unstorable => "has a key that is empty, too long or begins with }",
             Self::Body(Unreadable::TooLarge) => "has a body, a field or a batch that is too large",
@@ -206,9 +214,7 @@ impl<'a> Request<'a> {
     pub fn judge_all(&self, wall: Wall, mut take: impl FnMut(&Rc<Rule>, Judgement)) {
         let rules = self.candidates(&self.policy.index);
         let rules = || rules.iter().filter_map(|place| self.policy.rules.get(*place));
-        let reads_body = |rule: &Rc<Rule>| {
-            !rule.body_fields.is_empty() && self.could_apply(&rule.matches, &rule.except, |_| false)
-        };
+        let reads_body = |rule: &Rc<Rule>| self.needs_body(rule, |_| false);
         let body =
             (self.policy.reads_body && rules().any(reads_body)).then(|| self.body()).flatten();
         let is_unread = |body: &Summary| {
@@ -269,7 +275,8 @@ impl<'a> Request<'a> {
     /// The policy's `quotaEndpoint`, if the request is for it.
     pub fn inquiry(&self) -> Option<&'a QuotaEndpoint> {
         let endpoint = self.policy.quota_endpoint.as_ref()?;
-        self.qualifies(&endpoint.matches, Scope::default()).then_some(endpoint)
+        (self.is_method("GET") && self.qualifies(&endpoint.matches, Scope::default()))
+            .then_some(endpoint)
     }
 
     /// A look at each of the caller's counters under the endpoint's rules, whatever their `match`.
@@ -292,14 +299,18 @@ impl<'a> Request<'a> {
         let is_open = |attribute: &Attribute| {
             is_early && matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_))
         };
-        let rules = self.policy.rules.iter().filter(|rule| {
-            !rule.body_fields.is_empty() && self.could_apply(&rule.matches, &rule.except, is_open)
-        });
+        let rules = self.policy.rules.iter().filter(|rule| self.needs_body(rule, is_open));
         let mut fields: Vec<Vec<String>> =
             rules.flat_map(|rule| rule.body_fields.iter().cloned()).collect();
         sort::ascending(&mut fields);
         fields.dedup();
         fields
+    }
+
+    fn needs_body(&self, rule: &Rule, is_open: impl Fn(&Attribute) -> bool) -> bool {
+        rule.reads_body()
+            && (rule.llm.is_none() || self.is_method("POST"))
+            && self.could_apply(&rule.matches, &rule.except, is_open)
     }
 
     fn judge_with(
@@ -321,6 +332,12 @@ impl<'a> Request<'a> {
         let unlimited = by_override
             .filter(|_| plan.is_none())
             .map(|by_override| Judgement::Unlimited { by_override });
+        if rule.llm.is_some() && !self.is_method("POST") {
+            return match body::is_tunnel(self) {
+                true => unlimited.unwrap_or(Judgement::Objects(Objection::Upgrade)),
+                false => Judgement::Unmetered,
+            };
+        }
         if !rule.adjustable
             && let Some(unlimited) = unlimited
         {
@@ -393,8 +410,11 @@ impl<'a> Request<'a> {
             .record
             .filter(|_| !rule.body_fields.is_empty() && !rule.algorithm().leases())
             .map_or(1, |it| it.repeats());
-        let cost =
-            Units(self.amount(&plan.cost, scope)?.saturating_mul(repeats).min(MAX_AMOUNT + 1));
+        let (cost, response_cost) = match rule.llm.as_ref().map(|llm| self.model_cost(llm, scope)) {
+            Some(by_model) => (by_model.default, Some(Rc::new(by_model))),
+            None => (self.amount(&plan.cost, rule.unit, scope)?, plan.response_cost.clone()),
+        };
+        let cost = Units(cost.saturating_mul(repeats).min(MAX_AMOUNT + 1));
         let claim = |window: &Rc<Window>, limit, burst| {
             let quota = match &window.account {
                 Some(account) => {
@@ -406,13 +426,13 @@ impl<'a> Request<'a> {
             Claim {
                 counter: Counter::new(rule, window, key, quota).into(),
                 cost,
-                response_cost: plan.response_cost.clone(),
+                response_cost: response_cost.clone(),
                 payment: Payment::Due,
             }
         };
         let mut claims = Vec::with_capacity(rule.windows.len());
         for Limit { window, limit, burst } in limits {
-            claims.push(claim(window, self.amount(limit, scope)?, *burst));
+            claims.push(claim(window, self.amount(limit, rule.unit, scope)?, *burst));
         }
         // A client's own limit beats an override, even one that leaves its period out.
         for window in rule.windows.iter().filter(|_| rule.adjustable || limits.is_empty()) {
@@ -437,12 +457,15 @@ impl<'a> Request<'a> {
         day.or(Some(usual))
     }
 
-    fn amount(&self, amount: &Amount, scope: Scope) -> Result<i64, Objection> {
+    fn amount(&self, amount: &Amount, unit: Unit, scope: Scope) -> Result<i64, Objection> {
         let Amount::From { attribute, default, min, max } = amount else {
             return Ok(amount.usual());
         };
-        let given = key_parts::sole_value(self, attribute, false, scope)?
-            .and_then(|value| whole_number(&value));
+        let given =
+            key_parts::sole_value(self, attribute, false, scope)?.and_then(|value| match unit {
+                Unit::Whole => whole_number(&value),
+                Unit::Money => unit.rounded(&value),
+            });
         Ok(given.filter(|given| given >= min).map_or(*default, |given| given.min(*max)))
     }
 }

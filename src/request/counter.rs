@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Key, digest};
-use crate::limit::{Algorithm, Quota};
+use crate::limit::{Algorithm, Quota, Units};
 use crate::policy::{Identity, Policy, Rule, Window};
 use crate::time::{Span, Wall};
 
@@ -55,6 +55,11 @@ impl Counter {
 
     pub fn algorithm(&self) -> Algorithm {
         self.window.algorithm
+    }
+
+    /// What must be left for a request of this cost to pass. A model's deposit may overdraw.
+    pub fn needs(&self, cost: Units) -> Units {
+        if self.rule.llm.is_some() { cost.min(Units::ONE) } else { cost }
     }
 
     pub fn is_account(&self) -> bool {

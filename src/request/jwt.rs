@@ -3,7 +3,7 @@
 use data_encoding::BASE64URL_NOPAD;
 
 use super::{Metadata, Request};
-use crate::json::{Found, Parser, Pointer, Root, Sink};
+use crate::json::{Found, Parser, Pointer, Pointers, Root, Sink};
 
 pub const JWT_NAMESPACE: &str = "envoy.filters.http.jwt_authn";
 
@@ -31,9 +31,9 @@ fn digits(request: &Request, steps: &[String], rounded: &[u8]) -> Option<Vec<u8>
     while let Some(unpadded) = payload.strip_suffix(b"=") {
         payload = unpadded;
     }
-    let (pointer, mut number) =
-        (Pointer { root: Root::Document, steps: steps.to_vec() }, Number(None));
-    Parser::new(vec![pointer], false, 0).feed(&BASE64URL_NOPAD.decode(payload).ok()?, &mut number);
+    let (pointers, mut number) =
+        (Pointers::new(vec![Pointer::new(Root::Document, steps)], false), Number(None));
+    Parser::new(pointers.into(), 0).feed(&BASE64URL_NOPAD.decode(payload).ok()?, &mut number);
     let float = |text: &[u8]| str::from_utf8(text).ok()?.parse::<f64>().ok();
     number.0.filter(|digits| float(digits) == float(rounded))
 }

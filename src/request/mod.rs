@@ -8,16 +8,19 @@ pub mod digest;
 mod fields;
 mod forwarded;
 pub mod header_map;
+mod json_rpc;
 mod jwt;
 mod key;
 mod key_parts;
 mod matching;
 pub mod metadata;
+mod model;
 mod small_map;
 
 pub use claims::{Claim, Judgement, Objection, Payment, Rejection, whole_number};
 pub use counter::{Counter, CounterId};
 pub use header_map::HeaderMap;
+pub use json_rpc::Calls;
 pub use jwt::JWT_NAMESPACE;
 pub use key::Key;
 pub use matching::Scope;
@@ -100,6 +103,10 @@ impl<'a> Request<'a> {
         }
     }
 
+    pub fn policy(&self) -> &'a Policy {
+        self.policy
+    }
+
     /// What judging it has shown.
     pub fn remarks(&self) -> Vec<Remark<'a>> {
         self.remarks.take()
@@ -163,8 +170,12 @@ impl<'a> Request<'a> {
         self.paths.get_or_init(|| uri::path_readings(self.target().0))
     }
 
+    fn is_method(&self, name: &str) -> bool {
+        self.header(":method").is_some_and(|method| method.eq_ignore_ascii_case(name.as_bytes()))
+    }
+
     fn is_preflight(&self) -> bool {
-        self.header(":method").is_some_and(|method| method.eq_ignore_ascii_case(b"OPTIONS"))
+        self.is_method("OPTIONS")
             && self.header("origin").is_some()
             && self.header("access-control-request-method").is_some()
     }
@@ -192,6 +203,7 @@ impl<'a> Request<'a> {
                 let segments = self.variable(name, scope).into_iter();
                 segments.map(|segment| percent_decode(segment).into()).collect()
             }
+            Attribute::PathModel => self.path_model().into_iter().collect(),
             Attribute::Route => name(Property::Route),
             Attribute::Cluster => name(Property::Cluster),
             Attribute::Principal => name(Property::Principal),

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use crate::decimal;
 use crate::engine::{Allowance, Verdict};
-use crate::policy::{HeaderStyle, duration_text};
+use crate::policy::{HeaderStyle, Rule, Unit, duration_text};
 use crate::time::{SECOND, whole_seconds};
 
 pub type Headers<'a> = Vec<(&'a str, Cow<'a, str>)>;
@@ -33,6 +34,26 @@ pub struct Description<'a> {
     is_spring: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Figure(i64, Unit);
+
+impl Figure {
+    /// Nearly all are whole numbers, which need no allocation.
+    pub fn with_text<T>(self, write: impl FnOnce(&str) -> T) -> T {
+        let (mut digits, money);
+        write(match self {
+            Self(number, Unit::Whole) => {
+                digits = itoa::Buffer::new();
+                digits.format(number)
+            }
+            Self(units, unit) => {
+                money = unit.text(units);
+                &money
+            }
+        })
+    }
+}
+
 /// For the `X-RateLimit-*` headers of a response.
 pub fn x_ratelimit(verdict: &Verdict) -> Option<Description<'_>> {
     fn describe(allowance: &Allowance) -> Option<Description<'_>> {
@@ -53,19 +74,23 @@ pub fn for_upstream(verdict: &Verdict) -> Option<Description<'_>> {
 }
 
 impl Description<'_> {
-    pub fn remaining(self) -> i64 {
-        self.allowance.reading.remaining
+    /// Whether it has less left than another limiter's header says. `None` if that is no number.
+    pub fn is_below(self, remaining: &[u8]) -> Option<bool> {
+        let own = self.allowance.rule.unit.decimal(self.allowance.reading.remaining);
+        decimal::parse(remaining).map(|theirs| own < theirs)
     }
 
-    pub fn headers(self) -> impl Iterator<Item = (&'static str, i64)> {
-        let Self { allowance: Allowance { reading, quota, cost, .. }, is_plain, is_spring } = self;
+    pub fn headers(self) -> impl Iterator<Item = (&'static str, Figure)> {
+        let Self { allowance: Allowance { rule, reading, quota, cost, .. }, is_plain, is_spring } =
+            self;
+        let amount = |units| Figure(units, rule.unit);
         let values = [
-            is_plain.then_some(reading.capacity),
-            Some(reading.remaining),
-            is_plain.then(|| whole_seconds(reading.reset)),
-            is_spring.then_some(quota.limit),
-            is_spring.then_some(reading.capacity),
-            is_spring.then_some(cost.0),
+            is_plain.then_some(amount(reading.capacity)),
+            Some(amount(reading.remaining)),
+            is_plain.then(|| Figure(whole_seconds(reading.reset), Unit::Whole)),
+            is_spring.then_some(amount(quota.limit)),
+            is_spring.then_some(amount(reading.capacity)),
+            is_spring.then_some(amount(cost.0)),
         ];
         X_RATELIMIT.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?)))
     }
@@ -73,8 +98,10 @@ impl Description<'_> {
 
 /// `RateLimit-Policy` and `RateLimit`. They are lists, to which other limiters may add.
 pub fn ietf(verdict: &Verdict) -> Headers<'static> {
-    let shown =
-        verdict.allowances.iter().filter(|it| it.rule.response_headers.has(HeaderStyle::Ietf));
+    // Their figures are whole numbers, which money is not.
+    let is_shown =
+        |rule: &Rule| rule.response_headers.has(HeaderStyle::Ietf) && rule.unit == Unit::Whole;
+    let shown = verdict.allowances.iter().filter(|it| is_shown(&it.rule));
     if shown.clone().next().is_none() {
         return Vec::new();
     }

@@ -1,5 +1,6 @@
 //! What Weir writes into responses, and what it reads from them.
 
+mod dialects;
 mod grpc;
 pub mod headers;
 mod reply;
@@ -8,4 +9,4 @@ pub mod usage;
 mod watch;
 
 pub use reply::{Caller, LocalReply};
-pub use watch::{Observation, Watch};
+pub use watch::{CostSource, Observation, Watch};

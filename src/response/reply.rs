@@ -3,12 +3,13 @@
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
+use super::dialects::{Complaint, Dialect};
 use super::grpc::{self, Code};
 use super::headers::{self, Headers};
 use super::statement;
 use crate::engine::{Outcome, StatementLine, Verdict};
 use crate::limit::Wait;
-use crate::policy::{Cors, Rule};
+use crate::policy::{Cors, Format, Rule};
 use crate::request::{Objection, Request};
 use crate::time::{MILLISECOND, SECOND, whole_seconds};
 
@@ -19,6 +20,8 @@ const ESCAPED_IN_DETAILS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_'
 pub struct Caller {
     protocol: Protocol,
     origin: Option<String>,
+    /// Only if some rule may refuse in an API's own format.
+    dialect: Option<Box<Dialect>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -42,6 +45,7 @@ pub struct LocalReply<'a> {
 }
 
 /// What a reply says, in any protocol.
+#[derive(Clone, Copy)]
 struct Problem<'a> {
     rule: &'a Rule,
     /// As the access log has it.
@@ -74,7 +78,8 @@ impl Caller {
             }
             _ => Protocol::Http,
         };
-        Self { protocol, origin: text("origin") }
+        let dialect = request.policy().has_dialects.then(|| Box::new(Dialect::of(request)));
+        Self { protocol, origin: text("origin"), dialect }
     }
 }
 
@@ -116,7 +121,7 @@ impl<'a> LocalReply<'a> {
             headers::x_ratelimit(verdict)
                 .into_iter()
                 .flat_map(|description| description.headers())
-                .map(|(name, value)| (name, value.to_string().into()))
+                .map(|(name, value)| (name, value.with_text(str::to_owned).into()))
                 .chain(headers::ietf(verdict)),
         );
         for (name, value) in own {
@@ -200,7 +205,10 @@ impl Problem<'_> {
         let connect_error = || json!({"code": code.name(), "message": message});
         let (content_type, body) = match &caller.protocol {
             Protocol::Http if text.is_some() => ("text/plain; charset=utf-8", message.into_bytes()),
-            Protocol::Http => ("application/problem+json", self.document().into_bytes()),
+            Protocol::Http => match self.in_dialect(caller, &message, &mut reply) {
+                Some(body) => ("application/json", body.into_bytes()),
+                None => ("application/problem+json", self.document().into_bytes()),
+            },
             Protocol::ConnectUnary => {
                 ("application/json", connect_error().to_string().into_bytes())
             }
@@ -239,6 +247,27 @@ impl Problem<'_> {
         };
         reply.headers.push(("content-type", content_type.to_owned().into()));
         LocalReply { body, ..reply }
+    }
+
+    /// The body, if the rule refuses in some API's own format.
+    fn in_dialect(&self, caller: &Caller, message: &str, reply: &mut LocalReply) -> Option<String> {
+        let (Self { rule, status, wait, .. }, dialect) = (*self, caller.dialect.as_ref()?);
+        let complaint = Complaint { rule: &rule.name, status, message, wait };
+        let document = match rule.refusal.format.or(rule.llm.as_ref().map(|_| dialect.by_path))? {
+            Format::Problem => return None,
+            Format::OpenAi => complaint.openai(),
+            Format::Anthropic => complaint.anthropic(),
+            Format::Gemini => complaint.gemini(),
+            Format::JsonRpc => {
+                let body;
+                (reply.status, body) = complaint.json_rpc(dialect.calls.as_ref());
+                return Some(body);
+            }
+        };
+        reply
+            .headers
+            .extend((!complaint.is_worth_retrying()).then(|| ("x-should-retry", "false".into())));
+        Some(document.to_string())
     }
 
     /// RFC 9457.

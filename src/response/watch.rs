@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rust_decimal::Decimal;
 use smallvec::SmallVec;
 
 use super::grpc;
@@ -9,7 +10,7 @@ use super::usage::{Decoder, Scanner, Usage};
 use crate::decimal;
 use crate::engine::Settlement;
 use crate::limit::{MAX_AMOUNT, Units};
-use crate::policy::{ResponseCost, Rule, RuleId, UsageIn};
+use crate::policy::{ResponseCost, Rule, RuleId, Statuses, UsageIn};
 use crate::request::{Claim, HeaderMap, whole_number};
 
 const UPGRADED: u16 = 101;
@@ -19,23 +20,44 @@ const UPGRADED: u16 = 101;
 pub struct Observation {
     pub rule: RuleId,
     pub settlement: Settlement,
-    /// The response was whole, but had no figure that could be read.
+    /// `None` unless the rule has a cost from the response.
+    pub source: Option<CostSource>,
+}
+
+/// Where a final cost has come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CostSource {
+    /// Not from figures alone.
+    pub is_estimate: bool,
+    /// The response was whole, but had no figure that could be read, or a bad one.
     pub is_unreadable: bool,
 }
 
 #[derive(Default)]
 pub struct Watch {
     rules: SmallVec<[Watched; 1]>,
+    logged: Option<Box<LoggedCost>>,
 }
 
 struct Watched {
     rule: Rc<Rule>,
     awaits_status: bool,
     cost: Option<Rc<ResponseCost>>,
-    /// A header's figure, kept until the status is known.
+    /// That of a header or of metadata, kept until it is settled.
     figure: Option<i64>,
     body: Option<Box<Decoder>>,
 }
+
+/// The access log is written before Weir hears that a response was cut off. So it is told all along
+/// what the request would cost if it ended there.
+struct LoggedCost {
+    rule: Rc<Rule>,
+    settled: Option<i64>,
+    last: Option<i64>,
+}
+
+/// Reads a value of the request's dynamic metadata.
+pub type ReadMetadata<'a> = &'a dyn Fn(&[String]) -> Option<Vec<u8>>;
 
 impl Watch {
     pub fn new(claims: &[Claim]) -> Self {
@@ -54,7 +76,18 @@ impl Watch {
                 });
             }
         }
-        Self { rules }
+        let priced = rules.iter().filter(|it| it.cost.is_some()).min_by_key(|it| it.rule.shadow);
+        let logged =
+            priced.map(|it| LoggedCost { rule: Rc::clone(&it.rule), settled: None, last: None });
+        Self { logged: logged.map(Box::new), rules }
+    }
+
+    /// What the access log must now say that the request costs, if that has changed.
+    pub fn cost_to_log(&mut self) -> Option<String> {
+        let logged = self.logged.as_mut()?;
+        let watched = self.rules.iter().find(|it| it.rule.id == logged.rule.id);
+        let cost = logged.settled.or_else(|| Some(watched?.cost_so_far(false)?.0))?;
+        (logged.last.replace(cost) != Some(cost)).then(|| logged.rule.unit.text(cost))
     }
 
     pub fn is_active(&self) -> bool {
@@ -63,9 +96,9 @@ impl Watch {
 
     /// Whether an enforced rule depends on being able to read the body.
     pub fn needs_readable_body(&self) -> bool {
-        self.rules
-            .iter()
-            .any(|it| !it.rule.shadow && matches!(it.usage_in(), Some(UsageIn::Body(_))))
+        self.rules.iter().any(|it| {
+            !it.rule.shadow && matches!(it.usage_in(), Some(UsageIn::Body(_) | UsageIn::Model(_)))
+        })
     }
 
     pub fn reads_body(&self) -> bool {
@@ -81,13 +114,11 @@ impl Watch {
         let is_unavailable =
             status_in(headers) == Some(503) || headers.get("grpc-status").next() == Some(b"14");
         let is_unreached = is_unavailable && self.is_active() && reached_no_upstream(&details());
-        let unreached = self.rules.iter_mut().filter(|_| is_unreached).map(|watched| {
-            watched.cost = None;
-            watched.observation(Settlement::Unreached)
-        });
+        let unreached = self.rules.iter_mut().filter(|_| is_unreached);
+        let unreached = unreached.map(|watched| watched.settle(Settlement::Unreached));
         let mut observations: Vec<Observation> = unreached.collect();
         observations.append(&mut self.on_trailers(headers));
-        observations
+        self.note(observations)
     }
 
     /// All that headers and trailers have in common. Trailers have no `:status`.
@@ -101,64 +132,75 @@ impl Watch {
             Some(200) if header("content-type").is_some_and(grpc::is_grpc) => None,
             status => status,
         };
+        let coding = header("content-encoding").unwrap_or_default();
+        let decoder = |scanner| Some(Box::new(Decoder::new(scanner, coding)));
         let mut observations = Vec::new();
         for watched in &mut self.rules {
             match watched.cost.as_deref().map(|cost| &cost.usage_in) {
                 Some(UsageIn::Header { name, times }) => {
-                    let figure = header(name).and_then(decimal::parse);
-                    watched.figure = watched
-                        .figure
-                        .or(decimal::total(figure.map(|figure| (figure, *times)).into_iter()));
+                    watched.figure = watched.figure.or(product(header(name), *times))
                 }
                 Some(UsageIn::Body(terms)) if http_status.is_some() => {
-                    watched.body = Some(Box::new(Decoder::new(
-                        Scanner::new(terms),
-                        header("content-encoding").unwrap_or_default(),
-                    )));
+                    watched.body = decoder(Scanner::new(terms))
                 }
+                Some(UsageIn::Model(call)) if let Some(200..300) = http_status => {
+                    watched.body = decoder(Scanner::for_model(call))
+                }
+                Some(UsageIn::Model(_)) if http_status.is_some() => watched.figure = Some(0),
                 _ => {}
             }
             // What passes over an upgraded connection cannot be read.
             if let (Some(UPGRADED), Some(cost)) = (http_status, &watched.cost) {
                 (watched.figure, watched.body) = (watched.figure.max(Some(cost.default)), None);
             }
-            let by_status = status.and_then(|status| watched.on_status(status));
-            let by_header = watched
-                .figure
-                .filter(|_| !watched.awaits_status && watched.cost.take().is_some())
-                .map(cost_of);
-            observations.extend(
-                by_status
-                    .into_iter()
-                    .chain(by_header)
-                    .map(|settlement| watched.observation(settlement)),
-            );
+            observations.extend(status.and_then(|status| watched.on_status(status)));
+            if let Some(figure) = watched.figure.filter(|_| watched.cost.is_some())
+                && !(watched.awaits_status || watched.awaits_metadata())
+            {
+                observations.push(watched.settle(cost_of(figure)));
+            }
         }
         self.rules.retain(|it| it.awaits_status || it.cost.is_some());
-        observations
+        self.note(observations)
     }
 
     pub fn on_body(&mut self, chunk: &[u8]) {
         self.rules.iter_mut().filter_map(|it| it.body.as_mut()).for_each(|body| body.feed(chunk));
     }
 
-    /// `reached_end` is false if the response was cut off, or never came.
-    pub fn finish(&mut self, reached_end: bool) -> Vec<Observation> {
-        let settle = |mut watched: Watched| {
-            let default = watched.cost.as_ref()?.default;
-            let from_header = watched.figure.map_or(Usage::Unknown, Usage::Final);
-            let (cost, is_read) =
-                match watched.body.take().map_or(from_header, |body| body.finish(reached_end)) {
-                    Usage::Final(figure) => (figure, true),
-                    Usage::AtLeast(figure) => (figure.max(default), false),
-                    Usage::Unknown => (default, false),
-                };
-            Some(Observation {
-                is_unreadable: reached_end && !is_read,
-                ..watched.observation(cost_of(cost))
-            })
-        };
-        self.rules.drain(..).filter_map(settle).collect()
+    /// The response is whole. A filter that sees it later may still set metadata.
+    pub fn on_end(&mut self, metadata: ReadMetadata) -> Vec<Observation> {
+        self.rules.iter_mut().for_each(|watched| watched.read(metadata));
+        let observations = self
+            .rules
+            .iter_mut()
+            .filter(|it| !it.awaits_metadata())
+            .filter_map(|it| it.finish(true));
+        let observations = observations.collect();
+        self.rules.retain(|it| it.awaits_metadata());
+        self.note(observations)
+    }
+
+    /// The request is over, whether or not its response was whole.
+    pub fn finish(&mut self, was_answered: bool, metadata: ReadMetadata) -> Vec<Observation> {
+        self.rules.iter_mut().for_each(|watched| watched.read(metadata));
+        self.rules.drain(..).filter_map(|mut watched| watched.finish(was_answered)).collect()
+    }
+
+    fn note(&mut self, observations: Vec<Observation>) -> Vec<Observation> {
+        if let Some(logged) = &mut self.logged {
+            let own = observations.iter().filter(|it| it.rule == logged.rule.id);
+            logged.settled = logged.settled.or(own.filter_map(Observation::final_cost).next());
+        }
+        observations
+    }
+}
+
+impl Observation {
+    /// Under a rule with a cost from the response.
+    pub fn final_cost(&self) -> Option<i64> {
+        self.source
+            .map(|_| if let Settlement::Cost(Units(cost)) = self.settlement { cost } else { 0 })
     }
 }
 
@@ -167,23 +209,63 @@ impl Watched {
         self.cost.as_deref().map(|cost| &cost.usage_in)
     }
 
-    fn on_status(&mut self, status: u16) -> Option<Settlement> {
-        std::mem::take(&mut self.awaits_status).then_some(())?;
-        let settlement = match (&self.rule.reset_on_statuses, &self.rule.count_statuses) {
-            (Some(resets), _) if resets.contains(status) => Settlement::Reset,
-            (_, Some(counted)) if status == UPGRADED && counted.contains(200) => {
-                return Some(Settlement::Confirmed);
-            }
-            (_, Some(counted)) if !counted.contains(status) => Settlement::Cost(Units::ZERO),
-            _ => return Some(Settlement::Confirmed),
-        };
-        self.cost = None;
-        Some(settlement)
+    fn awaits_metadata(&self) -> bool {
+        matches!(self.usage_in(), Some(UsageIn::Metadata { .. }))
     }
 
-    fn observation(&self, settlement: Settlement) -> Observation {
-        Observation { rule: self.rule.id, settlement, is_unreadable: false }
+    fn read(&mut self, metadata: ReadMetadata) {
+        if let Some(UsageIn::Metadata { steps, times }) = self.usage_in() {
+            self.figure = product(metadata(steps).as_deref(), *times).or(self.figure);
+        }
     }
+
+    fn on_status(&mut self, status: u16) -> Option<Observation> {
+        std::mem::take(&mut self.awaits_status).then_some(())?;
+        let is_counted =
+            |it: &Statuses| it.contains(status) || (status == UPGRADED && it.contains(200));
+        Some(match (&self.rule.reset_on_statuses, &self.rule.count_statuses) {
+            (Some(resets), _) if resets.contains(status) => self.settle(Settlement::Reset),
+            (_, Some(counted)) if !is_counted(counted) => {
+                self.settle(Settlement::Cost(Units::ZERO))
+            }
+            _ => {
+                Observation { rule: self.rule.id, settlement: Settlement::Confirmed, source: None }
+            }
+        })
+    }
+
+    fn cost_so_far(&self, reached_end: bool) -> Option<(i64, Usage)> {
+        let (default, given) =
+            (self.cost.as_ref()?.default, self.figure.map_or(Usage::Unknown, Usage::Final));
+        let usage = self.body.as_ref().map_or(given, |body| body.usage(reached_end));
+        let cost = match usage {
+            Usage::Final(figure) | Usage::Estimated(figure) => figure,
+            Usage::AtLeast(figure) => figure.max(default),
+            Usage::Queued | Usage::Unknown => default,
+        };
+        Some((cost.min(MAX_AMOUNT), usage))
+    }
+
+    fn finish(&mut self, reached_end: bool) -> Option<Observation> {
+        let (cost, usage) = self.cost_so_far(reached_end)?;
+        let source = CostSource {
+            is_estimate: !matches!(usage, Usage::Final(_)),
+            is_unreadable: reached_end && matches!(usage, Usage::AtLeast(_) | Usage::Unknown),
+        };
+        Some(Observation { source: Some(source), ..self.settle(cost_of(cost)) })
+    }
+
+    /// Nothing that follows can change its cost.
+    fn settle(&mut self, settlement: Settlement) -> Observation {
+        let source =
+            self.cost.take().map(|_| CostSource { is_estimate: false, is_unreadable: false });
+        self.body = None;
+        Observation { rule: self.rule.id, settlement, source }
+    }
+}
+
+fn product(figure: Option<&[u8]>, times: Decimal) -> Option<i64> {
+    decimal::total(figure.and_then(decimal::parse).map(|figure| (figure, times)).into_iter())
 }
 
 fn status_in(headers: &HeaderMap) -> Option<u16> {

@@ -14,6 +14,7 @@ mod measure;
 mod peers;
 mod replay;
 mod report;
+mod streams;
 
 use std::time::Duration;
 
@@ -57,6 +58,9 @@ fn main() {
     }
     if is_wanted("commands") {
         println!("{}", commands::report());
+    }
+    if is_wanted("streams") {
+        println!("{}", streams::report());
     }
     if is_wanted("replay") {
         println!("{}", replay::report());

@@ -10,6 +10,7 @@ mod bodies;
 mod cache;
 mod fixtures;
 mod formats;
+mod models;
 mod patterns;
 mod policies;
 mod requests;

@@ -77,7 +77,7 @@ fn a_fault_is_named_with_its_path() {
             "limit: null, per: null, limits: [{limit: 1, per: 1m}, {limit: 2, per: 1s}], overrides: {match: {path: /}, limit: 1}",
             "overrides.limit: does not say which",
         ),
-        ("overrides: {match: {path: /}}", "overrides: needs `limit`, `limits`, `cost`"),
+        ("overrides: {match: {path: /}}", "overrides: needs `limit`, `limits`, `overage`"),
         ("per: 1y", "per: `1y` needs `algorithm: fixedWindow`"),
         ("banFor: 15", "banFor: must be a number and a unit"),
         ("key: path.id", "match: needs a `path` with a `template` that has {id}"),

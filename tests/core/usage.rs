@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use weir::policy::{Policy, ResponseCost, UsageIn};
 use weir::response::usage::{Decoder, Scanner, Usage, readable_codings};
 
-use crate::fixtures::{policy, rule, seeded};
-use crate::support::project;
+use crate::fixtures::{rule, seeded};
 
 fn scanner(policy: &Policy, rule: usize) -> Scanner {
     let Some(ResponseCost { usage_in: UsageIn::Body(terms), .. }) =
@@ -21,7 +20,7 @@ fn scanner(policy: &Policy, rule: usize) -> Scanner {
 fn scan(policy: &Policy, rule: usize, body: &[u8], chunk: usize) -> Option<i64> {
     let mut scanner = scanner(policy, rule);
     body.chunks(chunk).for_each(|chunk| scanner.feed(chunk));
-    if let Usage::Final(total) = scanner.finish(true) { Some(total) } else { None }
+    if let Usage::Final(total) = scanner.usage(true) { Some(total) } else { None }
 }
 
 fn gzip(body: &[u8]) -> Vec<u8> {
@@ -33,76 +32,13 @@ fn gzip(body: &[u8]) -> Vec<u8> {
 fn inflate(body: &[u8], chunk: usize) -> Usage {
     let mut decoder = Decoder::new(SUM.with(|policy| scanner(policy, 0)), b"GZip");
     body.chunks(chunk).for_each(|chunk| decoder.feed(chunk));
-    decoder.finish(true)
+    decoder.usage(true)
 }
 
 fn events(payloads: &[Value], line_end: &str) -> String {
     let lines =
         payloads.iter().map(|payload| format!("event: any\n: a comment\ndata: {payload}\n\n"));
     (lines.collect::<String>() + "data: [DONE]\n\n").replace('\n', line_end)
-}
-
-#[test]
-fn the_example_policy_reads_openai_and_anthropic_streamed_or_not() {
-    let policy =
-        policy(&std::fs::read_to_string(project("envoy/policies/llm-tokens.yaml")).unwrap());
-    let text = json!("a \"usage\": {\"total_tokens\": 1} \\");
-    let total = json!({"prompt_tokens": 30, "completion_tokens": 12, "total_tokens": 42, "details": {"total_tokens": 1}});
-    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 30, "output_tokens": 1}}});
-    for line_end in ["\n", "\r\n", "\r"] {
-        for (rule, body) in [
-            (0, json!({"choices": [{"message": {"content": text}}], "usage": total}).to_string()),
-            (
-                0,
-                events(
-                    &[
-                        json!({"choices": [{"delta": text}], "usage": null}),
-                        json!({"choices": [], "usage": total}),
-                    ],
-                    line_end,
-                ),
-            ),
-            (
-                0,
-                events(
-                    &[
-                        json!({"response": {"usage": null}}),
-                        json!({"type": "response.completed", "response": {"usage": total}}),
-                    ],
-                    line_end,
-                ),
-            ),
-            (
-                1,
-                format!(
-                    "{:#}",
-                    json!({"content": [{"text": text}], "usage": {"input_tokens": 30, "output_tokens": 12}})
-                ),
-            ),
-            (
-                1,
-                events(
-                    &[
-                        start.clone(),
-                        json!({"usage": {"output_tokens": 5}}),
-                        json!({"usage": {"output_tokens": 12}}),
-                    ],
-                    line_end,
-                ),
-            ),
-            (
-                1,
-                events(
-                    &[start.clone(), json!({"usage": {"input_tokens": 30, "output_tokens": 12}})],
-                    line_end,
-                ),
-            ),
-        ] {
-            for chunk in 1..=body.len() {
-                assert_eq!(scan(&policy, rule, body.as_bytes(), chunk), Some(42), "{body}");
-            }
-        }
-    }
 }
 
 #[test]
@@ -113,6 +49,7 @@ fn only_a_whole_body_with_a_number_counts() {
         (r#"{"\u006e": 3.0, "list": [{"a/b": 100}, {"a/b": 4}]}"#, Some(7)),
         ("\u{feff}{\"n\": 1}\n{\"n\": 2}\n", Some(2)),
         ("data: {\"n\":\ndata: 5}\n\n", Some(5)),
+        ("event: {\rdata: {\"n\": 6}\r\r: a comment\r", Some(6)),
         (r#"{"n": 1e99}"#, Some(1_000_000_000_000)),
         (r#"{"n": -1}"#, None),
         (r#"{"n": "5"}"#, None),
@@ -142,7 +79,7 @@ fn a_stream_that_stops_is_whole_only_after_its_last_event() {
     ] {
         let mut scanner = SUM.with(|policy| scanner(policy, 0));
         scanner.feed(format!("data: {{\"a\": 5}}\n\n{rest}").as_bytes());
-        assert_eq!(scanner.finish(false), usage, "{rest}");
+        assert_eq!(scanner.usage(false), usage, "{rest}");
     }
 }
 

@@ -112,3 +112,41 @@ fn usage_is_read_from_a_body_that_streams_through_unchanged() {
     }
     assert_eq!(stack.envoy.metric("rule_body_cost_unreadable"), 2);
 }
+
+#[test]
+fn a_cost_in_metadata_is_read_when_the_response_ends() {
+    let script = "function envoy_on_response(response)
+        for _ in response:bodyChunks() do end
+        local cost = tonumber(response:headers():get('x-cost'))
+        if cost then response:streamInfo():dynamicMetadata():set('ai', 'tokens', cost) end
+    end";
+    let rule = "- {name: tokens, key: header.x-user, algorithm: fixedWindow, limit: 1000, per: 1d,
+   responseCost: {from: metadata.ai/tokens, times: 2, default: 30}}";
+    let stack = Stack::with(&patient(rule), |setup| {
+        let settings = serde_json::json!({"default_source_code": {"inline_string": script}});
+        setup.filter(0, "lua.v3.Lua", settings)
+    });
+    for (cost, used) in [("21", 42), ("none", 30), ("-4", 30)] {
+        let request = post("/", "text").user(cost).header("x-do-header", format!("x-cost: {cost}"));
+        assert_eq!(request.send(&stack.envoy).status, 200);
+        assert_used(&stack, "tokens", cost, used);
+    }
+}
+
+#[test]
+fn a_local_rule_shields_redis_and_a_refusal_costs_nothing_in_either_store() {
+    let (stack, second) = Stack::pair(&patient(
+        "- {name: each-proxy, store: local, algorithm: fixedWindow, limit: 3, per: 1d}
+- {name: shared, key: header.x-user, algorithm: fixedWindow, limit: 2, per: 1d}",
+    ));
+    assert_eq!(get("/").user("ada").repeat(2, &second), [200; 2]);
+    assert_eq!(get("/").user("ada").repeat(5, &stack.envoy), [429; 5]);
+    assert_eq!(get("/").user("bob").repeat(2, &stack.envoy), [200; 2]);
+    assert_eq!(get("/").user("cy").repeat(2, &stack.envoy), [200, 429]);
+    assert_used(&stack, "shared", "cy", 1);
+    assert_eq!(get("/").user("di").repeat(20, &stack.envoy), [429; 20]);
+    assert_eq!(
+        (stack.redis.keys_of("shared").len(), stack.redis.keys_of("each-proxy").len()),
+        (3, 0)
+    );
+}

@@ -31,6 +31,11 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
         "daily-quota" => vec![(keyed("a"), 1010, 1000..=1000)],
         "failed-logins" => vec![(post("/login", "").header("x-do-status", "401"), 9, 5..=5)],
         "llm-tokens" => vec![(completion.clone(), 1, 1..=1), (completion, 1, 0..=0)],
+        "mcp" => {
+            let call =
+                post("/mcp", r#"{"id": 1, "method": "tools/call", "params": {"name": "deploy"}}"#);
+            vec![(call.user("a"), 15, 10..=10)]
+        }
         "no-redis" => vec![(get("/"), 150, 100..=104)],
         "per-endpoint" => vec![
             (get("/orders/1"), 25, 20..=20),
@@ -70,7 +75,7 @@ fn every_example_policy_does_its_job() {
             let passed = request
                 .at_once(count, &[&stack.envoy])
                 .iter()
-                .filter(|it| matches!(it.status, 200 | 401))
+                .filter(|it| matches!(it.status, 200 | 401) && it.header("retry-after").is_none())
                 .count();
             assert!(expected.contains(&passed), "{}: {passed} of {count} passed", path.display());
         }

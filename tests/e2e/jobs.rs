@@ -13,7 +13,7 @@ pub const POLICIES: [&str; 6] =
 const CLAIMS: &str = "function envoy_on_request(request)
     local headers = request:headers()
     request:streamInfo():dynamicMetadata():set('envoy.filters.http.jwt_authn', 'payload', {
-        sub = headers:get('x-user'), tenant = headers:get('x-user'), plan = headers:get('x-plan'), quota = headers:get('x-quota')})
+        sub = headers:get('x-user'), tenant = headers:get('x-user'), team = headers:get('x-user'), plan = headers:get('x-plan'), quota = headers:get('x-quota')})
 end";
 
 fn with_claims(setup: Setup) -> Setup {
@@ -163,12 +163,21 @@ fn llm_budget() {
         let usage = json!({"input_tokens": 1000, "cache_creation_input_tokens": 200, "cache_read_input_tokens": 3001, "output_tokens": 100});
         let left = |model: &str| {
             let_settle();
-            let request = post("/v1/messages", json!({"model": model, "usage": usage}).to_string());
-            10_000_000 - request.user(&n.to_string()).send(envoy).remaining().unwrap()
+            let request = post(
+                "/v1/messages",
+                json!({"model": model, "max_tokens": 2000, "usage": usage}).to_string(),
+            );
+            request
+                .user(&n.to_string())
+                .send(envoy)
+                .header("x-ratelimit-remaining")
+                .unwrap()
+                .to_owned()
         };
+        // They cost 0.002051 and 0.010251, and the deposits are 0.01 and 0.05.
         assert_eq!(
             [left("claude-haiku"), left("other"), left("other")],
-            [10_000, 2_051 + 50_000, 2_051 + 10_251 + 50_000]
+            ["12.49", "12.447949", "12.437698"]
         );
     });
 }

@@ -13,6 +13,7 @@ pub mod istio;
 pub mod jwt;
 pub mod load;
 pub mod process;
+pub mod providers;
 pub mod ratelimit;
 pub mod redis;
 pub mod relay;

@@ -11,6 +11,7 @@ use super::event::{Event, Output};
 use super::job::{Completion, Job, Purpose};
 use super::verdict::{Decider, LocalAnswer};
 use crate::limit::{Op, Owner, Receipt, Units, Wait};
+use crate::policy::Store;
 use crate::redis::call::Status;
 use crate::request::{Claim, Payment};
 use crate::time::{Monotonic, Now};
@@ -51,6 +52,7 @@ impl Answers {
             .iter()
             .enumerate()
             .filter(|(_, it)| it.counter.rule.prefetches() && it.counter.quota.counts())
+            .filter(|(_, it)| it.counter.rule.store == Store::Redis)
         {
             if let Some((reading, quota, receipt)) = self.pools.spend(claim, now) {
                 answers.push(LocalAnswer {
@@ -80,7 +82,8 @@ impl Answers {
         }
         let mut refusals = Vec::new();
         for (place, claim) in claims.iter().enumerate() {
-            if !claim.counter.is_shadow() && !self.pools.covers(claim, now) {
+            let is_asked = !claim.counter.is_shadow() && claim.counter.rule.store == Store::Redis;
+            if is_asked && !self.pools.covers(claim, now) {
                 let (reading, quota) = self.refusals.recall(claim, now)?;
                 let answer =
                     LocalAnswer { place, by: Decider::Remembered, reading, quota, granted: None };

@@ -72,7 +72,7 @@ impl Refusals {
             Quota::UNLIMITED => Reading::OPEN,
             _ => {
                 Tally::open(counter.algorithm(), &known.state, &quota, (known.redis_time + age).0)?
-                    .reading(*cost)
+                    .reading(counter.needs(*cost))
             }
         };
         match known.ban {

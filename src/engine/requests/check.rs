@@ -7,7 +7,7 @@ use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
 use crate::limit::{Balance, Op, Owner, Quota, Reading, Tally, Units};
-use crate::policy::{LocalShare, OnRedisError, Rule};
+use crate::policy::{LocalShare, OnRedisError, Rule, Store};
 use crate::redis::call::Status;
 use crate::redis::{Failure, Standing};
 use crate::request::{Claim, Counter, Payment};
@@ -77,6 +77,10 @@ impl Check {
 
     pub fn rule(&self) -> &Rule {
         &self.claim.counter.rule
+    }
+
+    pub fn uses_redis(&self, cx: &Context<impl Shared>) -> bool {
+        cx.uses_redis && self.rule().store == Store::Redis
     }
 
     pub fn is_shadow(&self) -> bool {
@@ -229,7 +233,7 @@ impl Check {
             self.progress = Progress::Decided(Decision {
                 fits,
                 by: Decider::Redis,
-                reading: Some(standing.reading(cost)),
+                reading: Some(standing.reading(self.claim.counter.needs(cost))),
                 turn,
             });
         }
@@ -264,7 +268,7 @@ impl Check {
     /// Decides it without Redis. Unless it `takes`, it only looks.
     pub fn decide_alone(&mut self, takes: bool, owner: Owner, cx: &mut Context<impl Shared>) {
         let maybe_ran = matches!(self.progress, Progress::Unanswered { maybe_ran: true });
-        let by = if cx.uses_redis { Decider::Fallback } else { Decider::Local };
+        let by = if self.uses_redis(cx) { Decider::Fallback } else { Decider::Local };
         let quota = client_limits::quota(&cx.cache.table, &self.claim.counter, cx.now);
         self.claim.set_quota(quota);
         if self.claim.payment == Payment::Looks {
@@ -290,7 +294,7 @@ impl Check {
         }
         let rule = self.rule();
         let liability = match rule.on_redis_error {
-            _ if !cx.uses_redis => Liability::None,
+            _ if !self.uses_redis(cx) => Liability::None,
             OnRedisError::Allow => return self.decide(true, by, None),
             OnRedisError::Deny => return self.decide(false, by, None),
             // A permit reaches Redis by being renewed there.
@@ -346,7 +350,7 @@ impl Check {
         else {
             return;
         };
-        if cx.uses_redis && tells_redis {
+        if self.uses_redis(cx) && tells_redis {
             cx.out.emit(Event::Submit(Job::ban(counter, span, cx.now)));
         }
         if let Progress::Decided(decision) = &mut self.progress {
@@ -382,7 +386,7 @@ impl Check {
 
     pub fn follow_response(&mut self, cx: &mut Context<impl Shared>) {
         match self.follow_up.take().filter(|op| *op == Op::Reset || !self.refuses()) {
-            Some(op) if cx.uses_redis => {
+            Some(op) if self.uses_redis(cx) => {
                 cx.out.emit(Event::Submit(Job::adjustment(&self.claim.counter, op, false, cx.now)))
             }
             Some(op) => {
@@ -394,7 +398,7 @@ impl Check {
 
     fn weight(&self, owner: Owner, cx: &Context<impl Shared>) -> Weight {
         match self.rule().local_share {
-            _ if !cx.uses_redis => Weight::ONE,
+            _ if !self.uses_redis(cx) => Weight::ONE,
             LocalShare::Full => Weight::ONE,
             LocalShare::Even => Weight::even(cx.replicas),
             LocalShare::Observed => Weight::of_share(
@@ -416,7 +420,7 @@ impl Check {
 
     pub fn renew(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
         self.renew_at = None;
-        let reaches_redis = cx.redis_is_up && !self.awaits_redis();
+        let reaches_redis = cx.redis_is_up && self.uses_redis(cx) && !self.awaits_redis();
         let hold = self.charge.hold();
         if hold.is_some() || (!reaches_redis && self.rule().on_redis_error == OnRedisError::Local) {
             let renewed = cx.cache.renew(&self.claim.counter, hold, self.weight(owner, cx), cx.now);

@@ -102,6 +102,9 @@ impl Requests {
                 granted.into_iter().for_each(|receipt| check.step(Step::Granted(receipt), cx));
             }
         }
+        if cx.uses_redis {
+            request.decide_local_rules(cx);
+        }
         let is_refused = request.enforced().any(Check::refuses);
         // A request that must wait for one rule has the others decided exactly too.
         let is_tolerant = |check: &Check| {

@@ -85,6 +85,20 @@ impl Request {
         }
     }
 
+    /// They come first, so that what they refuse never reaches Redis. If Redis refuses, they are refunded.
+    pub fn decide_local_rules(&mut self, cx: &mut Context<impl Shared>) {
+        if self.checks.iter().all(|check| check.uses_redis(cx)) {
+            return;
+        }
+        let mut takes = !self.enforced().any(Check::refuses);
+        for check in &mut self.checks {
+            if check.is_waiting() && !check.uses_redis(cx) {
+                check.decide_alone(takes, self.owner, cx);
+                takes &= check.is_shadow() || !check.refuses();
+            }
+        }
+    }
+
     /// Admits it from the cache and charges Redis afterwards, if every rule's `tolerance` has room.
     pub fn go_ahead(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
         let is_open = |check: &Check| check.is_waiting() && !check.is_shadow();

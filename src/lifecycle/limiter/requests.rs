@@ -189,11 +189,7 @@ impl<H: Host> Limiter<H> {
         self.watch(id, is_last, |host, watch| {
             let seen =
                 headers.iter().flat_map(|it| watch.on_headers(it, || host.response_details()));
-            let mut observations: Vec<_> = seen.collect();
-            if is_last {
-                observations.extend(watch.finish(true));
-            }
-            observations
+            seen.collect()
         });
     }
 
@@ -206,15 +202,13 @@ impl<H: Host> Limiter<H> {
         self.watch(id, is_last, |host, watch| {
             let wanted = 0..if watch.reads_body() { size } else { 0 };
             body_pieces(host, Body::Response, wanted).for_each(|piece| watch.on_body(&piece));
-            if is_last { watch.finish(true) } else { Vec::new() }
+            Vec::new()
         });
     }
 
     pub(in crate::lifecycle) fn on_response_trailers(&mut self, id: ContextId) {
         self.watch(id, true, |host, watch| {
-            let mut observations = watch.on_trailers(&host.headers(Headers::ResponseTrailers));
-            observations.extend(watch.finish(true));
-            observations
+            watch.on_trailers(&host.headers(Headers::ResponseTrailers))
         });
     }
 
@@ -232,6 +226,12 @@ impl<H: Host> Limiter<H> {
         for mut exchange in chain.exchanges {
             match exchange.admission() {
                 Some(_) if is_redirected => self.park(exchange),
+                Some(_) if exchange.watch.is_active() => {
+                    let read = |steps: &[String]| metadata(&self.host, steps);
+                    let observations = exchange.watch.finish(chain.is_answered, &read);
+                    self.settle(exchange.id, observations);
+                    self.end(&mut exchange)
+                }
                 _ => self.end(&mut exchange),
             }
         }
@@ -307,16 +307,34 @@ impl<H: Host> Limiter<H> {
             .exchanges
             .iter_mut()
             .filter(|it| it.watch.is_active() && it.admission().is_some());
-        let seen: Vec<_> = watched.map(|it| (it.id, see(&self.host, &mut it.watch))).collect();
+        let look = |exchange: &mut Box<Exchange>| {
+            let mut observations = see(&self.host, &mut exchange.watch);
+            if is_last {
+                observations.extend(exchange.watch.on_end(&|steps| metadata(&self.host, steps)));
+            }
+            notes::log_cost(&self.host, &mut exchange.watch);
+            (exchange.id, observations)
+        };
+        let seen: Vec<_> = watched.map(look).collect();
         seen.into_iter().for_each(|(id, observations)| self.settle(id, observations));
     }
 
     fn settle(&mut self, id: ContextId, observations: Vec<Observation>) {
         let Some(now) = observations.first().map(|_| self.host.now()) else { return };
-        for Observation { rule, settlement, is_unreadable } in observations {
-            if is_unreadable {
-                let count = Signal::Count(Metric::Rule(rule, RuleCount::CostUnreadable), 1);
-                self.metrics.publish(&self.host, count);
+        for observation @ Observation { rule, settlement, source } in observations {
+            let count = |count, amount| {
+                self.metrics.publish(&self.host, Signal::Count(Metric::Rule(rule, count), amount))
+            };
+            if let (Some(source), Some(cost)) = (source, observation.final_cost()) {
+                let counts = [
+                    (RuleCount::Units, cost as u64),
+                    (RuleCount::CostEstimated, source.is_estimate.into()),
+                    (RuleCount::CostUnreadable, source.is_unreadable.into()),
+                ];
+                counts
+                    .into_iter()
+                    .filter(|it| it.1 > 0)
+                    .for_each(|(name, amount)| count(name, amount));
             }
             self.engine.settle(id, rule, settlement, now);
         }
@@ -335,7 +353,7 @@ impl<H: Host> Limiter<H> {
 
     pub(super) fn end(&mut self, exchange: &mut Exchange) {
         if exchange.watch.is_active() && exchange.admission().is_some() {
-            self.settle(exchange.id, exchange.watch.finish(false));
+            self.settle(exchange.id, exchange.watch.finish(false, &|_| None));
         }
         if !self.engine.try_forget(exchange.id) {
             let now = self.host.now();
@@ -343,6 +361,11 @@ impl<H: Host> Limiter<H> {
             self.follow_up(now);
         }
     }
+}
+
+fn metadata(host: &impl Host, steps: &[String]) -> Option<Vec<u8>> {
+    let steps: Vec<&str> = steps.iter().map(String::as_str).collect();
+    host.with_request(&|| None, |request| request.metadata(&steps)).values.pop()
 }
 
 /// For a request whose headers were not its end. An upgraded connection goes on, but has no body.

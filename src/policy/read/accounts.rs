@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use serde_json::json;
-
 use super::condition;
 use crate::limit::{CalendarUnit, MAX_AMOUNT, Overage};
 use crate::policy::fields::{ANCHOR_FROM, QUOTA_ENDPOINT};
 use crate::policy::node::{Fields, Node, advice, quoted};
-use crate::policy::{Account, Amount, QuotaEndpoint, Rule, Store, Window, parse_term};
+use crate::policy::{
+    Account, Amount, Attribute, QuotaEndpoint, Rule, Store, Unit, Window, parse_term,
+};
 use crate::time::{SECOND, Span, YEAR};
 
 const MAX_KEPT_WINDOWS: i64 = 1_000;
@@ -57,7 +57,7 @@ fn keep(node: &Node, window: &Window) -> Option<Span> {
     }
 }
 
-pub(super) fn overage(node: &Node) -> Option<Overage> {
+pub(super) fn overage(node: &Node, unit: Unit) -> Option<Overage> {
     let text = node.text()?;
     let number = |text: &str| text.trim().parse::<f64>().ok();
     let overage = match text.trim().strip_suffix('%') {
@@ -65,7 +65,7 @@ pub(super) fn overage(node: &Node) -> Option<Overage> {
         Some(share) => number(share)
             .filter(|share| (0.0..=10_000.0).contains(share))
             .map(|share| Overage(-(share * 1e4).round() as i64)),
-        None if number(&text).is_some() => return node.integer(0..=MAX_AMOUNT).map(Overage),
+        None if number(&text).is_some() => return node.units(unit, 0..=MAX_AMOUNT).map(Overage),
         None => None,
     };
     overage.or_else(|| {
@@ -78,10 +78,7 @@ pub(super) fn overage(node: &Node) -> Option<Overage> {
 
 pub(super) fn quota_endpoint(node: &Node, rules: &[Rc<Rule>]) -> Option<QuotaEndpoint> {
     let fields = node.fields(QUOTA_ENDPOINT)?;
-    let matches = fields.required("path", |path| {
-        let value = &json!({"method": "GET", "path": path.value});
-        condition::read(&Node { value, ..node.clone() })
-    });
+    let matches = fields.required("path", |path| condition::read_for(Attribute::Path, path));
     let find = |node: &Node| {
         let name = node.name()?;
         rules.iter().find(|rule| rule.name == name).map(|rule| rule.id).or_else(|| {

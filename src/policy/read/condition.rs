@@ -23,8 +23,21 @@ pub(super) fn read_widely(node: &Node) -> Option<Condition> {
     read_with(node, Reading::Widely)
 }
 
-/// The same `match` as it is written, with nothing counted or reported twice.
+/// The same `match` as it is written.
 pub(super) fn read_again(node: &Node) -> Option<Condition> {
+    quietly(node, read)
+}
+
+/// Of tests whose attribute is not written beside them.
+pub(super) fn read_for(attribute: Attribute, node: &Node) -> Option<Condition> {
+    let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
+    let tests =
+        Subject { attribute: &attribute, matcher, folds_by_default: false }.read_tests(node)?;
+    Some(Condition { alternatives: vec![vec![Clause { tests, matcher, attribute }]] })
+}
+
+/// For what has been read once already, so that nothing is counted or reported twice.
+pub(super) fn quietly(node: &Node, read: impl Fn(&Node) -> Option<Condition>) -> Option<Condition> {
     let findings = node.findings;
     let (regexes, warnings) = (findings.regexes.take(), findings.warnings.take());
     let condition = read(node);

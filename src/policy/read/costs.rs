@@ -10,20 +10,20 @@ use crate::limit::MAX_AMOUNT;
 use crate::policy::attribute::steps;
 use crate::policy::fields::{AMOUNT_FROM, RESPONSE_COST, TERM};
 use crate::policy::node::{Fields, Node};
-use crate::policy::{Amount, ResponseCost, Statuses, Term, UsageIn};
+use crate::policy::{Amount, Attribute, ResponseCost, Statuses, Term, Unit, UsageIn};
 
 const MAX_POINTERS: usize = 32;
 const MAX_POINTER_BYTES: usize = 128;
 
-pub(super) fn amount(node: &Node) -> Option<Amount> {
+pub(super) fn amount(node: &Node, unit: Unit) -> Option<Amount> {
     if !node.value.is_object() {
-        return node.integer(0..=MAX_AMOUNT).map(Amount::Fixed);
+        return node.units(unit, 0..=MAX_AMOUNT).map(Amount::Fixed);
     }
     let fields = node.fields(AMOUNT_FROM)?;
     let attribute = fields.required("from", Node::attribute);
-    let max = fields.optional("max", |max| max.integer(1..=MAX_AMOUNT)).unwrap_or(MAX_AMOUNT);
-    let min = fields.optional("min", |min| min.integer(0..=max)).unwrap_or(1);
-    let default = fields.required("default", |default| default.integer(0..=max))?;
+    let max = fields.optional("max", |max| max.units(unit, 1..=MAX_AMOUNT)).unwrap_or(MAX_AMOUNT);
+    let min = fields.optional("min", |min| min.units(unit, 0..=max)).unwrap_or(1);
+    let default = fields.required("default", |default| default.units(unit, 0..=max))?;
     Some(Amount::From { attribute: attribute?, default, min, max })
 }
 
@@ -53,28 +53,32 @@ fn status_range(node: &Node) -> Option<RangeInclusive<u16>> {
 pub(super) fn response_cost(node: &Node) -> Option<Rc<ResponseCost>> {
     let fields = node.fields(RESPONSE_COST)?;
     let default = fields.required("default", |default| default.integer(0..=MAX_AMOUNT));
-    let usage_in = match (fields.get("header"), fields.get("body")) {
-        (Some(header), None) => {
-            let times = times(&fields)?;
-            if times.is_sign_negative() {
-                return node
-                    .child("times")
-                    .fault("must not be negative, since there is nothing to take it from");
-            }
-            UsageIn::Header { name: header.header_name()?, times }
+    let factor = || match times(&fields)? {
+        times if times.is_sign_negative() => node
+            .child("times")
+            .fault("must not be negative, since there is nothing to take it from"),
+        times => Some(times),
+    };
+    let usage_in = match (fields.get("header"), fields.get("body"), fields.get("from")) {
+        (Some(header), None, None) => {
+            UsageIn::Header { name: header.header_name()?, times: factor()? }
         }
-        (None, Some(_)) if fields.has("times") => {
+        (None, None, Some(from)) => match from.attribute()? {
+            Attribute::Metadata(steps) => UsageIn::Metadata { steps, times: factor()? },
+            _ => return from.fault("must be `metadata.NAMESPACE/KEY`"),
+        },
+        (None, Some(_), None) if fields.has("times") => {
             return node.child("times").fault(
                 "belongs in a term of `body`, as in {pointer: /usage/input_tokens, times: 3}",
             );
         }
-        (None, Some(body)) => match body.each(term)? {
+        (None, Some(body), None) => match body.each(term)? {
             terms if terms.iter().flat_map(|term| &term.first_of).count() <= MAX_POINTERS => {
                 UsageIn::Body(terms)
             }
             _ => return body.fault(format!("may have at most {MAX_POINTERS} pointers")),
         },
-        _ => return node.fault("needs either `header` or `body`"),
+        _ => return node.fault("needs one of `header`, `body` and `from`"),
     };
     Some(Rc::new(ResponseCost { usage_in, default: default? }))
 }

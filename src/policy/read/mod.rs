@@ -3,6 +3,7 @@
 mod accounts;
 mod condition;
 mod costs;
+mod llm;
 mod plans;
 mod rule;
 
@@ -26,6 +27,8 @@ const MAX_RULES: usize = 1_000;
 struct Inherited<'a> {
     domain: &'a str,
     store: Store,
+    /// Whether any rule does.
+    uses_redis: bool,
     is_sharded: bool,
     hash_tags: Rc<[String]>,
     refusal: Refusal,
@@ -58,6 +61,11 @@ fn read_fields(fields: &Fields) -> Policy {
     let domain = fields.required("domain", Node::name).unwrap_or_default();
     let store =
         fields.optional("store", |store| store.choice(&Store::CHOICES)).unwrap_or(Store::Redis);
+    let written: Vec<Fields> = fields.0.child("rules").list().into_iter().map(Fields).collect();
+    let is_in_redis =
+        |rule: &Fields| rule.get("store").map_or(store == Store::Redis, |it| it.value != "local");
+    let uses_redis =
+        if written.is_empty() { store == Store::Redis } else { written.iter().any(is_in_redis) };
 
     let section = fields.section("redis", REDIS);
     let timeout = section.optional("timeout", |timeout| timeout.duration(MILLISECOND..=MINUTE));
@@ -103,7 +111,7 @@ fn read_fields(fields: &Fields) -> Policy {
     let body = BodySettings {
         max_bytes: section
             .optional("maxBytes", |size| size.byte_size(1..=64 << 20))
-            .unwrap_or(4 << 20),
+            .unwrap_or(if written.iter().any(|rule| rule.has("llm")) { 32 << 20 } else { 4 << 20 }),
         on_unreadable: section
             .optional("onUnreadable", |it| it.choice(&OnUnreadable::CHOICES))
             .unwrap_or(OnUnreadable::Refuse),
@@ -121,6 +129,7 @@ fn read_fields(fields: &Fields) -> Policy {
     let inherited = Inherited {
         domain: &domain,
         store,
+        uses_redis,
         is_sharded: redis.sharded,
         hash_tags: slots::hash_tags(slot_count.unwrap_or(0) as usize).into(),
         refusal: refusal.unwrap_or_default(),
@@ -143,7 +152,7 @@ fn read_fields(fields: &Fields) -> Policy {
         domain,
         digest: Digest::of_policy(settings_digest, &rules),
         settings_digest,
-        store,
+        store: if uses_redis { Store::Redis } else { Store::Local },
         redis,
         local,
         client_ip,
@@ -152,6 +161,7 @@ fn read_fields(fields: &Fields) -> Policy {
         quota_endpoint,
         reads_body: !body_fields.is_empty(),
         writes_request_headers: rules.iter().any(|rule| rule.request_headers && !rule.shadow),
+        has_dialects: rules.iter().any(|rule| rule.llm.is_some() || rule.refusal.format.is_some()),
         matchers: fields.0.findings.patterns.take().compile(),
         rules,
         index,

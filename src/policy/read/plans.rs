@@ -9,7 +9,7 @@ use crate::limit::{Algorithm, Calendar, CalendarUnit, MAX_AMOUNT};
 use crate::policy::fields::{LIMIT, OVERRIDE};
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node};
-use crate::policy::{Account, Amount, Identity, Limit, Override, Plan, Window};
+use crate::policy::{Account, Amount, Identity, Limit, Override, Plan, Unit, Window};
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, WEEK, YEAR};
 
 const MAX_OVERRIDES: usize = 10_000;
@@ -21,6 +21,7 @@ pub(super) struct PlanReader<'a> {
     /// `None` if it is misspelt, so that nothing can be said of the fields that depend on it.
     pub algorithm: Option<Algorithm>,
     pub zone: Option<TimeZone>,
+    pub unit: Unit,
     /// One for each period so far, which the rule and its overrides share.
     pub windows: Vec<Rc<Window>>,
 }
@@ -32,13 +33,17 @@ impl PlanReader<'_> {
             Some(list) => self.limits(&list, fields),
             None => {
                 let window = self.window(fields);
-                limit(fields, window).map(|limit| vec![limit])
+                limit(fields, window, self.unit).map(|limit| vec![limit])
             }
         };
         Plan {
             limits: limits.unwrap_or_default(),
-            overage: fields.optional("overage", accounts::overage).unwrap_or_default(),
-            cost: fields.optional("cost", costs::amount).unwrap_or(Amount::Fixed(1)),
+            overage: fields
+                .optional("overage", |it| accounts::overage(it, self.unit))
+                .unwrap_or_default(),
+            cost: fields
+                .optional("cost", |it| costs::amount(it, self.unit))
+                .unwrap_or(Amount::Fixed(1)),
             response_cost: fields.optional("responseCost", costs::response_cost),
         }
     }
@@ -70,8 +75,12 @@ impl PlanReader<'_> {
             }
             (false, Some(_)) => Some(Plan {
                 limits: self.overridden_limits(&fields, own)?,
-                overage: fields.optional("overage", accounts::overage).unwrap_or(own.overage),
-                cost: fields.optional("cost", costs::amount).unwrap_or_else(|| own.cost.clone()),
+                overage: fields
+                    .optional("overage", |it| accounts::overage(it, self.unit))
+                    .unwrap_or(own.overage),
+                cost: fields
+                    .optional("cost", |it| costs::amount(it, self.unit))
+                    .unwrap_or_else(|| own.cost.clone()),
                 response_cost: fields
                     .optional("responseCost", costs::response_cost)
                     .or_else(|| own.response_cost.clone()),
@@ -120,7 +129,7 @@ impl PlanReader<'_> {
             (Some(list), _) => self.limits(&list, fields),
             _ if !fields.has("limit") && !fields.has("burst") => Some(own.limits.clone()),
             (None, [_, _, ..]) => fields.0.child("limit").fault("does not say which of the rule's periods it is for; write `limits: [{limit: N, per: D}]`"),
-            (None, own) => limit(fields, own.first().map(|own| Rc::clone(&own.window))).map(|limit| vec![limit]),
+            (None, own) => limit(fields, own.first().map(|own| Rc::clone(&own.window)), self.unit).map(|limit| vec![limit]),
         }
     }
 
@@ -141,7 +150,7 @@ impl PlanReader<'_> {
                 .into_iter()
                 .for_each(|algorithm| fields.reject_ignored(LIMIT, algorithm));
             let window = self.window(&fields);
-            let limit = limit(&fields, window)?;
+            let limit = limit(&fields, window, self.unit)?;
             if periods.contains(&limit.window.period) {
                 return node
                     .child("per")
@@ -186,11 +195,11 @@ impl PlanReader<'_> {
     }
 }
 
-fn limit(fields: &Fields, window: Option<Rc<Window>>) -> Option<Limit> {
-    let limit = fields.required("limit", costs::amount);
+fn limit(fields: &Fields, window: Option<Rc<Window>>, unit: Unit) -> Option<Limit> {
+    let limit = fields.required("limit", |it| costs::amount(it, unit));
     let usual = limit.as_ref().map_or(0, Amount::usual);
     let burst = fields.optional("burst", |node| {
-        let burst = node.integer(usual.min(1)..=MAX_AMOUNT)?;
+        let burst = node.units(unit, usual.min(1)..=MAX_AMOUNT)?;
         let refill = i128::from(burst) * i128::from(window.as_ref()?.period);
         if usual > 0 && refill > i128::from(usual) * i128::from(10 * YEAR) {
             return node.fault("would take more than 10 years to refill");

@@ -7,14 +7,15 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
 
 use super::plans::PlanReader;
-use super::{Inherited, accounts, condition, costs};
+use super::{Inherited, accounts, condition, costs, llm};
 use crate::limit::{Algorithm, MAX_AMOUNT};
 use crate::policy::fields::{KEY_PART, RULE};
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Attribute, Condition, Digest, HeaderStyles, Identity, Index, KeyPart, LocalShare, OnMissingKey,
-    OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, nearest,
+    Attribute, Condition, Digest, Format, HeaderStyles, Identity, Index, KeyPart, LocalShare,
+    OnMissingKey, OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, body_fields,
+    nearest,
 };
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
@@ -30,6 +31,11 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     algorithm.into_iter().for_each(|algorithm| fields.reject_ignored(RULE, algorithm));
     let settings = read_settings(&fields, algorithm.unwrap_or(Algorithm::TokenBucket));
     let flag = |name| fields.optional(name, Node::flag);
+    let store =
+        fields.optional("store", |it| it.choice(&Store::CHOICES)).unwrap_or(inherited.store);
+    let llm = fields.optional("llm", |node| llm::read(node, &fields));
+    let is_priced = Fields(node.child("llm")).has("prices");
+    let unit = if is_priced { Unit::Money } else { Unit::Whole };
     let shadow = flag("shadow").unwrap_or(false);
 
     let mut key = fields.list("key", read_key_part);
@@ -45,19 +51,20 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         key: &key,
         zone: zone.as_ref().and_then(TimeZone::iana_name),
         shadow,
+        is_local_beside_redis: store == Store::Local && inherited.uses_redis,
     };
     let ban_for = fields.optional("banFor", |span| span.duration(MILLISECOND..=YEAR));
     let clients = Identity::of(&shape, 0);
     let has_own_slot = key.is_empty() || (settings.spring_id_prefix().is_some() && !shadow);
     let lasting = (!inherited.is_sharded || !has_own_slot).then(|| Identity::lasting(&shape));
-    let mut plans = PlanReader { shape, algorithm, zone: zone.clone(), windows: Vec::new() };
+    let mut plans = PlanReader { shape, algorithm, zone: zone.clone(), unit, windows: Vec::new() };
     let mut plan = plans.own(&fields);
     let mut overrides = fields.list("overrides", |it| plans.overriding(it, &plan));
     let is_bounded = named.is_none() && flag("prefetch") != Some(true);
     let longest = plan.limits.iter().map(|it| &it.window).max_by_key(|window| window.period);
     let account =
         longest.filter(|_| algorithm == Some(Algorithm::FixedWindow)).and_then(|window| {
-            Some((window.period, Rc::new(accounts::account(&fields, window, inherited.store)?)))
+            Some((window.period, Rc::new(accounts::account(&fields, window, store)?)))
         });
     let windows = plans.finish(&mut plan, &mut overrides, is_bounded, account);
 
@@ -91,7 +98,9 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
             .optional("onMissingKey", |it| it.choice(&OnMissingKey::CHOICES))
             .unwrap_or(OnMissingKey::Share),
         settings,
-        unit: Unit::Whole,
+        store,
+        unit,
+        llm,
         plan,
         override_index: Index::new(overrides.iter().map(|it| &it.matches)),
         overrides,
@@ -122,13 +131,14 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     };
     summarise(&mut rule);
     if rule.prefetches() && rule.refunds() {
-        node.child("prefetch")
-            .reject("cannot be used with `countStatuses`, `resetOnStatuses` or `responseCost`");
+        node.child("prefetch").reject(
+            "cannot be used with `countStatuses`, `resetOnStatuses`, `responseCost` or `llm`",
+        );
     }
     if rule.prefetches() && rule.tolerance.is_some() {
         node.child("tolerance").reject("cannot be used with `prefetch`; keep `prefetch` for a few busy keys, or else `tolerance`");
     }
-    if rule.adjustable && inherited.store == Store::Local {
+    if rule.adjustable && store == Store::Local {
         node.child("adjustable").reject("needs Redis, so remove it or `store: local`");
     }
     check_endpoint(node, &rule);
@@ -136,17 +146,22 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
 }
 
 fn summarise(rule: &mut Rule) {
-    let has_response_cost = rule.plans().any(|plan| plan.response_cost.is_some());
-    let body_fields = rule
+    let has_response_cost =
+        rule.llm.is_some() || rule.plans().any(|plan| plan.response_cost.is_some());
+    let named = rule
         .attributes()
         .filter_map(|it| if let Attribute::Body(steps) = it { Some(steps.clone()) } else { None });
-    let body_fields: BTreeSet<Vec<String>> = body_fields.collect();
+    let mut read: BTreeSet<Vec<String>> = named.collect();
+    read.extend(rule.llm.iter().flat_map(|_| body_fields::of_llm()));
+    if rule.refusal.format == Some(Format::JsonRpc) {
+        read.extend(body_fields::of_json_rpc());
+    }
     let methods = rule.matches.clauses().filter(|clause| clause.attribute == Attribute::Method);
     let names_options = methods
         .flat_map(|clause| &clause.tests.literals)
         .any(|it| it.written.eq_ignore_ascii_case("OPTIONS"));
     rule.has_response_cost = has_response_cost;
-    rule.body_fields = body_fields.into_iter().collect();
+    rule.body_fields = read.into_iter().collect();
     rule.leaves_out_preflights = rule.refusal.cors.is_some() && !names_options;
 }
 

@@ -14,7 +14,8 @@ use self::form::Form;
 use self::multipart::Multipart;
 use self::summary::{Collector, MAX_VALUE_BYTES};
 use super::{Request, whole_number};
-use crate::json::{self, Pointer, Root};
+use crate::json::{self, Pointer, Pointers, Root};
+use crate::policy::body_fields::{ID, NOT_PROSE, PROSE};
 
 pub struct BodyReader {
     collector: Collector,
@@ -60,11 +61,15 @@ fn add_query(request: &Request, collector: &mut Collector) {
 
 impl BodyReader {
     pub fn new(request: &Request, fields: Vec<Vec<String>>) -> Self {
-        let pointers = fields
-            .iter()
-            .map(|steps| Pointer { root: Root::Record, steps: steps.clone() })
-            .collect();
-        let parser = json::Parser::new(pointers, true, MAX_VALUE_BYTES);
+        let pointers = fields.iter().map(|steps| match steps.as_slice() {
+            [name] if name == ID => Pointer::pattern("id"),
+            _ => Pointer::new(Root::Record, steps),
+        });
+        let mut parser =
+            json::Parser::new(Pointers::new(pointers.collect(), true).into(), MAX_VALUE_BYTES);
+        if summary::place_of(&fields, PROSE).is_some() {
+            parser.measure_prose(&NOT_PROSE);
+        }
         let json = Some(JsonBody {
             parser,
             collector: Collector::new(fields.clone()),

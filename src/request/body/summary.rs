@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::json::{Found, Sink};
+use crate::policy::body_fields::{BATCH, ID, PROSE};
 use crate::text;
 
 pub(super) const MAX_VALUE_BYTES: usize = 64 * 1_024;
@@ -61,6 +63,14 @@ impl Summary {
         })
     }
 
+    pub(in crate::request) fn has(&self, field: &str) -> bool {
+        place_of(&self.fields, field).is_some()
+    }
+
+    pub(in crate::request) fn is_batch(&self) -> bool {
+        self.has(BATCH)
+    }
+
     /// Why these fields cannot be had.
     pub(in crate::request) fn fault(&self, wanted: &[Vec<String>]) -> Option<Unreadable> {
         let lacks = || {
@@ -75,9 +85,18 @@ impl<'a> Record<'a> {
         self.values.get(self.fields.iter().position(|known| known == field)?)?.as_deref()
     }
 
+    /// One of those that Weir reads for its own ends.
+    pub(in crate::request) fn own(self, field: &str) -> Option<&'a [u8]> {
+        self.values.get(place_of(self.fields, field)?)?.as_deref()
+    }
+
     pub(in crate::request) fn repeats(self) -> i64 {
         self.repeats.into()
     }
+}
+
+pub(super) fn place_of(fields: &[Vec<String>], field: &str) -> Option<usize> {
+    fields.iter().position(|steps| steps.iter().eq(field.split('/')))
 }
 
 /// Takes the values that a parser finds.
@@ -88,6 +107,8 @@ pub(super) struct Collector {
     records: BTreeMap<Values, u32>,
     bytes: usize,
     documents: usize,
+    /// The bytes of text in the current record.
+    prose: usize,
     fault: Option<Unreadable>,
 }
 
@@ -99,6 +120,7 @@ impl Collector {
             records: BTreeMap::new(),
             bytes: 0,
             documents: 0,
+            prose: 0,
             fault: None,
         }
     }
@@ -176,7 +198,17 @@ impl Collector {
 
 impl Sink for Collector {
     fn found(&mut self, field: usize, value: Found) {
+        let is = |name| self.fields.get(field).is_some_and(|steps| *steps == [name]);
+        let is_id = is(ID);
         match value {
+            _ if is(PROSE) => {}
+            Found::Text(text) if is_id => {
+                self.set(field, Some(Value::from(text).to_string().as_bytes()))
+            }
+            Found::Number(number) if is_id => self.set(field, Some(number)),
+            Found::Flag(_) | Found::Null | Found::Container if is_id => {
+                self.set(field, Some(b"null"))
+            }
             Found::Text(text) => self.set(field, Some(text.as_bytes())),
             // `1.0` and `1e0` are 1. Digits alone may be more than a float can hold.
             Found::Number(digits) if digits.iter().all(u8::is_ascii_digit) => {
@@ -190,11 +222,20 @@ impl Sink for Collector {
             Found::Flag(flag) => self.set(field, Some(if flag { b"true" } else { b"false" })),
             Found::Null => self.set(field, None),
             Found::Container => self.set(field, Some(&[])),
-            Found::TooLong => self.fail(Unreadable::TooLarge),
+            Found::Length(_) => self.fail(Unreadable::TooLarge),
         }
     }
 
+    fn prose(&mut self, length: usize) {
+        self.prose += length;
+    }
+
     fn end_record(&mut self) {
+        if let bytes @ 1.. = std::mem::take(&mut self.prose)
+            && let Some(field) = place_of(&self.fields, PROSE)
+        {
+            self.set(field, Some(bytes.to_string().as_bytes()));
+        }
         let values: Values = self.current.iter_mut().map(|value| value.take().flatten()).collect();
         if let Some(repeats) = self.records.get_mut(&values) {
             return *repeats += 1;
@@ -206,7 +247,10 @@ impl Sink for Collector {
         self.records.insert(values, 1);
     }
 
-    fn end_document(&mut self, _was_array: bool) {
+    fn end_document(&mut self, was_array: bool) {
         self.documents += 1;
+        if was_array && self.documents == 1 {
+            self.fields.push(vec![BATCH.to_owned()]);
+        }
     }
 }

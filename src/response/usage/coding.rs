@@ -21,15 +21,14 @@ pub enum Decoder {
 }
 
 pub struct Inflated {
-    /// `None` once it has been finished.
-    scanner: Option<Scanner>,
+    scanner: Scanner,
     room: usize,
 }
 
 impl Write for Inflated {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.room = self.room.checked_sub(bytes.len()).ok_or(io::ErrorKind::QuotaExceeded)?;
-        self.scanner.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.feed(bytes);
+        self.scanner.feed(bytes);
         Ok(bytes.len())
     }
 
@@ -40,7 +39,7 @@ impl Write for Inflated {
 
 impl Decoder {
     pub fn new(scanner: Scanner, coding: &[u8]) -> Self {
-        let inflated = |scanner| Inflated { scanner: Some(scanner), room: FREE_BYTES };
+        let inflated = |scanner| Inflated { scanner, room: FREE_BYTES };
         match coding.trim_ascii().to_ascii_lowercase().as_slice() {
             b"" | b"identity" => Self::Identity(scanner),
             b"gzip" | b"x-gzip" => Self::Gzip(Box::new(MultiGzDecoder::new(inflated(scanner)))),
@@ -62,17 +61,21 @@ impl Decoder {
             Self::Stopped(_) => return,
         };
         if result.is_err() {
-            let scanner = self.inflated().and_then(|inflated| inflated.scanner.take());
-            *self = Self::Stopped(scanner.map_or(Usage::Unknown, |scanner| scanner.finish(false)));
+            let usage = match self.usage(false) {
+                Usage::Estimated(cost) => Usage::AtLeast(cost),
+                usage => usage,
+            };
+            *self = Self::Stopped(usage);
         }
     }
 
-    pub fn finish(mut self, reached_end: bool) -> Usage {
-        let inflated = self.inflated().and_then(|inflated| inflated.scanner.take());
-        match (self, inflated) {
-            (Self::Identity(scanner), _) | (_, Some(scanner)) => scanner.finish(reached_end),
-            (Self::Stopped(usage), _) => usage,
-            _ => Usage::Unknown,
+    /// If the body were to stop here.
+    pub fn usage(&self, reached_end: bool) -> Usage {
+        match self {
+            Self::Identity(scanner) => scanner.usage(reached_end),
+            Self::Gzip(decoder) => decoder.get_ref().scanner.usage(reached_end),
+            Self::Deflate(decoder) => decoder.get_ref().scanner.usage(reached_end),
+            Self::Stopped(usage) => *usage,
         }
     }
 

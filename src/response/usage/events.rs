@@ -1,6 +1,6 @@
 //! Passes on the data of those server-sent events that are JSON objects.
 
-use super::Figures;
+use super::Findings;
 use crate::json::Parser;
 
 const DATA_FIELD: &[u8] = b"data:";
@@ -39,21 +39,22 @@ enum Payload {
 }
 
 impl Events {
-    pub fn feed(&mut self, mut bytes: &[u8], parser: &mut Parser, figures: &mut Figures) {
+    pub fn feed(&mut self, mut bytes: &[u8], parser: &mut Parser, findings: &mut Findings) {
         loop {
-            if (self.line, self.payload) == (Line::Data, Payload::Object) {
+            let is_json = (self.line, self.payload) == (Line::Data, Payload::Object);
+            if is_json || self.line == Line::Other {
                 let end = memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len());
                 let data;
                 (data, bytes) = bytes.split_at_checked(end).unwrap_or_default();
-                parser.feed(data, figures);
+                parser.feed(if is_json { data } else { &[] }, findings);
             }
             let [byte, rest @ ..] = bytes else { return };
-            self.push(*byte, parser, figures);
+            self.push(*byte, parser, findings);
             bytes = rest;
         }
     }
 
-    fn push(&mut self, byte: u8, parser: &mut Parser, figures: &mut Figures) {
+    fn push(&mut self, byte: u8, parser: &mut Parser, findings: &mut Findings) {
         let follows_carriage_return =
             std::mem::replace(&mut self.follows_carriage_return, byte == b'\r');
         match (byte, self.line) {
@@ -64,7 +65,7 @@ impl Events {
                         parser.expect_no_more();
                         self.payload = Payload::Blank;
                     }
-                    (Line::Data, Payload::Object) => parser.feed(b"\n", figures),
+                    (Line::Data, Payload::Object) => parser.feed(b"\n", findings),
                     _ => {}
                 }
                 self.line = Line::default();
@@ -87,8 +88,10 @@ impl Events {
                     _ => Payload::Text,
                 };
                 match self.payload {
-                    Payload::Object => parser.feed(&[byte], figures),
-                    Payload::Done(read) if read == DONE.len() => figures.has_seen_last_event = true,
+                    Payload::Object => parser.feed(&[byte], findings),
+                    Payload::Done(read) if read == DONE.len() => {
+                        findings.has_seen_last_event = true
+                    }
                     _ => {}
                 }
             }

@@ -1,31 +1,34 @@
-//! Finds usage figures in a JSON body or in server-sent events, as they stream past. None of the
-//! body is kept.
+//! Finds usage figures in a JSON body, in server-sent events or in AWS's event stream, as they stream
+//! past. None of the body is kept.
 
 mod coding;
 mod events;
+mod frames;
+mod model;
+mod providers;
+mod terms;
 
 pub use coding::{Decoder, readable_codings};
 
-use rust_decimal::Decimal;
+use std::rc::Rc;
 
 use self::events::Events;
-use crate::decimal;
-use crate::json::{Found, Parser, Pointer, Root, Sink};
-use crate::limit::MAX_AMOUNT;
-use crate::policy::Term;
+use self::frames::Frames;
+use self::model::ModelFigures;
+use self::terms::TermFigures;
+use crate::json::{Found, Parser, Pointer, Pointers, Sink};
+use crate::policy::{ModelCall, Term};
 
-/// Where an event says that it is the last: Anthropic's and OpenAI's, Ollama's, and Gemini's.
-const ENDINGS: [&[&str]; 4] =
-    [&["type"], &["done"], &["candidates", "0", "finishReason"], &["error"]];
+/// Where an event says that it is the last, or that the stream has failed. They are every scanner's first
+/// pointers.
+const ENDINGS: [&str; 5] = ["type", "done", "candidates/0/finishReason", "metrics", "error"];
 const LAST_TYPES: [&str; 3] = ["message_stop", "response.completed", "response.incomplete"];
 const FAILURE_TYPES: [&str; 2] = ["error", "response.failed"];
-const MAX_ENDING_BYTES: usize = 64;
+const MAX_TEXT_BYTES: usize = 64;
 
 pub struct Scanner {
-    /// For each term of the sum, how many of the pointers are its, and its factor.
-    terms: Vec<(usize, Decimal)>,
     parser: Parser,
-    figures: Figures,
+    findings: Findings,
     format: Format,
 }
 
@@ -34,49 +37,52 @@ enum Format {
     /// One document, or several in a row.
     Json,
     Events(Events),
+    Frames(Frames),
 }
 
-struct Figures {
-    /// The last that was seen at each of the terms' pointers.
-    values: Vec<Option<Decimal>>,
+struct Findings {
+    figures: Figures,
     has_seen_last_event: bool,
     /// The event that is being read will be the last.
     is_in_last_event: bool,
     has_failed: bool,
 }
 
+enum Figures {
+    Terms(TermFigures),
+    Model(Box<ModelFigures>),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     Final(i64),
+    /// Some of it is reckoned from the length of the text.
+    Estimated(i64),
+    /// The job goes on, and its response will come to no request that is charged.
+    Queued,
     /// The body was cut off or malformed, so the real figure may be higher.
     AtLeast(i64),
     Unknown,
 }
 
+fn with_endings<'a>(others: impl Iterator<Item = Pointer<'a>>) -> Rc<Pointers> {
+    Pointers::new(ENDINGS.map(Pointer::pattern).into_iter().chain(others).collect(), false).into()
+}
+
 impl Scanner {
     pub fn new(terms: &[Term]) -> Self {
-        // An element of a top-level array is an event, but a pointer may also name one.
-        let wanted = terms.iter().flat_map(|term| &term.first_of);
-        let figures = wanted.clone().flat_map(|steps| {
-            [Root::Document, Root::Record].map(|root| Pointer { root, steps: steps.clone() })
-        });
-        let endings = ENDINGS.map(|steps| Pointer {
-            root: Root::Record,
-            steps: steps.iter().map(ToString::to_string).collect(),
-        });
+        Self::of(with_endings(terms::pointers(terms)), Figures::Terms(TermFigures::new(terms)))
+    }
+
+    pub fn for_model(call: &ModelCall) -> Self {
+        Self::of(model::pointers(), Figures::Model(Box::new(ModelFigures::new(call))))
+    }
+
+    fn of(pointers: Rc<Pointers>, figures: Figures) -> Self {
+        let (has_seen_last_event, is_in_last_event, has_failed) = Default::default();
         Self {
-            terms: terms.iter().map(|term| (term.first_of.len(), term.times)).collect(),
-            parser: Parser::new(
-                endings.into_iter().chain(figures).collect(),
-                false,
-                MAX_ENDING_BYTES,
-            ),
-            figures: Figures {
-                values: vec![None; wanted.count()],
-                has_seen_last_event: false,
-                is_in_last_event: false,
-                has_failed: false,
-            },
+            parser: Parser::new(pointers, MAX_TEXT_BYTES),
+            findings: Findings { figures, has_seen_last_event, is_in_last_event, has_failed },
             format: Format::Unknown,
         }
     }
@@ -87,50 +93,51 @@ impl Scanner {
                 // White space, or a byte-order mark.
                 b' ' | b'\t' | b'\r' | b'\n' | 0xef | 0xbb | 0xbf => chunk = rest,
                 b'{' | b'[' => self.format = Format::Json,
+                // The start of a frame's length.
+                0 | 1 => self.format = Format::Frames(Frames::default()),
                 _ => self.format = Format::Events(Events::default()),
             }
         }
         match &mut self.format {
-            Format::Events(events) => events.feed(chunk, &mut self.parser, &mut self.figures),
-            _ => self.parser.feed(chunk, &mut self.figures),
+            Format::Events(events) => events.feed(chunk, &mut self.parser, &mut self.findings),
+            Format::Frames(frames) => frames.feed(chunk, &mut self.parser, &mut self.findings),
+            Format::Json | Format::Unknown => self.parser.feed(chunk, &mut self.findings),
         }
     }
 
-    /// `reached_end` is false if the body stopped early, which is no matter after its last event.
-    pub fn finish(self, reached_end: bool) -> Usage {
-        let mut values = self.figures.values.into_iter();
-        let products = self.terms.iter().filter_map(|&(size, times)| {
-            Some((values.by_ref().take(size).fold(None, Option::or)?, times))
-        });
+    /// If the body were to stop here. `reached_end` is false if that is early, which is no matter after
+    /// its last event.
+    pub fn usage(&self, reached_end: bool) -> Usage {
+        let Findings { figures, has_seen_last_event, has_failed, .. } = &self.findings;
         let is_whole = self.parser.is_between_documents()
-            && !self.figures.has_failed
-            && (reached_end || self.figures.has_seen_last_event);
-        match decimal::total(products).map(|total| total.min(MAX_AMOUNT)) {
-            Some(total) if is_whole => Usage::Final(total),
-            Some(total) => Usage::AtLeast(total),
-            None => Usage::Unknown,
+            && !has_failed
+            && (reached_end || *has_seen_last_event);
+        match figures {
+            Figures::Terms(figures) => figures.usage(is_whole),
+            Figures::Model(figures) => figures.usage(is_whole, self.parser.is_malformed()),
         }
     }
 }
 
-impl Sink for Figures {
-    /// Anything but a number that is not negative leaves a figure as it was.
+impl Sink for Findings {
     fn found(&mut self, pointer: usize, value: Found) {
-        match (pointer, value) {
-            (0, Found::Text(kind)) if FAILURE_TYPES.contains(&kind) => self.has_failed = true,
-            (3, Found::Container | Found::Text(_) | Found::TooLong) => self.has_failed = true,
-            (0, Found::Text(kind)) => self.is_in_last_event |= LAST_TYPES.contains(&kind),
-            (1, Found::Flag(true)) | (2, Found::Text(_)) => self.is_in_last_event = true,
-            (4.., Found::Number(text))
-                if let Some(value) = self.values.get_mut((pointer - ENDINGS.len()) / 2) =>
-            {
-                *value = decimal::parse(text).or(*value);
+        match (pointer, value, &mut self.figures) {
+            (0, Found::Text(kind), _) if FAILURE_TYPES.contains(&kind) => self.has_failed = true,
+            (0, Found::Text(kind), _) => self.is_in_last_event |= LAST_TYPES.contains(&kind),
+            (1, Found::Flag(true), _) | (2, Found::Text(_), _) | (3, Found::Container, _) => {
+                self.is_in_last_event = true
             }
-            _ => {}
+            (4, Found::Container | Found::Text(_) | Found::Length(_), _) => self.has_failed = true,
+            (..5, ..) => {}
+            (_, _, Figures::Terms(figures)) => figures.found(pointer - ENDINGS.len(), value),
+            (_, _, Figures::Model(figures)) => figures.found(pointer - ENDINGS.len(), value),
         }
     }
 
     fn end_record(&mut self) {
         self.has_seen_last_event = std::mem::take(&mut self.is_in_last_event);
+        if let Figures::Model(figures) = &mut self.figures {
+            figures.end_record();
+        }
     }
 }

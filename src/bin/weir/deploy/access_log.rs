@@ -36,7 +36,7 @@ pub fn settings(name: &str, path: &Path, policy: &Policy) -> Value {
         true => format["path_without_query"] = json!("%PATH(NQ:ORIG_OR_PATH)%"),
         false => format["path"] = json!("%REQ(X-ENVOY-ORIGINAL-PATH?:PATH)%"),
     }
-    for name in ["rule", "outcome", "decided_by", "client"] {
+    for name in ["rule", "outcome", "decided_by", "client", "cost"] {
         format[format!("weir_{name}")] = json!(format!("%FILTER_STATE(wasm.weir.{name}:PLAIN)%"));
     }
     let client_header = policy.client_ip.header.clone().map(Attribute::Header);

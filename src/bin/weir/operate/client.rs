@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, Window, shown};
+use weir::policy::{Attribute, KeyPart, Literal, Policy, Rule, Store, Window, shown};
 use weir::request::{Claim, Counter, Key, Objection, Request, Scope};
 
 use crate::input::described::{Described, parse_attribute};
@@ -31,6 +31,11 @@ impl ClientFlags {
         rule: &Rc<Rule>,
         mut request: Described,
     ) -> Result<Vec<Claim>> {
+        ensure!(
+            rule.store == Store::Redis,
+            "`{}` has `store: local`, so Redis knows nothing of its clients",
+            rule.name
+        );
         let given = self.client.as_deref().map(|text| written_key(rule, text)).transpose()?;
         let words = self.client.iter().filter(|_| rule.show_key).flat_map(|text| text.split(','));
         for (part, word) in rule.key.iter().zip(words) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir::limit::{Reading, Wait};
-use weir::policy::Policy;
+use weir::policy::{Policy, Store};
 use weir::redis::Standing;
 use weir::request::{Claim, Counter, Request};
 
@@ -44,7 +44,8 @@ struct Usage {
 pub fn run(arguments: &Arguments) -> Result<String> {
     let policy = arguments.deployment.policy()?;
     let request = arguments.request.request(&policy)?;
-    let claims = claims(arguments, &policy, request.clone())?;
+    let mut claims = claims(arguments, &policy, request.clone())?;
+    claims.retain(|claim| claim.counter.rule.store == Store::Redis);
     // What the operator says of the client's plan beats what its last request had.
     let limit = |Counter { rule, .. }: &Counter| {
         let mut others =
@@ -62,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         let standing = standing
             .context("a key has the wrong type or a corrupt value; `weir reset` clears it")?;
         let counter = Counter { quota: standing.quota, ..Rc::unwrap_or_clone(counter) };
-        Ok(Usage { counter, reading: standing.reading(cost), standing })
+        Ok(Usage { reading: standing.reading(counter.needs(cost)), counter, standing })
     };
     let usages = claims.into_iter().zip(standings).map(usage).collect::<Result<Vec<_>>>()?;
     let tightest = usages.iter().max_by_key(|it| {

@@ -21,6 +21,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use weir::limit::MAX_AMOUNT;
 use weir::policy::{Ability, Policy, Rule, Store, Window, shown};
 use weir::time::{MILLISECOND, Span, YEAR};
 
@@ -105,6 +106,10 @@ fn parse_term(text: &str) -> Result<Span> {
 /// In the rule's units. It has no sign, which could be taken for a change.
 fn parse_amount(rule: &Rule, text: &str, least: i64) -> Result<i64> {
     rule.unit.parse(text).filter(|units| *units >= least).with_context(|| {
-        format!("must be {} with no sign, not `{}`", rule.unit.range(least), shown(text))
+        format!(
+            "must be {} with no sign, not `{}`",
+            rule.unit.range(least..=MAX_AMOUNT),
+            shown(text)
+        )
     })
 }

@@ -43,7 +43,7 @@ pub enum Expectation {
     /// In the policy's order.
     Rules(Vec<String>),
     Status(i64),
-    Remaining(i64),
+    Remaining(rust_decimal::Decimal),
     RetryAfter(i64),
 }
 
@@ -212,7 +212,9 @@ fn expectations(value: &Value, policy: &Policy) -> Result<Vec<Expectation>> {
                 Expectation::Rules(rules.iter().map(|rule| rule.name.clone()).collect())
             }
             "status" => Expectation::Status(figure(value)?),
-            "remaining" => Expectation::Remaining(figure(value)?),
+            "remaining" => Expectation::Remaining(
+                text(value).trim().parse().ok().context("has a `remaining` that is no number")?,
+            ),
             "retryAfter" => Expectation::RetryAfter(figure(value)?),
             other => bail!("has `{}`, but {KNOWN}", shown(other)),
         })

@@ -50,6 +50,13 @@ pub struct Decision {
     pub verdict: Option<Verdict>,
 }
 
+impl Decision {
+    /// Weir also answers a request for its `quotaEndpoint`.
+    pub fn is_refused(&self) -> bool {
+        !self.refused_by.is_empty() || self.refusal.is_some_and(|status| status >= 400)
+    }
+}
+
 /// The policy as a [`Proxy`] must run it.
 pub fn in_memory(mut policy: Policy) -> Rc<Policy> {
     (policy.store, policy.local.max_keys) = (Store::Local, 10_000_000);

@@ -109,14 +109,14 @@ fn send(step: &Step, proxy: &mut Proxy, policy: &Policy) -> Vec<Expectation> {
 
     let name = |id: &RuleId| policy.rules[id.0].name.clone();
     let mut facts =
-        vec![if decision.refusal.is_some() { Expectation::Refused } else { Expectation::Allowed }];
+        vec![if decision.is_refused() { Expectation::Refused } else { Expectation::Allowed }];
     facts.extend(decision.refused_by.iter().map(name).map(Expectation::RefusedBy));
     facts.extend(decision.would_refuse.iter().map(name).map(Expectation::WouldRefuse));
     facts
         .push(Expectation::Status(decision.refusal.map_or(step.response.status.into(), i64::from)));
     if let Some(tightest) = decision.verdict.as_ref().and_then(|verdict| verdict.allowances.first())
     {
-        facts.push(Expectation::Remaining(tightest.reading.remaining));
+        facts.push(Expectation::Remaining(tightest.rule.unit.decimal(tightest.reading.remaining)));
         if let (Wait::For(wait), Some(_)) = (tightest.reading.wait, decision.refusal) {
             facts.push(Expectation::RetryAfter(whole_seconds(wait)));
         }
@@ -134,7 +134,7 @@ impl fmt::Display for Expectation {
             Self::WouldRefuse(rule) => write!(formatter, "{rule} would refuse"),
             Self::Rules(rules) => write!(formatter, "under the rules [{}]", rules.join(", ")),
             Self::Status(status) => write!(formatter, "status {status}"),
-            Self::Remaining(units) => write!(formatter, "{units} remaining"),
+            Self::Remaining(units) => write!(formatter, "{} remaining", units.normalize()),
             Self::RetryAfter(seconds) => write!(formatter, "retry after {seconds} s"),
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir::policy::{Attribute, Policy, Rule, Store, address_from, shown};
+use weir::policy::{Attribute, Rule, Store, address_from, shown};
 use weir::request::{Claim, Judgement, Request, Scope};
 
 use crate::input::described::RequestFlags;
@@ -54,13 +54,11 @@ pub fn run(arguments: &Arguments) -> Result<String> {
                         text += &format!(
                             "  {}; costs {}\n",
                             output::allowance(&claim.counter),
-                            claim.cost.0
+                            rule.unit.text(claim.cost.0)
                         );
-                        text.extend(
-                            keys(&policy, claim).iter().map(|key| format!("  Redis key: {key}\n")),
-                        );
+                        text.extend(keys(claim).iter().map(|key| format!("  Redis key: {key}\n")));
                     }
-                    entry = merged(entry, details(&policy, rule, claims, *by_override));
+                    entry = merged(entry, details(rule, claims, *by_override));
                 }
                 Judgement::Objects(objection) if !rule.shadow => {
                     entry["status"] = json!(objection.status())
@@ -102,6 +100,7 @@ fn reason(
         }
         Judgement::Displaced => "does not apply: an earlier rule of its group does".to_owned(),
         Judgement::Reported => "does not apply: the request is for the quotaEndpoint".to_owned(),
+        Judgement::Unmetered => "does not apply: `llm` charges only a POST".to_owned(),
         Judgement::Excepted => "does not apply: `except` holds".to_owned(),
         Judgement::Unlimited { by_override } => {
             format!("does not apply: overrides[{by_override}] is unlimited")
@@ -145,20 +144,20 @@ fn may_be_secret(attribute: &Attribute) -> bool {
         || (has_sign && !matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_)))
 }
 
-fn keys(policy: &Policy, claim: &Claim) -> Vec<String> {
-    match policy.store {
+fn keys(claim: &Claim) -> Vec<String> {
+    match claim.counter.rule.store {
         Store::Redis => output::redis_keys(&claim.counter),
         Store::Local => Vec::new(),
     }
 }
 
 /// The first limit stands at the top too.
-fn details(policy: &Policy, rule: &Rule, claims: &[Claim], by_override: Option<usize>) -> Value {
+fn details(rule: &Rule, claims: &[Claim], by_override: Option<usize>) -> Value {
     let limit = |claim: &Claim| {
         let quota = &claim.counter.quota;
         let [limit, capacity] = [quota.limit, quota.capacity]
             .map(|it| (!quota.is_unlimited()).then(|| rule.unit.number(it)));
-        json!({"limit": limit, "capacity": capacity, "cost": rule.unit.number(claim.cost.0), "redisKeys": keys(policy, claim)})
+        json!({"limit": limit, "capacity": capacity, "cost": rule.unit.number(claim.cost.0), "redisKeys": keys(claim)})
     };
     let limits: Vec<Value> = claims.iter().map(limit).collect();
     let common = json!({"applies": true, "shadow": rule.shadow, "override": by_override, "algorithm": rule.algorithm().name()});

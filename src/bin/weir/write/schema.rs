@@ -28,7 +28,7 @@ fn schema(shape: &Shape) -> Value {
     match shape {
         Shape::Text => json!({"type": ["string", "number", "boolean"]}),
         Shape::Number => {
-            json!({"type": ["integer", "string"], "minimum": 0, "pattern": r"^\s*[-+0-9.eE]+\s*$"})
+            json!({"type": ["number", "string"], "minimum": 0, "pattern": r"^\s*[-+0-9.eE]+\s*$"})
         }
         Shape::Flag => {
             json!({"type": ["boolean", "string"], "pattern": "^([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee])$"})

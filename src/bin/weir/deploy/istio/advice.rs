@@ -95,7 +95,7 @@ fn route(_: &Arguments, policy: &Policy) -> Option<String> {
 }
 
 fn body(_: &Arguments, policy: &Policy) -> Option<String> {
-    let (rule, _) = first_reader(policy, |attribute| matches!(attribute, Attribute::Body(_)))?;
+    let rule = &policy.rules.iter().find(|rule| rule.reads_body())?.name;
     Some(format!(
         "rule `{rule}` reads the body, so a client that sends `Expect: 100-continue` waits until it gives \
          that up, unless istiod has ENABLE_100_CONTINUE_HEADERS=false"

@@ -125,7 +125,7 @@ impl Replay {
         let clients = tallies::count(&mut self.tallies, &claims, &response, self.proxy.now());
         rejections.iter().for_each(|it| self.tallies[it.rule.id.0].requests += 1);
         let decision = self.proxy.judged_request(claims, &rejections, &response);
-        self.refusals += u64::from(decision.refusal.is_some());
+        self.refusals += u64::from(decision.is_refused());
         self.shadow_refusals +=
             u64::from(decision.refusal.is_none() && !decision.would_refuse.is_empty());
         for rule in decision.refused_by.iter().chain(&decision.would_refuse) {

@@ -109,6 +109,8 @@ fn limit(
     Limit { window, limit, .. }: &Limit,
     demands: &[&Demand],
 ) -> Option<LimitReport> {
+    // A log has no tokens, so no limit can be advised.
+    rule.llm.is_none().then_some(())?;
     let (limit, most) = (limit.usual(), demands.iter().map(|demand| demand.busiest).max()?);
     let mut needed: Vec<i64> = demands
         .iter()

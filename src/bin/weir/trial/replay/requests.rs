@@ -127,8 +127,10 @@ impl<'a> Judge<'a> {
             .filter_map(|plan| plan.response_cost.as_deref())
             .map(|cost| match &cost.usage_in {
                 UsageIn::Header { name, .. } => format!("the response's {name}"),
-                UsageIn::Body(_) => "the response's body".to_owned(),
-            });
+                UsageIn::Metadata { steps, .. } => Attribute::Metadata(steps.clone()).to_string(),
+                UsageIn::Body(_) | UsageIn::Model(_) => "the response's body".to_owned(),
+            })
+            .chain(rules().filter(|rule| rule.llm.is_some()).map(|_| "the tokens used".to_owned()));
         let names: std::collections::BTreeSet<String> =
             unseen.chain(queries).map(ToString::to_string).chain(costs).collect();
         names.into_iter().collect()

@@ -85,7 +85,8 @@ fn observe(mut watch: Watch, response: &Response) -> Vec<Observation> {
         return Vec::new();
     }
     let headers = weir::sandbox::Response::new(response.status.into()).headers;
-    [watch.on_headers(&headers, || response.details().into()), watch.finish(true)].concat()
+    [watch.on_headers(&headers, || response.details().into()), watch.finish(true, &|_| None)]
+        .concat()
 }
 
 impl RuleTally {
