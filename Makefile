@@ -17,7 +17,7 @@ SLOW := commands:: deployments:: examples::every_example_policy_does_its_job fau
 	tolerance:: top:: topologies:: updates::
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
-	test-peers test-clients examples image dist install
+	test-envoy-gateway test-peers test-clients examples image dist install
 
 build: wasm-target
 	@echo "== Building the weir command, and the Wasm module that it carries. The first time takes minutes."
@@ -104,7 +104,16 @@ test-istio: test-module
 		KUBE_APISERVER=$$(tests/setup.sh conda kubernetes-server=1.34.3 kube-apiserver) && \
 		KUBECTL=$$(tests/setup.sh conda kubernetes-client kubectl) && \
 		export ETCD KUBE_APISERVER KUBECTL && ISTIO=$(abspath $(ISTIO)) \
-		tests/istio/isolate.sh cargo test --locked --offline --test istio -- --test-threads 1 $(ONLY)
+		tests/isolate.sh cargo test --locked --offline --test istio -- --test-threads 1 $(ONLY)
+
+test-envoy-gateway: test-module
+	@test -x "$(ENVOY_GATEWAY)" -a -x "$(EGCTL)" -a -x "$(RATELIMIT)" || \
+		{ echo "set ENVOY_GATEWAY, EGCTL and RATELIMIT to those three programs" >&2; exit 1; }
+	for tool in skopeo docker-registry; do tests/setup.sh system $$tool $$tool || exit; done
+	tests/setup.sh system iproute2 ip
+	cargo test --locked --test envoy_gateway --no-run
+	$(WITH_SERVERS) ENVOY_GATEWAY=$(abspath $(ENVOY_GATEWAY)) EGCTL=$(abspath $(EGCTL)) RATELIMIT=$(abspath $(RATELIMIT)) \
+		tests/isolate.sh cargo test --locked --offline --test envoy_gateway -- --test-threads 1 --nocapture $(ONLY)
 
 test-peers: test-module
 	@test -x "$(RATELIMIT)" || { echo "set RATELIMIT to the program of envoyproxy/ratelimit" >&2; exit 1; }

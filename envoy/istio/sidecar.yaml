@@ -1,4 +1,4 @@
-# Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.2.0 --namespace shop --for sidecar --selector app=orders --redis rediss://weir@redis.example.com --redis-secret redis/password
+# Printed by: weir istio envoy/policy.yaml --image oci://registry.example.com/weir:0.3.0 --namespace shop --for sidecar --selector app=orders --redis rediss://weir@redis.example.com --redis-secret redis/password
 # Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it
 # drains, and reports Envoy's stats about Redis. Do it first: Envoy rejects the cluster until
 # the Secret is mounted.
@@ -150,7 +150,7 @@ spec:
   phase: AUTHZ
   match:
   - mode: SERVER
-  url: oci://registry.example.com/weir:0.2.0
+  url: oci://registry.example.com/weir:0.3.0
   failStrategy: FAIL_CLOSE
   pluginConfig:
     domain: shop

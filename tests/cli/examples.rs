@@ -76,7 +76,7 @@ fn every_shipped_policy_passes_its_cases() {
 fn generated_files_are_current() {
     let istio = |policy: &str, flags: &str| {
         format!(
-            "istio {policy} --image oci://registry.example.com/weir:0.2.0 --namespace shop {flags}"
+            "istio {policy} --image oci://registry.example.com/weir:0.3.0 --namespace shop {flags}"
         )
     };
     let (policy, redis) = ("envoy/policy.yaml", "--redis redis://redis.shop.svc.cluster.local");

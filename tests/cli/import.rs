@@ -366,3 +366,196 @@ fn what_only_spring_can_do_is_an_error_with_its_line() {
         assert!(regex_lite::Regex::new(expected).unwrap().is_match(&text), "{text}");
     }
 }
+
+#[test]
+fn what_the_filter_and_the_service_say_is_kept_or_named() {
+    let table = "- {key: user, value: True, rate_limit: {unit: day, requests_per_unit: 1}}
+- {key: user, value: 0x1F, rate_limit: {unit: day, requests_per_unit: 2}}";
+    let action = BY_USER.replacen('{', "{x_ratelimit_option: DRAFT_VERSION_03, ", 1);
+    let envoy = bootstrap("status_on_error: {code: BadGateway}", &everywhere(&action));
+    let policy = from_ratelimit(
+        table,
+        &json!({"kind": "ConfigMap", "data": {"envoy.yaml": envoy}}).to_string(),
+    );
+    assert_behaves(
+        &policy,
+        &[
+            "{headers: {x-user: 'True'}, expect: {remaining: 0}}",
+            "{headers: {x-user: '0x1F'}, expect: {remaining: 1}}",
+            "{headers: {x-user: 'true'}, expect: {rules: []}}",
+            "{headers: {x-user: '31'}, expect: {rules: []}}",
+        ],
+    );
+    for named in ["`status_on_error`", "`x_ratelimit_option`", "UNAVAILABLE"] {
+        assert!(policy.contains(named), "{named}: {policy}");
+    }
+    assert_eq!(
+        yaml(&policy)["rules"][0]["refusal"]["headers"],
+        json!({"x-envoy-ratelimited": "true"})
+    );
+
+    let unmarked = bootstrap("disable_x_envoy_ratelimited_header: true", &everywhere(BY_USER));
+    assert!(!from_ratelimit(table, &unmarked).contains("x-envoy-ratelimited"));
+    let (config, unknown) = (
+        format!("domain: shop\ndescriptors:\n{table}"),
+        bootstrap("newer: 1", &everywhere(BY_USER)),
+    );
+    assert!(
+        import("ratelimit a --envoy b", [&config, &unknown], complaint)
+            .contains("newer: has no equal")
+    );
+}
+
+#[test]
+fn a_filter_for_more_workloads_serves_a_service_under_its_short_names() {
+    let filter = json!({"applyTo": "HTTP_FILTER", "patch": {"value": manager("", json!({}))["http_filters"][0]}});
+    let actions = yaml(&format!(
+        "{{applyTo: VIRTUAL_HOST, match: {{routeConfiguration: {{vhost: {{name: 'orders.shop.svc.cluster.local:8080'}}}}}},
+         patch: {{operation: MERGE, value: {{rate_limits: [{BY_USER}]}}}}}}"
+    ));
+    let resources = [(json!({"team": "a"}), filter), (json!({"team": "a", "app": "web"}), actions)].map(|(labels, patch)| {
+        json!({"kind": "EnvoyFilter", "spec": {"workloadSelector": {"labels": labels}, "configPatches": [patch]}}).to_string()
+    });
+    assert_behaves(
+        &from_ratelimit(USERS, &resources.join("\n---\n")),
+        &[
+            "{headers: {x-user: a, host: 'orders:8080'}, expect: {remaining: 1}}",
+            "{headers: {x-user: a, host: orders.shop}, expect: {remaining: 0}}",
+            "{headers: {x-user: a, host: orders.shop.svc.cluster.local}, expect: refused}",
+            "{headers: {x-user: a, host: orders.other}, expect: {rules: []}}",
+        ],
+    );
+}
+
+#[test]
+fn spring_s_base_path_profiles_and_placeholders_are_followed_in_yaml_and_in_properties() {
+    let in_yaml = "spring.webflux.base-path: /gw\nspring.profiles.include: limits\nshop.burst: 2\n---
+spring.config.activate.on-profile: limits
+spring.cloud.gateway.routes:
+- id: café
+  predicates: ['Path=/api/**']
+  filters: [{name: RequestRateLimiter, args: {deny-empty-key: no, redis-rate-limiter: {replenishRate: '${RATE:1}', burstCapacity: '${shop.burst}'}}}]";
+    let in_properties = "\u{feff}spring.webflux.base-path=/gw\r\nspring.profiles.include: limits\r\nshop.burst = 2\r\n#---\r
+spring.config.activate.on-profile=limits
+ROUTE.id=café
+ROUTE.predicates[0]=Path=/api/**
+ROUTE.filters[0].name=RequestRateLimiter
+ROUTE.filters[0].args.deny-empty-key=no
+ROUTE.filters[0].args.redis-rate-limiter.replenishRate=${RATE:1}
+ROUTE.filters[0].args.redis-rate-limiter.burstCapacity=\\\n  ${shop.burst}"
+        .replace("ROUTE", "spring.cloud.gateway.routes[0]");
+    let folder = TempDir::new().unwrap();
+    for (name, text) in [("application.yaml", in_yaml), ("application.properties", &in_properties)]
+    {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        let policy = stdout(
+            weir(&format!("import spring {name} --key a=header.x-user")).current_dir(&folder),
+        );
+        assert!(policy.contains("${RATE} is taken to be its default, 1."), "{policy}");
+        assert_behaves(
+            &policy,
+            &[
+                "{path: /gw/api/a, headers: {x-user: ada}, expect: {rules: [café], remaining: 1}}",
+                "{path: /api/a, headers: {x-user: ada}, expect: {rules: []}}",
+                "{path: /gw/api/a, expect: {rules: [], status: 200}}",
+            ],
+        );
+    }
+    for (from, to, expected) in [
+        ("name: RequestRateLimiter", "name: Quota", "is a limiter of the application's own"),
+        ("shop.burst: 2", "shop.burst: '${shop.burst}'", "has placeholders that never end"),
+    ] {
+        let text = import("spring a --key a=ip", [&in_yaml.replace(from, to), ""], complaint);
+        assert!(text.contains(expected), "{text}");
+    }
+}
+
+const TRAFFIC_POLICIES: &str = "kind: BackendTrafficPolicy
+metadata: {name: all, namespace: shop}
+spec:
+  targetRefs: [{kind: Gateway, name: public}]
+  rateLimit:
+    global:
+      rules:
+      - clientSelectors: [{headers: [{name: X-User, type: Distinct}]}, {path: {value: /api}}]
+        limit: {requests: 4, unit: Hour}
+        cost: {request: {from: Number, number: 2}}
+      - clientSelectors: [{path: {type: Exact, value: /chat}}]
+        limit: {requests: 1000, unit: Month}
+        shared: true
+        cost: {request: {from: Number, number: 0}, response: {from: Metadata, metadata: {namespace: ai, key: tokens}}}
+---
+kind: BackendTrafficPolicy
+metadata: {name: search, namespace: shop}
+spec:
+  targetRefs: [{kind: HTTPRoute, name: search}]
+  rateLimit:
+    local:
+      rules:
+      - {limit: {requests: 1, unit: Minute}}
+      - {clientSelectors: [{sourceCIDR: {type: Distinct, value: 10.0.0.0/8}}], limit: {requests: 5, unit: Minute}}
+";
+
+#[test]
+fn envoy_gateway_s_limits_hold_on_the_routes_that_each_policy_wins() {
+    let policy = import("envoy-gateway a", [TRAFFIC_POLICIES, ""], stdout);
+    assert_behaves(
+        &policy,
+        &[
+            "&ada {path: /api/a, headers: {x-user: ada}, attrs: {route: httproute/shop/app/rule/0/match/0/*}, times: 2, expect: allowed}",
+            "{<<: *ada, expect: {refusedBy: all-0}}",
+            "{<<: *ada, path: /apis, expect: {rules: []}}",
+            "{<<: *ada, headers: {}, expect: {rules: []}}",
+            "{<<: *ada, attrs: {route: httproute/shop/app/rule/1/match/0/*}, expect: allowed}",
+            "{<<: *ada, times: 1, attrs: {route: httproute/shop/search/rule/0/match/0/*, ip: 192.0.2.1}, expect: {rules: [search-local-0], remaining: 0}}",
+            "{<<: *ada, times: 1, attrs: {route: httproute/shop/search/rule/0/match/0/*, ip: 10.0.0.1}, expect: {rules: [search-local-1], remaining: 4}}",
+        ],
+    );
+    let tokens = &yaml(&policy)["rules"][3];
+    assert_eq!(
+        (&tokens["cost"], &tokens["responseCost"], &tokens["key"]),
+        (&json!(0), &json!({"from": "metadata.ai/tokens", "default": 0}), &Value::Null)
+    );
+    let selected = TRAFFIC_POLICIES.replace(
+        "targetRefs: [{kind: HTTPRoute, name: search}]",
+        "targetSelectors: [{kind: HTTPRoute, matchLabels: {a.io/b: c}, matchExpressions: [{key: old, operator: DoesNotExist}]}]",
+    );
+    let routes = [("search", "a.io/b: c"), ("app", "a.io/b: d"), ("past", "a.io/b: c, old: 'yes'")]
+        .map(|(name, labels)| format!("{{kind: HTTPRoute, metadata: {{name: {name}, namespace: shop, labels: {{{labels}}}}}}}"));
+    assert_eq!(
+        yaml(&import("envoy-gateway a b", [&selected, &routes.join("\n---\n")], stdout)),
+        yaml(&policy)
+    );
+
+    let settings = json!({"kind": "ConfigMap", "data": {"a.yaml": "{kind: EnvoyGateway, rateLimit: {failClosed: true}}"}});
+    let closed = import("envoy-gateway a b", [TRAFFIC_POLICIES, &settings.to_string()], stdout);
+    assert_eq!(
+        [&tokens["onRedisError"], &yaml(&closed)["rules"][3]["onRedisError"]],
+        ["allow", "deny"]
+    );
+}
+
+#[test]
+fn what_only_envoy_gateway_can_do_is_an_error_with_its_line() {
+    for (from, to, expected) in [
+        (
+            "name: public}",
+            "name: public, sectionName: https}",
+            "a:4: .* cannot tell listeners apart",
+        ),
+        ("name: search}]", "name: search, sectionName: a}]", "a:19: .* not in these files"),
+        ("unit: Hour", "unit: Hour, fromMetadata: {key: a}", "a:9: .*fromMetadata: has no equal"),
+        ("number: 0", "number: 1", "a:14: .* is a sum of two amounts"),
+        ("value: /chat", "value: '/chat?a=1'", "a:11: .* tests the query"),
+        ("shared: true", "newer: true", "a:13: .*newer: has no equal"),
+        (
+            "{path: {value: /api}}",
+            "{methods: [{value: GET}, {value: PUT, invert: true}]}",
+            "a:8: .* charged twice",
+        ),
+        ("kind: HTTPRoute", "kind: Gateway", "import one at a time with --gateway"),
+    ] {
+        let text = import("envoy-gateway a", [&TRAFFIC_POLICIES.replace(from, to), ""], complaint);
+        assert!(regex_lite::Regex::new(expected).unwrap().is_match(&text), "{text}");
+    }
+}

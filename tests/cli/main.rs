@@ -6,6 +6,7 @@ mod support;
 mod cases;
 mod check;
 mod envoy;
+mod envoy_gateway;
 mod examples;
 mod explain;
 mod import;

@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::certificates::{Authority, Identity};
+use crate::support::certificates::Authority;
 use crate::support::process::{Process, program, stdout};
 use crate::support::*;
 
-pub const IMAGE: &str = "oci://registry.example.com/weir:0.1.0";
+pub const IMAGE: &str = "oci://registry.example.com/weir:1";
 pub const XDS_ADDRESS: &str = "127.0.0.1:15010";
 const HTTP_PORT: u16 = 15080;
 
@@ -33,11 +33,7 @@ pub fn istio(path: &str) -> PathBuf {
 
 impl ControlPlane {
     fn start() -> Self {
-        let interfaces = fs::read_to_string("/proc/net/route").unwrap();
-        let is_isolated = interfaces.lines().count() <= 1
-            && std::env::var("CLOUD_PLATFORM").as_deref() == Ok("none");
-        assert!(is_isolated, "Istio's programs must have no route out; use `make test-istio`");
-
+        isolated::assert_isolated();
         let mut plane = Self { processes: Vec::new(), folder: TempDir::new().unwrap() };
         plane.start_kubernetes();
         for crds in [
@@ -123,17 +119,7 @@ impl ControlPlane {
     }
 
     fn start_registry(&mut self) {
-        let storage = json!({"filesystem": {"rootdirectory": self.folder.path().join("images")}});
-        let authority = Authority::new();
-        let Identity { certificate, key } = authority.issue(&["registry.example.com"]);
-        let http =
-            json!({"addr": "127.0.0.1:443", "tls": {"certificate": certificate, "key": key}});
-        self.write("registry.yaml", json!({"version": "0.1", "storage": storage, "http": http}));
-        self.spawn(
-            "registry",
-            Command::new("docker-registry").args(["serve", "registry.yaml"]),
-            |_| client::connect(443).is_ok(),
-        );
+        self.processes.push(isolated::start_registry(self.folder.path(), &Authority::new()));
         push_image(IMAGE);
     }
 
@@ -180,13 +166,5 @@ impl ControlPlane {
 
 /// As the manual says to.
 pub fn push_image(image: &str) {
-    let (from, to) =
-        (format!("oci:{}", project("dist/image").display()), image.replace("oci://", "docker://"));
-    stdout(Command::new("skopeo").args([
-        "--insecure-policy",
-        "copy",
-        "--dest-tls-verify=false",
-        &from,
-        &to,
-    ]));
+    isolated::push(&project("dist/image"), image);
 }

@@ -9,6 +9,7 @@ pub mod client;
 pub mod envoy;
 pub mod host_calls;
 pub mod http;
+pub mod isolated;
 pub mod istio;
 pub mod jwt;
 pub mod load;

@@ -2,7 +2,9 @@
 
 mod access_log;
 pub mod envoy;
+pub mod envoy_gateway;
 pub mod image;
 pub mod istio;
+mod kubernetes;
 pub mod module;
 mod wiring;

@@ -1,4 +1,4 @@
-//! The clusters and the listener that lead from the filter to Redis, for Envoy and Istio alike.
+//! The clusters and the listener that lead from the filter to Redis, on every kind of proxy.
 //!
 //! filter -> cluster NAME -> internal listener NAME_bridge (bridge, redis_proxy) -> cluster NAME_redis
 
@@ -17,6 +17,8 @@ use crate::output::{self, merged};
 pub const HTTP_WASM: &str = "envoy.extensions.filters.http.wasm.v3.Wasm";
 pub const MANAGER: &str =
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+pub const MANAGER_NAME: &str = "envoy.filters.network.http_connection_manager";
+pub const INTERNAL_LISTENERS: &str = "envoy.bootstrap.internal_listener";
 const NETWORK_WASM: &str = "envoy.extensions.filters.network.wasm.v3.Wasm";
 /// With it on, a draining Envoy closes the bridge after every reply.
 pub const DRAIN_CLOSE: &str = "redis.drain_close_enabled";
@@ -70,6 +72,12 @@ pub fn socket_address(host: &str, port: u16) -> Value {
 fn plugin(vm_id: &str, code: &Value) -> Value {
     let vm = json!({"vm_id": vm_id, "runtime": "envoy.wasm.runtime.v8", "code": code});
     json!({"config": {"name": vm_id, "vm_config": vm}})
+}
+
+/// The bootstrap's extension without which there is no bridge.
+pub fn internal_listeners() -> Value {
+    let message = "envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
+    json!({"name": INTERNAL_LISTENERS, "typed_config": typed(message, json!({"buffer_size_kb": 64}))})
 }
 
 /// Compact if it is long, since white space counts towards the limit on its size.

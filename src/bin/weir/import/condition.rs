@@ -105,7 +105,10 @@ fn written(alternatives: &[Alternative]) -> Result<Value, String> {
                 (None, _) => true,
                 (Some((name, tests)), None) => known
                     .get_mut(name)
-                    .map(|known| *known = [items(known), items(tests)].concat().into())
+                    .map(|known| {
+                        let new = items(tests).iter().filter(|it| !items(known).contains(it));
+                        *known = one_or_list(items(known).iter().chain(new).cloned().collect());
+                    })
                     .is_some(),
                 _ => false,
             }

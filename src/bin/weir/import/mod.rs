@@ -3,6 +3,7 @@
 mod comparison;
 mod condition;
 mod draft;
+mod envoy_gateway;
 mod node;
 mod ratelimit;
 mod region;
@@ -17,6 +18,10 @@ pub enum Source {
   weir import ratelimit config/*.yaml --envoy envoy.yaml > policy.yaml
   weir import ratelimit configmap.yaml --envoy envoyfilters.yaml --shadow > policy.yaml")]
     Ratelimit(ratelimit::Arguments),
+    /// From the global and local limits of Envoy Gateway's BackendTrafficPolicies
+    #[command(after_help = "Example:
+  kubectl get backendtrafficpolicy,httproute,gateway -A -o yaml | weir import envoy-gateway - > policy.yaml")]
+    EnvoyGateway(envoy_gateway::Arguments),
     /// From the RequestRateLimiter routes of Spring Cloud Gateway
     #[command(after_help = "Example:
   weir import spring application.yaml --key userKeyResolver=header.x-user > policy.yaml")]
@@ -36,6 +41,7 @@ struct Options {
 pub fn run(source: &Source) -> Result<String> {
     match source {
         Source::Ratelimit(arguments) => ratelimit::run(arguments),
+        Source::EnvoyGateway(arguments) => envoy_gateway::run(arguments),
         Source::Spring(arguments) => spring::run(arguments),
     }
 }

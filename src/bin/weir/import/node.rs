@@ -1,6 +1,7 @@
 //! A place in another program's configuration.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use serde_json::Value;
 use weir::policy::shown;
@@ -22,6 +23,32 @@ impl Parsed {
     pub fn new(file: yaml::File) -> anyhow::Result<Self> {
         let documents = file.documents_as_written("")?;
         Ok(Self(file, documents))
+    }
+
+    /// The files, each followed by those in its ConfigMaps that contain `sign`.
+    pub fn with_embedded(
+        paths: &[PathBuf],
+        max_bytes: usize,
+        sign: &str,
+    ) -> anyhow::Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for path in paths {
+            let outer = Self::new(yaml::File::read_up_to(path, max_bytes)?)?;
+            let maps: Vec<Node> = outer
+                .roots()
+                .iter()
+                .filter(|it| it.is("kind", "ConfigMap"))
+                .filter_map(|it| it.get("data"))
+                .collect();
+            let files =
+                maps.iter().flat_map(Node::entries).filter(|(_, it)| it.as_text().contains(sign));
+            let inner = files.map(|(name, it)| {
+                Self::new(yaml::File::of(format!("{} {}", it.place(), shown(name)), it.as_text()))
+            });
+            let inner = inner.collect::<anyhow::Result<Vec<_>>>()?;
+            all.extend([outer].into_iter().chain(inner));
+        }
+        Ok(all)
     }
 
     /// Its documents, and the resources of those that are Kubernetes lists.
@@ -86,6 +113,10 @@ impl<'a> Node<'a> {
     /// An empty one is absent.
     pub fn text(&self, path: &str) -> Option<String> {
         Some(self.get(path)?.as_text()).filter(|text| !text.is_empty())
+    }
+
+    pub fn is(&self, path: &str, text: &str) -> bool {
+        self.text(path).is_some_and(|own| own == text)
     }
 
     pub fn number(&self, path: &str) -> Option<i64> {

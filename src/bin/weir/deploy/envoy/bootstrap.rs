@@ -35,7 +35,7 @@ pub(super) fn http_listener(listen: SocketAddr, mut own: Value, policy: &Policy)
     let mut listener = json!({
         "name": "ingress",
         "address": socket_address(&listen.ip().to_string(), listen.port()),
-        "filter_chains": [{"filters": [{"name": "envoy.filters.network.http_connection_manager", "typed_config": manager}]}],
+        "filter_chains": [{"filters": [{"name": wiring::MANAGER_NAME, "typed_config": manager}]}],
     });
     if policy.reads_body {
         listener["per_connection_buffer_limit_bytes"] = json!(wiring::buffer_bytes(policy));

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use weir::policy::Policy;
 
+use super::Pieces;
 use super::filters::{Deployment, Manager};
-use super::{INTERNAL_LISTENERS, Pieces};
-use crate::deploy::wiring::{self, DRAIN_CLOSE, HTTP_WASM, MANAGER};
+use crate::deploy::wiring::{self, DRAIN_CLOSE, HTTP_WASM, INTERNAL_LISTENERS, MANAGER};
 use crate::input::yaml::{self, is_same_name, items};
 use crate::output;
 

@@ -15,13 +15,11 @@ use weir::policy::{Attribute, Policy, Store};
 
 use self::bootstrap::UPSTREAM;
 use self::filters::Deployment;
-use super::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, socket_address, typed};
+use super::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, socket_address};
 use super::{access_log, module};
 use crate::input::load::{self, Loaded};
 use crate::input::redis_target::{Endpoint, RedisFlags};
 use crate::output::{self, merged};
-
-const INTERNAL_LISTENERS: &str = "envoy.bootstrap.internal_listener";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -239,16 +237,13 @@ fn pieces(arguments: &Arguments, deployment: &Deployment, loaded: &Loaded) -> Re
         trusted_ca: json!({"filename": ca}),
         inline_secrets: arguments.inline_secrets,
     };
-    let internal_listeners = "envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
     Ok(Pieces {
         http_filters,
         listeners: vec![wiring.listener()],
         clusters: wiring.clusters()?.into(),
         access_log,
         node,
-        extension: Some(
-            json!({"name": INTERNAL_LISTENERS, "typed_config": typed(internal_listeners, json!({"buffer_size_kb": 64}))}),
-        ),
+        extension: Some(wiring::internal_listeners()),
         runtime_layer: Some(json!({"name": deployment.name, "static_layer": {DRAIN_CLOSE: 0}})),
     })
 }

@@ -1,16 +1,10 @@
 //! Where a policy will not do on Istio what it seems to say, and only the user can put that right.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
-use weir::policy::{Attribute, Policy, Rule, Store};
+use weir::policy::{Attribute, Policy, Rule};
 
 use super::arguments::{Arguments, Phase, Proxy};
 use crate::deploy::wiring::first_reader;
-
-/// `kubectl apply` keeps a copy of each resource in an annotation, and those have this limit.
-const MAX_ANNOTATION_BYTES: usize = 256 * 1_024;
-/// For the annotation's name, and for what kubectl adds to the copy.
-const ANNOTATION_OVERHEAD: usize = 256;
 
 /// Fails if a rule reads what it can never find there.
 pub(super) fn check(arguments: &Arguments, policy: &Policy) -> Result<()> {
@@ -29,15 +23,10 @@ pub(super) fn check(arguments: &Arguments, policy: &Policy) -> Result<()> {
     }
 }
 
-pub(super) fn warnings(
-    arguments: &Arguments,
-    policy: &Policy,
-    resources: &[Value],
-) -> impl Iterator<Item = String> {
-    let about_rules = [address, token, route, body].map(|check| check(arguments, policy));
-    about_rules
+pub(super) fn warnings(arguments: &Arguments, policy: &Policy) -> impl Iterator<Item = String> {
+    [address, token, route, body, pull_secret]
+        .map(|check| check(arguments, policy))
         .into_iter()
-        .chain([unused_redis(arguments, policy), pull_secret(arguments, policy), size(resources)])
         .flatten()
 }
 
@@ -102,25 +91,12 @@ fn body(_: &Arguments, policy: &Policy) -> Option<String> {
     ))
 }
 
-fn unused_redis(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    (policy.store == Store::Local && !arguments.redis.urls.is_empty())
-        .then(|| "--redis is not used, since the policy has `store: local`".to_owned())
-}
-
 fn pull_secret(arguments: &Arguments, policy: &Policy) -> Option<String> {
-    let needs_secret = arguments.image_pull_secret.is_some() && arguments.reader_image.is_none();
+    let needs_secret =
+        arguments.common.image_pull_secret.is_some() && arguments.reader_image.is_none();
     (policy.reads_body && needs_secret).then(|| {
         "Istio gives an image pull secret only to the plugin, and not to the EnvoyFilter's body reader; \
          give --reader-image a copy of the module that needs no secret"
             .to_owned()
-    })
-}
-
-fn size(resources: &[Value]) -> Option<String> {
-    // kubectl writes each of these as a six-character escape.
-    let length = |text: String| text.len() + 5 * text.matches(['<', '>', '&']).count();
-    let largest = resources.iter().map(|resource| length(resource.to_string())).max()?;
-    (largest + ANNOTATION_OVERHEAD > MAX_ANNOTATION_BYTES).then(|| {
-        "the policy is over the 256 KiB that a plain `kubectl apply` can send; use `kubectl apply --server-side`".to_owned()
     })
 }

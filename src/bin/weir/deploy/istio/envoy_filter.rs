@@ -1,59 +1,28 @@
 //! The EnvoyFilter's patches. They never refer to the plugin, whose generated name changes between
 //! versions of Istio.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir::policy::Policy;
 
 use super::arguments::{Arguments, Proxy};
-use super::workload::mount_path;
-use crate::deploy::wiring::{self, FailStrategy, HTTP_WASM, MANAGER, Wiring, type_url, typed};
-use crate::input::redis_target::{ClientCertificate, Password};
-use crate::output;
+use crate::deploy::kubernetes::WayToRedis;
+use crate::deploy::wiring::{
+    self, FailStrategy, HTTP_WASM, MANAGER, MANAGER_NAME, type_url, typed,
+};
 
-/// In Istio's proxy images.
-const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
-
-/// The clusters and the bridge. `cluster` is the one that the policy calls.
-pub(super) fn way_to_redis(
-    arguments: &Arguments,
-    policy: &Policy,
-    cluster: &str,
-) -> Result<Vec<Value>> {
-    let mounted = arguments
-        .redis_secret
-        .as_ref()
-        .map(|it| Password::File([mount_path(&it.name), it.key.clone()].iter().collect()));
-    let mut redis = arguments.redis.target(policy, mounted)?;
-    if let Some(folder) = arguments.redis_cert_secret.as_deref().map(mount_path).map(PathBuf::from)
-    {
-        redis.present(ClientCertificate {
-            chain: folder.join("tls.crt"),
-            key: folder.join("tls.key"),
-        })?;
-    }
-    let wiring = Wiring {
-        name: cluster,
-        policy,
-        redis: &redis,
-        trusted_ca: trusted_ca(arguments)?,
-        inline_secrets: arguments.inline_secrets,
-    };
-
-    let mut listener = wiring.listener();
+pub(super) fn way_to_redis(arguments: &Arguments, way: WayToRedis) -> Vec<Value> {
+    let WayToRedis { name, mut listener, clusters } = way;
     // EXIT_ON_ZERO_ACTIVE_CONNECTIONS would wait for the bridge's connection for ever, but every
     // version of the agent leaves out the stats that have `worker_` in their names.
-    listener["stat_prefix"] = json!(format!("{cluster}_worker_bridge"));
-    let [to_bridge, to_redis] = wiring.clusters()?.map(|mut cluster| {
+    listener["stat_prefix"] = json!(format!("{name}_worker_bridge"));
+    let [to_redis, to_bridge] = clusters.map(|mut cluster| {
         // Istio makes a label of a cluster's name only if a semicolon ends it.
         cluster["alt_stat_name"] =
             json!(format!("{};", cluster["name"].as_str().unwrap_or_default()));
         cluster
     });
     let additions = [("CLUSTER", to_redis), ("CLUSTER", to_bridge), ("LISTENER", listener)];
-    Ok(additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into())
+    additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into()
 }
 
 /// The body reader, and room for a body. A WasmPlugin cannot ask for either. The reader goes first,
@@ -64,13 +33,12 @@ pub(super) fn body_reader(
     document: &Value,
     name: &str,
 ) -> Vec<Value> {
-    const MANAGER_NAME: &str = "envoy.filters.network.http_connection_manager";
     let in_manager = |kind, operation, value| {
         let mut patch = patch(arguments, kind, operation, value);
         patch["match"]["listener"] = json!({"filterChain": {"filter": {"name": MANAGER_NAME}}});
         patch
     };
-    let code = code(arguments.reader_image.as_ref().unwrap_or(&arguments.image));
+    let code = code(arguments.reader_image.as_ref().unwrap_or(&arguments.common.image));
     let reader = wiring::body_reader(
         name,
         &code,
@@ -115,25 +83,4 @@ fn code(image: &str) -> Value {
             json!({"remote": {"http_uri": {"uri": image, "cluster": "_", "timeout": "30s"}, "sha256": "nil"}})
         }
     }
-}
-
-/// Certificates are public, so they go into the manifest and need no volume.
-fn trusted_ca(arguments: &Arguments) -> Result<Value> {
-    let Some(path) = &arguments.redis.redis_ca else {
-        return Ok(json!({"filename": SYSTEM_ROOTS}));
-    };
-    if path.is_absolute() && !path.exists() {
-        output::warn(format!(
-            "{} is not here, so it must be a file in the proxy's container",
-            path.display()
-        ));
-        return Ok(json!({"filename": path}));
-    }
-    let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
-    ensure!(
-        !text.contains("PRIVATE KEY"),
-        "{} holds a private key; give only certificates",
-        path.display()
-    );
-    Ok(json!({"inline_string": text}))
 }

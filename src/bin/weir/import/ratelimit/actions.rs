@@ -35,7 +35,7 @@ pub struct Cost {
     is_checked: bool,
     fixed: i64,
     attributes: Vec<String>,
-    response_headers: Vec<String>,
+    afterwards: Vec<(&'static str, String)>,
 }
 
 /// `variants` are for the requests that the action lets through. The rest send no descriptor.
@@ -221,7 +221,8 @@ impl Cost {
             _ if format.is_empty() => cost.fixed = addend.number("number").unwrap_or(0),
             Some(("REQ" | "REQUEST_HEADER", name)) if is_checked => cost.attributes.push(format!("header.{}", name.to_lowercase())),
             Some(("DYNAMIC_METADATA", path)) if is_checked => cost.attributes.push(metadata_attribute(path.split(':').map(str::to_owned).collect())),
-            Some(("RESP" | "RESPONSE_HEADER", name)) if !is_checked => cost.response_headers.push(name.to_lowercase()),
+            Some(("RESP" | "RESPONSE_HEADER", name)) if !is_checked => cost.afterwards.push(("header", name.to_lowercase())),
+            Some(("DYNAMIC_METADATA", path)) => cost.afterwards.push(("from", metadata_attribute(path.split(':').map(str::to_owned).collect()))),
             _ => bail!(addend.fault("has no equal among Weir's attributes; for a cost in a response's body, write `responseCost`")),
         }
         Ok(cost)
@@ -232,7 +233,7 @@ impl Cost {
             is_checked: self.is_checked || other.is_checked,
             fixed: self.fixed + other.fixed,
             attributes: [self.attributes.as_slice(), &other.attributes].concat(),
-            response_headers: [self.response_headers.as_slice(), &other.response_headers].concat(),
+            afterwards: [self.afterwards.as_slice(), &other.afterwards].concat(),
         }
     }
 
@@ -242,7 +243,7 @@ impl Cost {
 
     /// A rule's `cost` and `responseCost`. Fails with the reason why there are none.
     pub fn written(&self) -> Result<Json, String> {
-        match (self.fixed, self.attributes.as_slice(), self.response_headers.as_slice()) {
+        match (self.fixed, self.attributes.as_slice(), self.afterwards.as_slice()) {
             _ if !self.is_checked => Err(
                 "is charged after the response and never checked before it, and a rule does both"
                     .to_owned(),
@@ -251,8 +252,8 @@ impl Cost {
             (0, [attribute], []) => {
                 Ok(json!({"cost": {"from": attribute, "default": 0, "min": 0}}))
             }
-            (0, [], [header]) => {
-                Ok(json!({"cost": 0, "responseCost": {"header": header, "default": 0}}))
+            (0, [], [(field, source)]) => {
+                Ok(json!({"cost": 0, "responseCost": {*field: source, "default": 0}}))
             }
             _ => Err("is charged the sum of several amounts, and a rule's cost is one".to_owned()),
         }

@@ -9,8 +9,8 @@ use crate::import::node::Node;
 use crate::import::region::Region;
 
 struct Patch<'a> {
-    /// Empty for every workload, host or route.
-    selector: String,
+    /// Each is empty for every workload, host or route.
+    selector: BTreeSet<String>,
     host: String,
     route: String,
     applies_to: String,
@@ -29,7 +29,6 @@ pub fn managers<'a>(roots: &[Node<'a>], draft: &mut Draft) -> Vec<Manager<'a>> {
         let selector: BTreeSet<String> = labels
             .chain(resource.list("spec.targetRefs").iter().filter_map(|target| target.text("name")))
             .collect();
-        let selector = Vec::from_iter(selector).join(",");
         patches.extend(
             resource
                 .list("spec.configPatches")
@@ -37,16 +36,16 @@ pub fn managers<'a>(roots: &[Node<'a>], draft: &mut Draft) -> Vec<Manager<'a>> {
                 .filter_map(|patch| read(patch, &selector, draft)),
         );
     }
-    let selectors: BTreeSet<&str> = patches.iter().map(|patch| patch.selector.as_str()).collect();
-    let workloads =
-        selectors.iter().filter(|selector| !selector.is_empty() || selectors.len() == 1);
-    let mut managers = Vec::new();
-    for selector in workloads {
-        let own: Vec<&Patch> = patches
-            .iter()
-            .filter(|patch| patch.selector.is_empty() || patch.selector == *selector)
-            .collect();
-        match manager(selector, &own) {
+    // A patch holds on each workload that has all its labels, and any more.
+    let selectors: BTreeSet<_> = patches.iter().map(|patch| &patch.selector).collect();
+    let mut managers: Vec<Manager> = Vec::new();
+    for selector in &selectors {
+        let own: Vec<&Patch> =
+            patches.iter().filter(|it| it.selector.is_subset(selector)).collect();
+        let is_narrowed =
+            selectors.iter().any(|other| other != selector && selector.is_subset(other));
+        match manager(&Vec::from_iter(selector.iter().cloned()).join(","), &own) {
+            _ if is_narrowed => {}
             manager if !manager.filters.is_empty() => managers.push(manager),
             _ => draft.lose(own[0].value.fault(
                 "is for a workload to which no EnvoyFilter here adds the rate limit filter",
@@ -60,7 +59,7 @@ pub fn managers<'a>(roots: &[Node<'a>], draft: &mut Draft) -> Vec<Manager<'a>> {
 }
 
 /// `None` if it has nothing to do with the service.
-fn read<'a>(patch: &Node<'a>, selector: &str, draft: &mut Draft) -> Option<Patch<'a>> {
+fn read<'a>(patch: &Node<'a>, selector: &BTreeSet<String>, draft: &mut Draft) -> Option<Patch<'a>> {
     let (value, applies_to) = (patch.get("patch.value")?, patch.text("applyTo")?);
     let text = value.value.to_string();
     let is_relevant = text.contains(".http.ratelimit.v3.")
@@ -129,9 +128,8 @@ fn manager<'a>(selector: &str, patches: &[&Patch<'a>]) -> Manager<'a> {
             forwards: true,
             settings: values("HTTP_ROUTE", host, name),
         };
-        let domain = if host.is_empty() { "*" } else { host };
         Host {
-            domains: vec![domain.to_owned()],
+            domains: domains(host),
             settings: values("VIRTUAL_HOST", host, ""),
             routes: names(|patch| &patch.route).map(route).collect(),
         }
@@ -140,5 +138,17 @@ fn manager<'a>(selector: &str, patches: &[&Patch<'a>]) -> Manager<'a> {
         listener: selector.to_owned(),
         filters: values("HTTP_FILTER", "", ""),
         hosts: names(|patch| &patch.host).map(host).collect(),
+    }
+}
+
+/// A Service is called by its short names too.
+fn domains(host: &str) -> Vec<String> {
+    let labels: Vec<&str> = host.split('.').collect();
+    match labels.as_slice() {
+        [""] => vec!["*".to_owned()],
+        [_, _, "svc", _, ..] => {
+            [1, 2, 3, labels.len()].map(|count| labels[..count].join(".")).into()
+        }
+        _ => vec![host.to_owned()],
     }
 }

@@ -22,7 +22,6 @@ use self::service::Service;
 use super::Options;
 use super::draft::Draft;
 use super::node::Parsed;
-use crate::input::yaml;
 
 /// A `/config_dump` has every cluster of a mesh.
 const MAX_ENVOY_BYTES: usize = 64 << 20;
@@ -32,7 +31,7 @@ pub struct Arguments {
     /// The service's files, or the ConfigMap that holds them
     #[arg(value_name = "CONFIG", required = true)]
     configs: Vec<PathBuf>,
-    /// A bootstrap, a /config_dump or Istio EnvoyFilters; repeat it for several files
+    /// A bootstrap or its ConfigMap, a /config_dump or Istio EnvoyFilters; repeat it for several files
     #[arg(long, value_name = "FILE", required = true)]
     envoy: Vec<PathBuf>,
     /// Only this listener, or for EnvoyFilters this workloadSelector, as in istio=ingressgateway
@@ -48,11 +47,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<String> {
     let mut draft = Draft::default();
     let service = Service::read(&arguments.configs)?;
-    let files = arguments
-        .envoy
-        .iter()
-        .map(|path| Parsed::new(yaml::File::read_up_to(path, MAX_ENVOY_BYTES)?))
-        .collect::<Result<Vec<_>>>()?;
+    let files = Parsed::with_embedded(&arguments.envoy, MAX_ENVOY_BYTES, "ratelimit.v3.")?;
     let roots: Vec<_> = files.iter().flat_map(Parsed::roots).collect();
     let mut managers = [proxies::managers(&roots)?, istio::managers(&roots, &mut draft)].concat();
     ensure!(

@@ -206,10 +206,14 @@ fn refusal(Scope { filter, .. }: &Scope) -> Json {
                 .map(u16::from)
         })
     });
+    // It keeps a calling Envoy from retrying.
+    let mark = (filter.flag("disable_x_envoy_ratelimited_header") != Some(true))
+        .then(|| ("x-envoy-ratelimited".to_owned(), json!("true")));
     let headers: Map<String, Json> = filter
         .list("response_headers_to_add")
         .iter()
         .filter_map(|it| Some((it.text("header.key")?, json!(it.text("header.value")?))))
+        .chain(mark)
         .collect();
     let fields = [
         status.filter(|status| *status >= 400).map(|status| ("status", json!(status))),

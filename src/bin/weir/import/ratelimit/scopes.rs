@@ -8,6 +8,29 @@ use crate::import::draft::Draft;
 use crate::import::node::Node;
 use crate::import::region::Region;
 
+/// All that the filter has. Each is translated, named as a difference, or bears on no verdict.
+const FILTER_FIELDS: [&str; 19] = [
+    "@type",
+    "domain",
+    "stage",
+    "request_type",
+    "timeout",
+    "failure_mode_deny",
+    "failure_mode_deny_percent",
+    "rate_limited_as_resource_exhausted",
+    "rate_limit_service",
+    "enable_x_ratelimit_headers",
+    "disable_x_envoy_ratelimited_header",
+    "rate_limited_status",
+    "response_headers_to_add",
+    "status_on_error",
+    "stat_prefix",
+    "filter_enabled",
+    "filter_enforced",
+    "rate_limits",
+    "metadata_namespace",
+];
+
 /// The requests for which one filter sends the same descriptors.
 pub struct Scope<'a> {
     pub region: Region,
@@ -95,14 +118,24 @@ fn settings_of<'a>(filter: &Node<'a>) -> Node<'a> {
 }
 
 fn check_filter(filter: &Node, draft: &mut Draft) {
+    let settings = settings_of(filter);
+    draft.or_lose(settings.only(&FILTER_FIELDS, "has no equal in a policy"));
+    if settings.flag("rate_limited_as_resource_exhausted") != Some(true) {
+        draft.differ("A gRPC caller is refused with RESOURCE_EXHAUSTED, and not UNAVAILABLE, so it does not retry by default.");
+    }
+    if let Some(status) = settings.get("status_on_error") {
+        draft.differ(format!(
+            "`status_on_error` ({}) is not kept: `onRedisError: deny` answers 503.",
+            status.place()
+        ));
+    }
     for name in ["filter_enabled", "filter_enforced", "failure_mode_deny_percent"] {
         let is_always = |it: &Node| {
             it.number("default_value.numerator") >= Some(100)
                 && it.text("default_value.denominator").is_none_or(|unit| unit == "HUNDRED")
         };
-        if let Some(share) = settings_of(filter)
-            .get(name)
-            .filter(|share| !is_always(share) || name.starts_with("failure"))
+        if let Some(share) =
+            settings.get(name).filter(|share| !is_always(share) || name.starts_with("failure"))
         {
             draft.lose(share.fault("holds for a share of the requests, and a rule holds for all"));
         }
@@ -244,6 +277,12 @@ fn on_route<'a>(
         .filter(|it| it.number("stage").unwrap_or(0) == settings.number("stage").unwrap_or(0));
     let (is_embedded, rate_limits) =
         (embedded.is_some(), embedded.unwrap_or_else(|| in_stage.collect()));
+    for option in rate_limits.iter().filter_map(|it| it.get("x_ratelimit_option")) {
+        draft.differ(format!(
+            "`x_ratelimit_option` ({}) is not kept: set that rule's `responseHeaders`.",
+            option.place()
+        ));
+    }
     let text = rate_limits
         .iter()
         .map(|it| it.value.clone())

@@ -70,23 +70,19 @@ impl Service {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut service = Self::default();
         for path in paths {
-            let parsed = Parsed::new(yaml::File::read(path)?)?;
+            let files = Parsed::with_embedded(
+                std::slice::from_ref(path),
+                yaml::MAX_FILE_BYTES,
+                "descriptors",
+            )?;
             let before = service.0.len();
-            for root in parsed.roots() {
-                match root.text("kind").as_deref() {
-                    None => service.add_domain(&root)?,
-                    Some("ConfigMap") => root
-                        .get("data")
-                        .iter()
-                        .flat_map(Node::entries)
-                        .try_for_each(|(name, text)| service.add_embedded(name, &text))?,
-                    Some(_) => {}
-                }
+            for root in files.iter().flat_map(Parsed::roots).filter(|it| it.get("kind").is_none()) {
+                service.add_domain(&root)?;
             }
             ensure!(
                 service.0.len() > before,
                 "{}: holds no `domain` with `descriptors`, nor a ConfigMap of them",
-                parsed.0.name
+                path.display()
             );
         }
         Ok(service)
@@ -114,18 +110,6 @@ impl Service {
 
     pub fn limited(&self) -> impl Iterator<Item = &Descriptor> {
         self.0.iter().filter(|descriptor| descriptor.limit.is_some())
-    }
-
-    /// One of a ConfigMap's files, which may be for some other program.
-    fn add_embedded(&mut self, name: &str, text: &Node) -> Result<()> {
-        if !text.as_text().contains("descriptors") {
-            return Ok(());
-        }
-        let parsed = Parsed::new(yaml::File::of(
-            format!("{} {}", text.place(), shown(name)),
-            text.as_text(),
-        ))?;
-        parsed.roots().iter().try_for_each(|root| self.add_domain(root))
     }
 
     /// Files with one domain are merged, as with `MERGE_DOMAIN_CONFIG`.

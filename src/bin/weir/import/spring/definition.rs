@@ -1,7 +1,9 @@
 //! A predicate or a filter, written as `Name=a,b` or as a map with `name` and `args`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use super::properties::Properties;
+use crate::import::draft::Draft;
 use crate::import::node::Node;
 use crate::input::yaml::is_same_name;
 
@@ -62,12 +64,16 @@ impl<'a> Definition<'a> {
             .map(|(_, value)| value.as_str()))
     }
 
-    pub fn check_placeholders(&self) -> Result<()> {
-        ensure!(
-            !self.arguments.iter().any(|(_, value)| value.contains("${")),
-            self.node.fault("has a ${placeholder}; put its value in a copy of the file")
-        );
-        Ok(())
+    pub fn resolved(mut self, properties: &Properties, draft: &mut Draft) -> Result<Self> {
+        for (_, value) in &mut self.arguments {
+            *value = properties.resolve(value, &self.node, draft)?;
+        }
+        Ok(self)
+    }
+
+    pub fn looks_like_a_limiter(&self) -> bool {
+        let mut names = self.arguments.iter().map(|(name, _)| name).chain([&self.name]);
+        names.any(|name| name.replace(['-', '_'], "").to_lowercase().contains("ratelimit"))
     }
 }
 

@@ -4,11 +4,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use weir::policy::shown;
 
+use super::Arguments;
 use super::definition::Definition;
-use super::{Arguments, Properties};
+use super::properties::Properties;
 use crate::import::draft::Draft;
 use crate::import::node::Node;
-use crate::input::yaml::is_same_name;
+use crate::input::yaml::{is_same_name, is_true};
 
 const KNOWN: [&str; 8] = [
     "redis-rate-limiter.replenish-rate",
@@ -42,7 +43,8 @@ pub fn add_settings(properties: &Properties, draft: &mut Draft) {
     if redis("cluster.nodes").is_some() {
         draft.settings.insert("redis".to_owned(), json!({"sharded": true}));
     } else if let Some(database) = redis("database").filter(|it| it.as_text() != "0") {
-        match database.as_text().parse::<u32>() {
+        let text = properties.resolve(&database.as_text(), &database, draft).unwrap_or_default();
+        match text.parse::<u32>() {
             Ok(number) => {
                 _ = draft.settings.insert("redis".to_owned(), json!({"database": number}))
             }
@@ -58,9 +60,9 @@ pub fn fields(
     route: &Node,
     properties: &Properties,
     arguments: &Arguments,
+    draft: &mut Draft,
 ) -> Result<Value> {
     let fault = |message: &str| limiter.node.fault(message);
-    limiter.check_placeholders()?;
     let is_usual_bean = |name: &str, value: &str| {
         is_same_name(name, "rate-limiter") && bean(value) == "redisRateLimiter"
     };
@@ -86,14 +88,14 @@ pub fn fields(
         number("requestedTokens", Some(1))?,
     );
 
-    let setting = |own: &str, common: &str| {
-        limiter.named(own).map(str::to_owned).or(properties
-            .of_gateway(&format!("filter.request-rate-limiter.{common}"))
-            .map(|it| it.as_text()))
+    let mut setting = |own: &str, common: &str| match limiter.named(own) {
+        Some(text) => Ok(Some(text.to_owned())),
+        None => properties
+            .text(properties.of_gateway(&format!("filter.request-rate-limiter.{common}")), draft),
     };
-    let denies_empty_key = setting("deny-empty-key", "deny-empty-key")
-        .is_none_or(|flag| !flag.eq_ignore_ascii_case("false"));
-    let empty_key_status = setting("empty-key-status", "empty-key-status-code")
+    let denies_empty_key =
+        setting("deny-empty-key", "deny-empty-key")?.is_none_or(|it| is_true(&it));
+    let empty_key_status = setting("empty-key-status", "empty-key-status-code")?
         .map_or(Some(403), |text| status(&text));
     ensure!(
         !denies_empty_key || empty_key_status == Some(403),

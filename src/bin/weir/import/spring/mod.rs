@@ -3,6 +3,7 @@
 mod definition;
 mod limiter;
 mod predicates;
+mod properties;
 
 use std::path::PathBuf;
 
@@ -10,21 +11,18 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use self::definition::Definition;
+use self::properties::{PREFIXES, Properties};
 use super::Options;
 use super::condition::match_and_except;
 use super::draft::Draft;
-use super::node::{Node, Parsed};
+use super::node::Node;
 use super::region::Region;
 use crate::input::described::parse_attribute;
-use crate::input::yaml;
 use crate::output::merged;
-
-/// Since Spring Cloud Gateway 4.3, and before.
-const PREFIXES: [&str; 2] = ["spring.cloud.gateway.server.webflux", "spring.cloud.gateway"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The gateway's application.yaml
+    /// The gateway's application.yaml or application.properties
     file: PathBuf,
     /// The attribute that a KeyResolver returns. The bean `default` is for routes that name none
     #[arg(long = "key", value_name = "BEAN=ATTRIBUTE", value_parser = parse_key)]
@@ -39,19 +37,6 @@ pub struct Arguments {
     options: Options,
 }
 
-/// The documents that are active. A later one overrides an earlier.
-struct Properties<'a>(Vec<Node<'a>>);
-
-impl<'a> Properties<'a> {
-    fn get(&self, path: &str) -> Option<Node<'a>> {
-        self.0.iter().rev().find_map(|document| document.get(path))
-    }
-
-    fn of_gateway(&self, name: &str) -> Option<Node<'a>> {
-        PREFIXES.iter().find_map(|prefix| self.get(&format!("{prefix}.{name}")))
-    }
-}
-
 fn parse_key(text: &str) -> Result<(String, String)> {
     let (bean, attribute) = text
         .split_once('=')
@@ -60,12 +45,12 @@ fn parse_key(text: &str) -> Result<(String, String)> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
-    let (mut draft, parsed) = (Draft::default(), Parsed::new(yaml::File::read(&arguments.file)?)?);
-    let properties = active(parsed.roots(), &arguments.profiles, &mut draft);
+    let (mut draft, parsed) = (Draft::default(), properties::read(&arguments.file)?);
+    let properties = Properties::active(parsed.roots(), &arguments.profiles, &mut draft);
     let mut routes = properties.of_gateway("routes").map_or(Vec::new(), |routes| routes.items());
     ensure!(
         !routes.is_empty(),
-        "{}: has no {}.routes, nor {}.routes; it must be the gateway's YAML",
+        "{}: has no {}.routes, nor {}.routes; it must be the gateway's own settings",
         parsed.0.name,
         PREFIXES[0],
         PREFIXES[1]
@@ -86,19 +71,44 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     {
         draft.lose(locator.fault("makes routes that are not in this file"));
     }
-    let regions: Vec<Region> = routes.iter().map(predicates::of_route).collect();
+    if let Some(import) = properties.get("spring.config.import") {
+        draft.differ(format!("What `spring.config.import` ({}) adds is not read.", import.place()));
+    }
+    let base_path = properties.get("spring.webflux.base-path").filter(|_| !arguments.legacy_keys);
+    let base_path = properties.text(base_path, &mut draft)?.unwrap_or_default();
+    if !base_path.is_empty() {
+        draft.differ("Paths begin with `spring.webflux.base-path`, as they do from Spring Cloud Gateway 4.2.3.");
+    }
+    let region_of = |route: &Node| {
+        let read = |node| {
+            predicates::read(&Definition::of(node).resolved(&properties, &mut draft)?, &base_path)
+        };
+        let regions = route.list("predicates").into_iter().map(read);
+        regions.fold(Region::all(), |all, it| all.and(&it.unwrap_or_else(Region::unknown)))
+    };
+    let regions: Vec<Region> = routes.iter().map(region_of).collect();
     for (place, route) in routes.iter().enumerate() {
         let filters = defaults.iter().cloned().chain(route.list("filters")).map(Definition::of);
-        let limiters: Vec<Definition> =
-            filters.filter(|filter| filter.name == "RequestRateLimiter").collect();
+        let (mut limiters, others): (Vec<Definition>, Vec<Definition>) =
+            filters.partition(|filter| filter.name == "RequestRateLimiter");
+        for filter in others.iter().filter(|it| it.looks_like_a_limiter()) {
+            draft.lose(
+                filter
+                    .node
+                    .fault("is a limiter of the application's own, whose Java code cannot be read"),
+            );
+        }
         let region = regions[..place].iter().fold(regions[place].clone(), Region::minus);
-        let (Some(limiter), false) = (limiters.last(), region.is_empty()) else { continue };
-        if limiters.len() > 1 {
+        let (Some(limiter), false) = (limiters.pop(), region.is_empty()) else { continue };
+        let limiter = limiter.resolved(&properties, &mut draft);
+        let Some(limiter) = draft.or_lose(limiter) else { continue };
+        if !limiters.is_empty() {
             draft.lose(limiter.node.fault("is the route's second limiter, and Spring charges both to one bucket; a rule has only the last"));
         }
         let conditions = match_and_except(&region).map_err(anyhow::Error::msg);
         let conditions = draft.or_lose(conditions);
-        let fields = draft.or_lose(limiter::fields(limiter, route, &properties, arguments));
+        let fields = limiter::fields(&limiter, route, &properties, arguments, &mut draft);
+        let fields = draft.or_lose(fields);
         if let (Some(conditions), Some(fields)) = (conditions, fields) {
             let id = route.text("id").unwrap_or_default();
             draft.add_rule(
@@ -114,43 +124,4 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         draft.differ("A shadow rule counts in keys of its own. Without `shadow`, it shares Spring's buckets.");
     }
     draft.finish("Spring Cloud Gateway", &arguments.options)
-}
-
-fn active<'a>(documents: Vec<Node<'a>>, profiles: &[String], draft: &mut Draft) -> Properties<'a> {
-    let names = |node: Node| -> Vec<String> {
-        node.items()
-            .iter()
-            .flat_map(|item| {
-                item.as_text().split(',').map(|name| name.trim().to_owned()).collect::<Vec<_>>()
-            })
-            .collect()
-    };
-    let chosen = match profiles {
-        [] => {
-            documents.iter().find_map(|document| document.get("spring.profiles.active")).map(names)
-        }
-        given => Some(given.to_vec()),
-    };
-    let is_active = |document: &Node| {
-        let older = document.get("spring.profiles").filter(|it| !it.value.is_object());
-        let Some(condition) = document.get("spring.config.activate.on-profile").or(older) else {
-            return true;
-        };
-        let is_unclear = chosen.as_ref().is_none_or(|names| names.concat().contains('$'))
-            || condition.as_text().contains(['&', '|']);
-        if is_unclear
-            && PREFIXES.iter().any(|prefix| {
-                ["routes", "default-filters"]
-                    .iter()
-                    .any(|name| document.get(&format!("{prefix}.{name}")).is_some())
-            })
-        {
-            draft.lose(condition.fault("has routes for some profiles only; name the active one with --profile, in a file with no & or |"));
-        }
-        let is_chosen = |name: &str| chosen.iter().flatten().any(|chosen| chosen == name);
-        names(condition)
-            .iter()
-            .any(|name| name.strip_prefix('!').map_or(is_chosen(name), |name| !is_chosen(name)))
-    };
-    Properties(documents.into_iter().filter(is_active).collect())
 }

@@ -1,4 +1,4 @@
-//! A route's predicates, as a region.
+//! A route's predicate, as a region.
 
 use std::net::IpAddr;
 
@@ -7,19 +7,9 @@ use ipnet::IpNet;
 
 use super::definition::Definition;
 use crate::import::comparison::{Comparison, Kind};
-use crate::import::node::Node;
 use crate::import::region::Region;
 
-pub fn of_route(route: &Node) -> Region {
-    let regions = route
-        .list("predicates")
-        .into_iter()
-        .map(|node| read(&Definition::of(node)).unwrap_or_else(Region::unknown));
-    regions.fold(Region::all(), |all, region| all.and(&region))
-}
-
-fn read(predicate: &Definition) -> Result<Region> {
-    predicate.check_placeholders()?;
+pub fn read(predicate: &Definition, base_path: &str) -> Result<Region> {
     let field = |family: &str, own_name| {
         let name = predicate
             .named_or_at(own_name, 0)
@@ -40,7 +30,7 @@ fn read(predicate: &Definition) -> Result<Region> {
                 .listed(&["patterns", "pattern"])
                 .into_iter()
                 .filter(|it| !["true", "false"].contains(it));
-            Ok(Region::of("path", patterns.map(path)))
+            Ok(Region::of("path", patterns.map(|it| path(base_path, it))))
         }
         "Host" => Ok(Region::of(
             "host",
@@ -81,8 +71,13 @@ fn read(predicate: &Definition) -> Result<Region> {
 }
 
 /// Spring's `PathPattern`.
-fn path(pattern: &str) -> Comparison {
-    let pattern = format!("/{}", pattern.strip_prefix('/').unwrap_or(pattern));
+fn path(base_path: &str, pattern: &str) -> Comparison {
+    let pattern = format!(
+        "{}/{}",
+        base_path.trim_end_matches('/'),
+        pattern.strip_prefix('/').unwrap_or(pattern)
+    );
+    let pattern = format!("/{}", pattern.trim_start_matches('/'));
     let (start, last) = pattern.rsplit_once('/').unwrap_or_default();
     let (start, end) = if last == "**" || last.starts_with("{*") {
         (start, "/**")

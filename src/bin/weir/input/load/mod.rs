@@ -20,6 +20,9 @@ use crate::output;
 /// A mesh's `/config_dump` is large.
 const MAX_DUMP_BYTES: usize = 128 << 20;
 
+/// The domain of the empty policy that holds the body reader's place in an EnvoyExtensionPolicy.
+pub const IDLE_READER: &str = "weir-body-reader";
+
 pub struct Loaded {
     pub policy: Policy,
     /// As it was written, to hand on to the proxy.
@@ -170,7 +173,10 @@ fn parts_of(file: &Rc<yaml::File>, documents: Vec<Value>) -> Result<Vec<Part>> {
         for (start, mut resource) in resources(document) {
             if resource["kind"] == "EnvoyExtensionPolicy" {
                 let modules = yaml::items(&resource["spec"]["wasm"]).iter().enumerate();
-                let own = modules.filter(|(_, module)| module["config"].get("rules").is_some());
+                let own = modules.filter(|(_, module)| {
+                    module["config"].get("rules").is_some()
+                        && module["config"]["domain"] != IDLE_READER
+                });
                 parts.extend(own.map(|(place, it)| {
                     part(format!("{start}spec.wasm[{place}].config"), it["config"].clone())
                 }));

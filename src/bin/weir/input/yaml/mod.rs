@@ -154,9 +154,9 @@ pub fn is_same_name(written: &str, name: &str) -> bool {
     letters(written).eq(letters(name))
 }
 
-/// Envoy and Spring read YAML 1.1, which has more words for true.
+/// Envoy and Spring read YAML 1.1, which has more words for true, and Spring adds 1.
 pub fn is_true(word: &str) -> bool {
-    ["true", "yes", "on", "y"].iter().any(|it| word.eq_ignore_ascii_case(it))
+    ["true", "yes", "on", "y", "1"].iter().any(|it| word.eq_ignore_ascii_case(it))
 }
 
 /// One value stands for a list of one.
