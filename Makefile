@@ -13,7 +13,7 @@ WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=d
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
 SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
-	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo recipes:: shares:: \
+	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo readme::the_guide recipes:: shares:: \
 	tolerance:: top:: topologies:: updates::
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \

@@ -13,7 +13,10 @@ McpError = getattr(exceptions, "MCPError", None) or exceptions.McpError
 
 async def main(url: str) -> None:
     passed = refused = 0
-    async with streamable_http_client(url) as streams, ClientSession(*streams[:2]) as session:
+    async with (
+        streamable_http_client(url) as streams,
+        ClientSession(*streams[:2]) as session,
+    ):
         await session.initialize()
         for _ in range(12):
             try:

@@ -13,11 +13,15 @@ MESSAGES = [{"role": "user", "content": "Hello"}]
 
 
 def openai_as(user: str) -> openai.OpenAI:
-    return openai.OpenAI(base_url=f"{URL}/v1", api_key="none", default_headers={"x-user": user})
+    return openai.OpenAI(
+        base_url=f"{URL}/v1", api_key="none", default_headers={"x-user": user}
+    )
 
 
 def chat(user: str, stream: bool) -> object:
-    return openai_as(user).chat.completions.create(model="any", messages=MESSAGES, stream=stream)
+    return openai_as(user).chat.completions.create(
+        model="any", messages=MESSAGES, stream=stream
+    )
 
 
 def responses(user: str, stream: bool) -> object:
@@ -25,8 +29,12 @@ def responses(user: str, stream: bool) -> object:
 
 
 def messages(user: str, stream: bool) -> object:
-    client = anthropic.Anthropic(base_url=URL, api_key="none", default_headers={"x-user": user})
-    return client.messages.create(model="any", messages=MESSAGES, max_tokens=999, stream=stream)
+    client = anthropic.Anthropic(
+        base_url=URL, api_key="none", default_headers={"x-user": user}
+    )
+    return client.messages.create(
+        model="any", messages=MESSAGES, max_tokens=999, stream=stream
+    )
 
 
 def gemini(user: str, stream: bool) -> object:
@@ -35,7 +43,9 @@ def gemini(user: str, stream: bool) -> object:
     options = {"base_url": URL, "headers": {"x-user": user}, "retry_options": retries}
     with genai.Client(api_key="none", http_options=options) as client:
         if stream:
-            return list(client.models.generate_content_stream(model="any", contents="Hello"))
+            return list(
+                client.models.generate_content_stream(model="any", contents="Hello")
+            )
         return client.models.generate_content(model="any", contents="Hello")
 
 
@@ -50,7 +60,9 @@ def meet_limits(call: Callable[[str, bool], object], refusal: type[Exception]) -
         try:
             call(f"long-{call.__name__}", stream)
         except refusal as error:
-            assert "The rate limit is exceeded (rule long). Try again in" in error.message, error
+            assert (
+                "The rate limit is exceeded (rule long). Try again in" in error.message
+            ), error
         else:
             raise AssertionError("it was not refused")
 

@@ -104,8 +104,14 @@ fn generate(rng: &mut Rng, round: u16) -> [Vec<Value>; 2] {
                 2..5 => spec["rateLimit"] = global(rng),
                 _ => continue,
             }
-            if spec["rateLimit"]["local"].is_null() && rng.bool() {
-                spec["mergeType"] = json!(pick(rng, &["StrategicMerge", "JSONMerge"]));
+            let merge = pick(rng, &[None, Some("StrategicMerge"), Some("JSONMerge")]);
+            if merge.is_some() && spec["rateLimit"]["local"].is_null() {
+                spec["mergeType"] = json!(merge);
+            }
+            let is_merged = merge == Some("StrategicMerge");
+            // Or the original splits the Gateway's shared counters, as the import says.
+            if let Some(rules) = spec.pointer_mut("/rateLimit/global/rules").filter(|_| is_merged) {
+                rules.as_array_mut().unwrap().iter_mut().for_each(|it| it["shared"] = json!(false));
             }
             policies.push(policy(format!("{name}-{section}"), spec));
         }

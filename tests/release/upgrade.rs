@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -180,4 +181,47 @@ fn what_the_latest_release_stored_is_in_force_with_the_smallest_acl_and_it_follo
         (status.status.code(), [0, 1, 2].map(|it| proxies[it]["matches"].as_bool())),
         (Some(1), [None, Some(false), Some(true)])
     );
+}
+
+/// By the changelog's steps: the new command prints the configuration again, and each proxy gets all of it in turn.
+#[test]
+fn a_fleet_is_upgraded_under_load_and_loses_no_count_ban_or_request() {
+    let policy = patient(
+        "- {name: day, key: header.x-user, algorithm: fixedWindow, limit: 1000000, per: 1d, adjustable: true}",
+    );
+    let stack = Release::Latest.stack(&policy, Setup::dynamic_listeners);
+    let setup = |release: Release| release.setup(&policy, &stack.upstream, &stack.redis);
+    let fleet = [&stack.envoy, &setup(Release::Latest).dynamic_listeners().start()];
+    let operate = |release: Release, arguments: &str| {
+        let mut command = release.weir();
+        stdout(
+            command
+                .args(arguments.split(' '))
+                .args(["--redis", &stack.redis.url()])
+                .current_dir(fleet[0].folder()),
+        )
+    };
+    operate(Release::Latest, "ban policy.yaml --rule day --for 1h mallory");
+    let requests = ["ada", "mallory"]
+        .map(|user| get(&format!("/{user}")).user(user).header("x-do-wait", "10"));
+    let loads = fleet.map(|envoy| Load::start(envoy, 4, &requests, Duration::from_secs(180)));
+    for envoy in fleet {
+        pause(1000);
+        assert!(envoy.update(setup(Release::This).bootstrap()));
+        eventually(30, "the old module is gone", || {
+            envoy.stat("total_(listeners|filter_chains)_draining") == 0
+        });
+    }
+    pause(1000);
+    let results = loads.map(Load::stop);
+    for it in &results {
+        assert_eq!(it.count(200) + it.count(429), it.total(), "{:?}", it.statuses);
+    }
+    let passed: usize = results.iter().map(|it| it.count(200)).sum();
+    assert_eq!([stack.upstream.count("/ada"), stack.upstream.count("/mallory")], [passed, 0]);
+    let used = || {
+        yaml(&operate(Release::This, "inspect policy.yaml --json --rule day ada"))["used"].clone()
+    };
+    eventually(10, "every request is counted", || used() == passed);
+    assert!(operate(Release::This, "status policy.yaml").contains(env!("CARGO_PKG_VERSION")));
 }

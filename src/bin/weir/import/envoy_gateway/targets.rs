@@ -227,6 +227,10 @@ fn merged<'a>(
                 );
                 sections.push(own);
             }
+            (Some(own), Some(inherited)) => {
+                draft.differ("A Gateway's shared rule has one counter. Envoy Gateway gives it another on a route that merges shared rules of its own with it.");
+                sections.extend([own, inherited]);
+            }
             (own, inherited) => sections.extend(own.into_iter().chain(inherited)),
         }
     }
