@@ -445,7 +445,7 @@ ROUTE.filters[0].args.redis-rate-limiter.replenishRate=${RATE:1}
 ROUTE.filters[0].args.redis-rate-limiter.burstCapacity=\\\n  ${shop.burst}"
         .replace("ROUTE", "spring.cloud.gateway.routes[0]");
     let folder = TempDir::new().unwrap();
-    for (name, text) in [("application.yaml", in_yaml), ("application.properties", &in_properties)]
+    for (name, text) in [("application.yaml", in_yaml), ("application.PROPERTIES", &in_properties)]
     {
         std::fs::write(folder.path().join(name), text).unwrap();
         let policy = stdout(
@@ -553,6 +553,7 @@ fn what_only_envoy_gateway_can_do_is_an_error_with_its_line() {
             "{methods: [{value: GET}, {value: PUT, invert: true}]}",
             "a:8: .* charged twice",
         ),
+        ("---\nkind: BackendTrafficPolicy", "---", "a:16: has no `kind`"),
         ("kind: HTTPRoute", "kind: Gateway", "import one at a time with --gateway"),
     ] {
         let text = import("envoy-gateway a", [&TRAFFIC_POLICIES.replace(from, to), ""], complaint);

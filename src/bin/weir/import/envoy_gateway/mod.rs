@@ -30,8 +30,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
-    let files = Parsed::with_embedded(&arguments.files, yaml::MAX_FILE_BYTES * 16, "EnvoyGateway")?;
+    let files = Parsed::with_embedded(&arguments.files, yaml::MAX_FILE_BYTES * 16, "failClosed")?;
     let resources: Vec<Node> = files.iter().flat_map(Parsed::roots).collect();
+    if let Some(unknown) = resources.iter().find(|it| it.text("kind").is_none()) {
+        return Err(unknown.fault("has no `kind`, so it is no Kubernetes resource"));
+    }
     let of_kind = |kind: &'static str| resources.iter().filter(move |it| it.is("kind", kind));
     ensure!(
         of_kind("BackendTrafficPolicy").any(|it| it.get("spec.rateLimit").is_some()),

@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let name = properties
         .get("spring.application.name")
         .map(|name| name.as_text())
-        .filter(|name| !name.contains('$'));
+        .filter(|name| !name.is_empty() && !name.contains('$'));
     draft.settings.insert("domain".to_owned(), json!(name.unwrap_or("gateway".to_owned())));
     limiter::add_settings(&properties, &mut draft);
     let defaults =

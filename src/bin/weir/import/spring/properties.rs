@@ -23,7 +23,7 @@ pub struct Properties<'a>(Vec<Node<'a>>);
 /// YAML, or a `.properties` file as the same tree.
 pub fn read(path: &Path) -> Result<Parsed> {
     let file = yaml::File::read(path)?;
-    if path.extension().is_none_or(|it| it != "properties") {
+    if path.extension().is_none_or(|it| !it.eq_ignore_ascii_case("properties")) {
         return Parsed::new(file);
     }
     let lines: Vec<&str> = file.text.trim_start_matches('\u{feff}').lines().collect();
