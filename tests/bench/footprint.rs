@@ -25,8 +25,8 @@ pub fn report(upstream: &Upstream) -> String {
     };
     Load::count(envoy, 64, &[get("/unlimited")], 20_000);
     let before = (in_envoy(), in_redis());
-    // Twice the cache's size, so that every set is full.
-    Load::count(envoy, 64, &requests(200_000), 200_000);
+    // Twice the cache's size and what its journal holds, so that every set is full.
+    Load::count(envoy, 64, &requests(250_000), 250_000);
     assert!(envoy.metric("cache_evictions") >= 100_000);
     let cache = in_envoy() - before.0;
     let key = (in_redis() - before.1) / redis.query::<f64>("DBSIZE");

@@ -78,10 +78,11 @@ pub fn table(rows: &[Row]) -> String {
 }
 
 /// Refusals never reach the upstream, and large requests cost more in any proxy, so neither compares
-/// with the rest.
+/// with the rest. The manual shows no baseline.
 pub fn chart(rows: &[Row]) -> String {
     let rows: Vec<&Row> = rows[1..]
         .iter()
+        .filter(|row| !row.case.name.starts_with("Earlier"))
         .filter(|row| {
             row.case.expects != Expects::Refusals && row.case.requests[0].bytes().len() < 1_000
         })
