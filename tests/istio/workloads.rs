@@ -57,9 +57,12 @@ fn a_sidecar_counts_only_incoming_requests_whose_route_is_default() {
         "ingress": [{"port": port(pod.port), "bind": "127.0.0.1", "captureMode": "NONE", "defaultEndpoint": format!("127.0.0.1:{}", mesh.app.port)}],
         "egress": [{"port": port(outgoing), "bind": "127.0.0.1", "captureMode": "NONE", "hosts": ["./*"]}],
     }));
-    let policy = per_user(3).replace("key:", "match: {route: default}, key:")
+    let policy = per_user(3).replace("key:", "match: {header.x-route: default}, key:")
         + "\n- {name: all, limit: 100, per: 1m}";
-    let manifests = mesh.manifests(&policy, "--for sidecar --selector app=orders");
+    // The command refuses a rule on `route` here, for the reason that this shows.
+    let manifests = mesh
+        .manifests(&policy, "--for sidecar --selector app=orders")
+        .replace("header.x-route", "route");
     mesh.apply(&manifests);
     let sidecar = pod.patched(&manifests).start();
 

@@ -143,7 +143,11 @@ fn the_archive_works_in_an_empty_folder() {
     let folder = TempDir::new().unwrap();
     shell(
         folder.path(),
-        "cp $PROJECT/dist/weir-*.tar.gz* .; sha256sum -c *.sha256; tar -xzf *.tar.gz --strip-components 1; sha256sum -c SHA256SUMS",
+        concat!(
+            "cp $PROJECT/dist/weir-",
+            env!("CARGO_PKG_VERSION"),
+            "-*.tar.gz* .; sha256sum -c *.sha256; tar -xzf *.tar.gz --strip-components 1; sha256sum -c SHA256SUMS"
+        ),
     );
     shares_a_limit(&folder.path().join("weir"));
 }
