@@ -45,7 +45,8 @@ pub fn report(upstream: &Upstream) -> String {
          | All of an idle Envoy with one worker | {idle:.2}% of a core |\n\
          \n| Redis CPU per request, µs | Alone in its call | 16 to a call |\n| --- | --: | --: |\n"
     );
-    for algorithm in Algorithm::ALL {
+    // An account is a fixed window with books, whose keys only a rule can name.
+    for algorithm in Algorithm::ALL.into_iter().filter(|it| *it != Algorithm::Account) {
         let [alone, batched] = [1, 16].map(|batch| cost_in_redis(algorithm, batch));
         writeln!(text, "| {algorithm:?} | {alone:.1} | {batched:.1} |").unwrap();
     }
