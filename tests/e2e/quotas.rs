@@ -185,7 +185,8 @@ fn prepaid_credit_outlasts_a_refund_a_pause_and_an_edit_on_a_cluster() {
         complaint(&mut command("usage --rule monthly --period last")).contains("give it `keep`")
     );
 
-    cluster.shards[1].run("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru");
+    cluster.shards[1].run("CONFIG SET maxmemory 1gb");
+    cluster.shards[1].run("CONFIG SET maxmemory-policy allkeys-lru");
     assert!(
         complaint(&mut command("credit --rule monthly --add 5 --id b ada")).contains("--force")
     );
