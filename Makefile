@@ -13,8 +13,8 @@ WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=d
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
 SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
-	istio::a_replaced jobs:: live:: neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo readme::the_guide recipes:: shares:: \
-	tolerance:: top:: topologies:: updates::
+	istio::a_replaced jobs:: live:: llm::a_ neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo readme::the_guide recipes:: shares:: \
+	starts::a_ tolerance:: top:: topologies:: updates::
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
 	test-envoy-gateway test-peers test-clients examples image dist install
@@ -48,12 +48,12 @@ run: build
 
 test: test-module
 	tests/setup.sh system curl curl
-	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
+	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-300} cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
 	@test -n "$(ISTIO_CRDS)" || \
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
 
 test-slow: test-module
-	$(WITH_SERVERS) cargo test --locked --test e2e -- $(SLOW)
+	$(WITH_SERVERS) cargo test --locked --test e2e --test core -- $(SLOW) simulation::
 
 lint: wasm-target
 	cargo fmt --check
