@@ -31,6 +31,11 @@ fn assert_behaves(policy: &str, steps: &[&str]) {
     );
 }
 
+#[track_caller]
+fn assert_matches(text: &str, pattern: &str) {
+    assert!(regex_lite::Regex::new(pattern).unwrap().is_match(text), "{text}");
+}
+
 fn manager(filter: &str, routes: Value) -> Value {
     let mut settings = yaml(&format!("{{domain: shop, {filter}}}"));
     settings["@type"] = json!(ratelimit::FILTER);
@@ -363,7 +368,7 @@ fn what_only_spring_can_do_is_an_error_with_its_line() {
             [&spring("spring.cloud.gateway:", &ROUTES.replace(from, to)), ""],
             complaint,
         );
-        assert!(regex_lite::Regex::new(expected).unwrap().is_match(&text), "{text}");
+        assert_matches(&text, expected);
     }
 }
 
@@ -557,6 +562,6 @@ fn what_only_envoy_gateway_can_do_is_an_error_with_its_line() {
         ("kind: HTTPRoute", "kind: Gateway", "import one at a time with --gateway"),
     ] {
         let text = import("envoy-gateway a", [&TRAFFIC_POLICIES.replace(from, to), ""], complaint);
-        assert!(regex_lite::Regex::new(expected).unwrap().is_match(&text), "{text}");
+        assert_matches(&text, expected);
     }
 }

@@ -19,8 +19,7 @@ struct Patch<'a> {
 
 pub fn managers<'a>(roots: &[Node<'a>], draft: &mut Draft) -> Vec<Manager<'a>> {
     let mut patches = Vec::new();
-    for resource in roots.iter().filter(|root| root.text("kind").as_deref() == Some("EnvoyFilter"))
-    {
+    for resource in roots.iter().filter(|root| root.is("kind", "EnvoyFilter")) {
         let labels = resource.get("spec.workloadSelector.labels");
         let labels = labels
             .iter()
@@ -67,8 +66,7 @@ fn read<'a>(patch: &Node<'a>, selector: &BTreeSet<String>, draft: &mut Draft) ->
     let is_understood = match applies_to.as_str() {
         "HTTP_FILTER" => is_rate_limit_filter(&value),
         "VIRTUAL_HOST" | "HTTP_ROUTE" => {
-            patch.text("patch.operation").as_deref() == Some("MERGE")
-                && value.get("routes").is_none()
+            patch.is("patch.operation", "MERGE") && value.get("routes").is_none()
         }
         _ => false,
     };
