@@ -15,11 +15,14 @@ use super::scenario::{
     Failure, LAST_REQUEST, MAIN, SECOND_FILTER, SERVICE_TIME, Scenario, Weather,
 };
 use super::traffic;
-use crate::fixtures::{Memory, START, at, policy};
+use crate::fixtures::{Memory, START, at};
+use crate::support::yaml;
 
 pub struct World {
     pub scenario: Scenario,
     pub policies: [Rc<Policy>; 4],
+    /// The same in JSON, as Envoy hands them over.
+    texts: [String; 4],
     pub workers: Vec<Worker>,
     pub memories: Vec<Memory>,
     /// By policy. The second filter has the first.
@@ -79,8 +82,10 @@ pub enum Event {
 
 impl World {
     pub fn run(scenario: Scenario) -> Self {
+        let texts = scenario.policies.each_ref().map(|text| yaml(text).to_string());
         let mut world = Self {
-            policies: scenario.policies.each_ref().map(|text| Rc::new(policy(text))),
+            policies: texts.each_ref().map(|it| Policy::from_json(it.as_bytes()).unwrap().into()),
+            texts,
             workers: Vec::new(),
             memories: (0..scenario.proxies).map(|_| Memory::default()).collect(),
             redis: Default::default(),
@@ -149,10 +154,9 @@ impl World {
     }
 
     fn configure(&mut self, worker: usize, policy: usize) {
-        let text = crate::support::yaml(&self.scenario.policies[policy]).to_string();
         let Worker { sandbox, roots, current, .. } = &mut self.workers[worker];
         sandbox.set_time(at(self.now));
-        let root = sandbox.start(&self.policies[policy], &text);
+        let root = sandbox.start(&self.policies[policy], &self.texts[policy]);
         roots.insert(root, Root { policy, ..Root::default() });
         let replaced = current.insert(policy, root);
         self.on(worker, |_| ());
