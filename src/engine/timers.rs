@@ -18,6 +18,8 @@ pub enum Timer {
     Metrics,
     /// A redirected request has not come back to the filter.
     Redirect,
+    /// The policy has just replaced another, whose heartbeats and debts it must take up.
+    Succession,
     /// The stream may lead to a bridge that has been replaced.
     NewStream,
     /// A replaced policy has had long enough to finish its work.

@@ -175,6 +175,23 @@ fn a_request_that_waits_speeds_the_tick_up_before_the_root_has_run() {
 }
 
 #[test]
+fn a_new_policy_s_first_heartbeat_is_timed_from_when_it_is_sent() {
+    let mut sandbox = sandbox();
+    let first = sandbox.configure(&local(json!({"limit": 9, "per": "1s"}))).unwrap();
+    assert!(passes(&mut sandbox, &[first]));
+    let rule = json!({"name": "rule", "limit": 9, "per": "1s", "onRedisError": "deny"});
+    let root = sandbox.configure(&json!({"domain": "test", "rules": rule}).to_string()).unwrap();
+    let effects: Vec<Effect> = std::iter::from_fn(|| sandbox.next_effect()).collect();
+    assert_eq!(effects.last(), Some(&Effect::SetTick(root, Some(Span::milliseconds(1)))));
+
+    wait_until(&mut sandbox, root, 200);
+    assert!(std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Send(..))));
+    let context = sandbox.create(root, &client());
+    assert_eq!(sandbox.request(context), Flow::Pause);
+    assert!(!std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Reply(..))));
+}
+
+#[test]
 fn the_filter_s_module_will_not_be_the_bridge() {
     assert_eq!(sandbox().configure("bridge"), None);
 }

@@ -181,10 +181,17 @@ impl Breaker {
         }
     }
 
-    /// A heartbeat is both the suspicion and its proof, so it gets two timeouts.
+    /// A silent heartbeat takes one timeout to raise suspicion, unless a call does that sooner, and
+    /// another to be the proof.
     fn probe_deadline(&self) -> Option<Responsive> {
         let round = self.probe.as_ref().filter(|round| !round.is_overdue)?;
-        Some(round.sent_at + self.timeout * if round.is_heartbeat { 2 } else { 1 })
+        let late_at = round.sent_at + self.timeout;
+        let suspected_at = match self.state {
+            _ if !round.is_heartbeat => round.sent_at,
+            State::Suspect { probe_at, .. } => probe_at.clamp(round.sent_at, late_at),
+            _ => late_at,
+        };
+        Some(suspected_at + self.timeout)
     }
 
     fn fail(&mut self, cause: Cause, now: Responsive) -> Diagnosis {
@@ -250,6 +257,17 @@ mod tests {
     fn a_heartbeat_must_be_silent_for_two_timeouts() {
         let mut breaker = Breaker::new(Span::milliseconds(100), 32);
         assert_eq!(breaker.begin_heartbeat(false, clock(0)), 1);
+        assert_eq!(
+            [199, 200].map(|time| breaker.on_tick(clock(time))),
+            [None, Some(Diagnosis::Down(Cause::Timeout))]
+        );
+    }
+
+    #[test]
+    fn a_heartbeat_that_is_out_does_not_put_off_the_proof_of_a_timeout() {
+        let mut breaker = Breaker::new(Span::milliseconds(100), 32);
+        breaker.begin_heartbeat(false, clock(90));
+        breaker.suspect(Some(Cause::Timeout), clock(100));
         assert_eq!(
             [199, 200].map(|time| breaker.on_tick(clock(time))),
             [None, Some(Diagnosis::Down(Cause::Timeout))]

@@ -89,11 +89,11 @@ impl<H: Host> Limiter<H> {
     }
 
     /// Goes on where the policy that it replaces left off. A stream cannot be opened while
-    /// configuring, so that is left to the first tick.
+    /// configuring, and a heartbeat that waited for one would be late, so the first tick begins.
     pub(super) fn carry_on(&mut self) {
         let now = self.host.now();
+        self.engine.timers.set(Timer::Succession, now.monotonic);
         self.engine.timers.set(Timer::NewStream, now.monotonic + BRIDGE_UPDATED_WITHIN);
-        self.engine.on_traffic(now);
         self.report(now);
     }
 
@@ -101,6 +101,9 @@ impl<H: Host> Limiter<H> {
         let now = self.host.now();
         if self.engine.timers.expire(Timer::Metrics, now.monotonic) {
             self.publish_signals();
+        }
+        if self.engine.timers.expire(Timer::Succession, now.monotonic) {
+            self.engine.on_traffic(now);
         }
         self.abandon_redirected(now);
         if self.engine.needs_rules() {
