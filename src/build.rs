@@ -40,11 +40,11 @@ fn build_filter(out: &Path) -> Result<()> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["rustc", "--locked", "--lib", "--crate-type=cdylib", "--profile=module"]);
     // These are meant for the host, or for clippy.
-    for name in ["RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
+    for name in
+        ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"]
+    {
         cargo.env_remove(name);
     }
-    // The usual 225 makes the module a fifth larger, and hardly faster.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Cllvm-args=-inline-threshold=60");
     run(cargo.args(["--target", TARGET, "--target-dir"]).arg(&folder))?;
     fs::copy(folder.join(TARGET).join("module/weir.wasm"), out.join("weir.wasm"))?;
     Ok(())

@@ -11,7 +11,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::report::Report;
+use super::report::{Packed, Report};
 use super::{SetId, Shared, Table};
 use crate::request::CounterId;
 use crate::sort;
@@ -38,7 +38,7 @@ pub(super) struct Journal {
 
 #[derive(Default)]
 struct Page {
-    reports: Vec<u8>,
+    reports: Vec<[u8; 8]>,
     count: usize,
     /// An empty state leaves nothing in the table to tell that earlier reports are stale.
     has_empty_state: bool,
@@ -74,8 +74,9 @@ impl Journal {
     pub fn publish(&self, table: &Table<impl Shared>, now: Now) {
         let Page { mut reports, count, has_empty_state } = self.page.take();
         let is_worth_a_page = count >= MIN_REPORTS_PER_PAGE || has_empty_state;
-        if !(is_worth_a_page && self.append(table, &reports, now)) {
-            Report::read_all(&reports).for_each(|(id, report)| table.file(&[(id, &report)], now));
+        if !(is_worth_a_page && self.append(table, reports.as_flattened(), now)) {
+            Report::read_all(reports.as_flattened())
+                .for_each(|(id, report)| table.file(&[(id, &report.unpack())], now));
         }
         reports.clear();
         self.page.borrow_mut().reports = reports;
@@ -137,16 +138,19 @@ impl Journal {
 
 impl Filing {
     fn read(table: &Table<impl Shared>, unfiled: Range<u64>, now: Now) -> Self {
-        let (mut pages, mut latest) = (Vec::new(), FxHashMap::<CounterId, Report>::default());
-        let mut end = unfiled.end;
+        let (mut pages, mut contents, mut end) = (Vec::new(), Vec::new(), unfiled.end);
         for number in unfiled.clone().take(PAGES as usize) {
             let (bytes, version) = table.shared.get(&cell(table, number));
-            let Some(reports) = bytes.strip_prefix(&number.to_le_bytes()) else {
-                // Its worker is about to write it, unless that is long overdue.
-                end = if unfiled.end - number < PAGES / 4 { end.min(number) } else { end };
-                continue;
-            };
-            pages.push((number, version));
+            if bytes.starts_with(&number.to_le_bytes()) {
+                pages.push((number, version));
+                contents.push(bytes);
+            } else if unfiled.end - number < PAGES / 4 {
+                // Its worker is about to write it, since that is not long overdue.
+                end = end.min(number);
+            }
+        }
+        let mut latest = FxHashMap::<CounterId, Report<Packed>>::default();
+        for reports in contents.iter().filter_map(|page| page.get(size_of::<u64>()..)) {
             for (id, report) in Report::read_all(reports) {
                 match latest.get_mut(&id) {
                     Some(known) if report.is_stale_beside(known.reported_at) => {}
@@ -157,10 +161,10 @@ impl Filing {
                 }
             }
         }
-        let live = latest
-            .into_iter()
-            .filter(|(_, it)| it.state.is_empty() || now.monotonic < it.expires());
-        let mut reports: Vec<_> = live.map(|(id, report)| (table.set_of(id), id, report)).collect();
+        let live =
+            latest.iter().filter(|(_, it)| it.state.is_empty() || now.monotonic < it.expires());
+        let mut reports: Vec<_> =
+            live.map(|(id, it)| (table.set_of(*id), *id, it.unpack())).collect();
         sort::by_key(&mut reports, |(set, ..)| *set);
         Self { pages, end, reports }
     }

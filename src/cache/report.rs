@@ -5,8 +5,8 @@ use crate::limit::{State, Tally};
 use crate::request::CounterId;
 use crate::time::{Monotonic, Now, RedisTime, SECOND, Span};
 
-pub struct Report {
-    pub(super) state: State,
+pub struct Report<S = State> {
+    pub(super) state: S,
     pub(super) spent: u16,
     pub(super) life: Span,
     pub(super) refused: bool,
@@ -26,7 +26,12 @@ impl Report {
             received_at: now.monotonic,
         }
     }
+}
 
+/// A state as the journal holds it.
+pub(super) type Packed<'a> = &'a [[u8; 8]];
+
+impl<S> Report<S> {
     pub(super) fn expires(&self) -> Monotonic {
         self.received_at + self.life
     }
@@ -35,10 +40,12 @@ impl Report {
     pub(super) fn is_stale_beside(&self, other: RedisTime) -> bool {
         (1..SECOND).contains(&(other - self.reported_at).0)
     }
+}
 
+impl Report {
     /// As little-endian 64-bit numbers: the ID's two halves, three times, the rest packed into one, and
     /// then the state.
-    pub(super) fn write(&self, CounterId(id): CounterId, out: &mut Vec<u8>) {
+    pub(super) fn write(&self, CounterId(id): CounterId, out: &mut Vec<[u8; 8]>) {
         let packed =
             (self.state.len() as i64) << 32 | i64::from(self.refused) << 16 | i64::from(self.spent);
         let head = [
@@ -49,13 +56,19 @@ impl Report {
             self.life.0,
             packed,
         ];
-        out.reserve(8 * (head.len() + self.state.len()));
-        head.iter()
-            .chain(&self.state)
-            .for_each(|number| out.extend_from_slice(&number.to_le_bytes()));
+        out.extend(head.map(i64::to_le_bytes));
+        out.extend(self.state.iter().map(|number| number.to_le_bytes()));
+    }
+}
+
+impl<'a> Report<Packed<'a>> {
+    pub(super) fn unpack(&self) -> Report {
+        let Self { state, spent, life, refused, reported_at, received_at } = *self;
+        let state = state.iter().map(|number| i64::from_le_bytes(*number)).collect();
+        Report { state, spent, life, refused, reported_at, received_at }
     }
 
-    pub(super) fn read_all(bytes: &[u8]) -> impl Iterator<Item = (CounterId, Self)> {
+    pub(super) fn read_all(bytes: &'a [u8]) -> impl Iterator<Item = (CounterId, Self)> {
         let (mut numbers, _) = bytes.as_chunks::<8>();
         std::iter::from_fn(move || {
             let (head, rest) = numbers.split_first_chunk::<6>()?;
@@ -63,7 +76,7 @@ impl Report {
             let state;
             (state, numbers) = rest.split_at_checked((packed >> 32) as usize)?;
             let report = Self {
-                state: state.iter().map(|number| i64::from_le_bytes(*number)).collect(),
+                state,
                 spent: packed as u16,
                 life: Span(life),
                 refused: packed >> 16 & 1 == 1,

@@ -3,6 +3,8 @@
 //! A record is a 128-bit ID, the monotonic time at which it expires (64 bits), a 32-bit length, all
 //! little-endian, and then the entry in postcard's encoding.
 
+use std::ops::Range;
+
 use super::entry::{Entry, Priority};
 use super::varint;
 use crate::time::{Micros, Monotonic, Now};
@@ -12,7 +14,9 @@ pub(super) struct Record<'a> {
     pub id: u128,
     expires: Micros,
     body: &'a [u8],
-    whole: &'a [u8],
+    /// In its set.
+    start: usize,
+    end: usize,
 }
 
 impl Record<'_> {
@@ -28,20 +32,17 @@ impl Record<'_> {
 }
 
 /// The records that have not expired.
-pub(super) fn records(mut set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_>> {
+pub(super) fn records(set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_>> {
+    let mut unread = set;
     let next = move || {
-        let (id, rest) = set.split_first_chunk()?;
+        let start = set.len() - unread.len();
+        let (id, rest) = unread.split_first_chunk()?;
         let (expires, rest) = rest.split_first_chunk()?;
         let (length, rest) = rest.split_first_chunk()?;
-        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        let whole = set.get(..set.len() - rest.len())?;
-        set = rest;
-        Some(Record {
-            id: u128::from_le_bytes(*id),
-            expires: i64::from_le_bytes(*expires),
-            body,
-            whole,
-        })
+        let body;
+        (body, unread) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        let (id, expires) = (u128::from_le_bytes(*id), i64::from_le_bytes(*expires));
+        Some(Record { id, expires, body, start, end: set.len() - unread.len() })
     };
     std::iter::from_fn(next).filter(move |record| now < record.expires)
 }
@@ -66,14 +67,23 @@ pub(super) fn with(
     let is_full = expires.is_some() && others().count() >= ways;
     let victim = is_full.then(|| others().min_by_key(|record| record.rank(now))).flatten();
 
-    let mut changed = Vec::with_capacity(set.len() + 128);
+    // Neighbours are copied together, since each copy is a call out of Wasm.
+    let (mut changed, mut run) = (Vec::with_capacity(set.len() + 128), 0..0);
+    let mut keep = |run: Range<usize>| match set.get(run) {
+        Some([]) | None => {}
+        Some(records) => changed.extend_from_slice(records),
+    };
     for record in others().filter(|record| victim.is_none_or(|victim| victim.id != record.id)) {
-        changed.extend_from_slice(record.whole);
+        if record.start != run.end {
+            keep(std::mem::replace(&mut run, record.start..record.start));
+        }
+        run.end = record.end;
     }
+    keep(run);
     if let Some(expires) = expires {
-        changed.extend_from_slice(&id.to_le_bytes());
-        changed.extend_from_slice(&expires.0.to_le_bytes());
-        changed.extend_from_slice(&[0; 4]);
+        changed.extend(id.to_le_bytes());
+        changed.extend(expires.0.to_le_bytes());
+        changed.extend([0; 4]);
         let start = changed.len();
         entry.encode(&mut changed);
         let length = ((changed.len() - start) as u32).to_le_bytes();

@@ -11,7 +11,7 @@ use super::request::CurrentRequest;
 use crate::cache::Shared;
 use crate::lifecycle::{Body, ContextId, Headers, Host, MetricId, MetricKind, QueueId, StreamId};
 use crate::request::body::Summary;
-use crate::request::{HeaderMap, Source, header_map};
+use crate::request::{HeaderMap, Source};
 use crate::response::LocalReply;
 use crate::time::{MILLISECOND, Now, Span};
 
@@ -166,8 +166,9 @@ impl Host for Envoy {
     }
 
     fn reply(&self, LocalReply { status, grpc_status, headers, body, details }: &LocalReply) {
-        let headers =
-            header_map::to_abi(headers.iter().map(|(name, value)| (*name, value.as_ref())));
+        let mut map = HeaderMap::default();
+        headers.iter().for_each(|(name, value)| map.add(name, value.as_bytes()));
+        let headers = map.as_abi();
         let sent = proxy_send_local_response(
             *status,
             details.as_ptr(),
@@ -235,8 +236,8 @@ impl Host for Envoy {
     /// to parse, such as `hi`. A real one is safe. The engine reports a failure, as a fault of the bridge.
     fn open_stream(&self, cluster: &str) -> Option<StreamId> {
         let envoy_grpc = Some(EnvoyGrpc { cluster_name: cluster.to_owned() });
-        let (target, metadata) =
-            (GrpcService { envoy_grpc }.encode_to_vec(), header_map::to_abi([].into_iter()));
+        let (target, metadata) = (GrpcService { envoy_grpc }.encode_to_vec(), HeaderMap::default());
+        let metadata = metadata.as_abi();
         let (service, method, mut stream) = ("weir.Bridge", "Call", 0);
         let opened = proxy_grpc_stream(
             target.as_ptr(),

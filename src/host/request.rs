@@ -4,7 +4,9 @@ use std::cell::OnceCell;
 
 use prost::bytes::Bytes;
 
-use super::abi::{self, property, proxy_get_header_map_pairs};
+use super::abi::property;
+use super::envoy::Envoy;
+use crate::lifecycle::{Headers, Host};
 use crate::request::body::Summary;
 use crate::request::{HeaderMap, Metadata, Property, Source, metadata};
 
@@ -26,12 +28,7 @@ impl Source for CurrentRequest<'_> {
     /// All at once: that costs no more than one, and asked by name Envoy gives only the first of a
     /// repeated header.
     fn headers(&self) -> &HeaderMap {
-        self.headers.get_or_init(|| {
-            let bytes = abi::fetch("read the request's headers", |data, size| {
-                proxy_get_header_map_pairs(abi::REQUEST, data, size)
-            });
-            HeaderMap::from_abi(bytes.unwrap_or_default())
-        })
+        self.headers.get_or_init(|| Envoy.headers(Headers::Request))
     }
 
     fn property(&self, wanted: Property) -> Option<Vec<u8>> {

@@ -18,12 +18,8 @@ pub(super) struct Exchange {
     /// The request is for the `quotaEndpoint`, so Weir answers it even if it passes.
     is_inquiry: bool,
     charges: OwnCharges,
-    phase: Phase,
-}
-
-enum Phase {
-    Held(Caller),
-    Decided(Verdict),
+    /// `None` while the request is held.
+    verdict: Option<Verdict>,
 }
 
 /// Whether a response described an allowance before this filter saw it.
@@ -34,9 +30,9 @@ pub(super) enum Described {
 }
 
 impl Exchange {
-    pub fn new(id: RequestId, claims: &[Claim], caller: Caller, has_company: bool) -> Self {
+    pub fn new(id: RequestId, claims: &[Claim], has_company: bool) -> Self {
         let (watch, charges) = (Watch::new(claims), OwnCharges::of(claims));
-        Self { id, watch, has_company, is_inquiry: false, charges, phase: Phase::Held(caller) }
+        Self { id, watch, has_company, is_inquiry: false, charges, verdict: None }
     }
 
     /// The response will be Weir's own, and so says nothing of any cost.
@@ -51,14 +47,17 @@ impl Exchange {
         engine: &Engine<H>,
         charger: Charger,
         verdict: Verdict,
+        caller: &dyn Fn() -> Caller,
     ) -> Flow {
         notes::log_verdict(host, &verdict);
-        let Phase::Held(caller) = &self.phase else { return Flow::Pause };
+        if self.verdict.is_some() {
+            return Flow::Pause;
+        }
         let flow = if !verdict.outcome.passes() {
-            host.reply(&LocalReply::refusal(&verdict, caller));
+            host.reply(&LocalReply::refusal(&verdict, &caller()));
             Flow::Pause
         } else if self.is_inquiry {
-            host.reply(&LocalReply::statement(&engine.statement(self.id), caller));
+            host.reply(&LocalReply::statement(&engine.statement(self.id), &caller()));
             Flow::Pause
         } else {
             if self.has_company {
@@ -68,19 +67,19 @@ impl Exchange {
             notes::log_cost(host, &mut self.watch);
             Flow::Continue
         };
-        self.phase = Phase::Decided(verdict);
+        self.verdict = Some(verdict);
         flow
     }
 
     /// For a request that is about to meet the chain again.
     pub fn note_charges(&mut self, host: &impl Host, charger: Charger) {
-        if let Phase::Decided(verdict) = &self.phase {
+        if let Some(verdict) = &self.verdict {
             self.charges.note(host, charger, self.id, verdict);
         }
     }
 
     pub fn verdict(&self) -> Option<&Verdict> {
-        if let Phase::Decided(verdict) = &self.phase { Some(verdict) } else { None }
+        self.verdict.as_ref()
     }
 
     /// The verdict, if it has let the request through.

@@ -29,6 +29,7 @@ use self::body_reader::BodyReaders;
 use self::metrics::MetricIds;
 use crate::policy::Policy;
 use crate::request::body::role;
+use crate::sort;
 
 /// Envoy watches a file only if it has a node ID, so a bootstrap that lacks one is given this.
 pub const UNNAMED_NODE: &str = "unnamed";
@@ -38,8 +39,9 @@ const RELEASES_PER_CALLBACK: usize = 32;
 
 pub struct Vm<H> {
     host: H,
-    roots: FxHashMap<ContextId, Root<H>>,
-    /// The root of each request.
+    /// Oldest first.
+    roots: Vec<(ContextId, Root<H>)>,
+    /// The root of each request, unless that is the oldest. Most of the time there is no other.
     parents: FxHashMap<ContextId, ContextId>,
     /// The main thread's VM never does, nor the one on which a configuration is tried.
     serves_requests: bool,
@@ -71,7 +73,7 @@ impl<H: Host> Vm<H> {
         match (Policy::from_json(reader.map_or(&configuration, |(text, _)| text)), reader) {
             (Ok(policy), Some((_, is_early))) => {
                 let readers = BodyReaders::new(self.host.clone(), root, policy, is_early);
-                self.roots.insert(root, Root::BodyReaders(Box::new(readers)));
+                self.add_root(root, Root::BodyReaders(Box::new(readers)));
             }
             (Ok(policy), None) => self.start_limiter(root, Rc::new(policy), configuration),
             (Err(faults), _) => {
@@ -91,13 +93,15 @@ impl<H: Host> Vm<H> {
         if self.serves_requests {
             limiter.carry_on();
         }
-        self.roots.insert(root, Root::Limiter(Box::new(limiter)));
+        self.add_root(root, Root::Limiter(Box::new(limiter)));
         self.introduce_siblings();
     }
 
     pub fn on_request_created(&mut self, request: ContextId, root: ContextId) {
         self.serves_requests = true;
-        self.parents.insert(request, root);
+        if self.roots.first().is_none_or(|(oldest, _)| *oldest != root) {
+            self.parents.insert(request, root);
+        }
     }
 
     pub fn on_request_headers(&mut self, request: ContextId, is_last: bool) -> Flow {
@@ -143,23 +147,27 @@ impl<H: Host> Vm<H> {
     /// For a request, however it ended, or for a replaced root that has none left. Returns whether the
     /// context can be deleted now.
     pub fn on_done(&mut self, context: ContextId) -> bool {
-        let root = self.parents.remove(&context);
-        match (self.roots.get_mut(&root.unwrap_or(context)), root) {
-            (Some(Root::Limiter(limiter)), Some(_)) => limiter.on_request_done(context),
-            (Some(Root::BodyReaders(readers)), Some(_)) => readers.on_done(context),
-            (Some(Root::Limiter(limiter)), None) => {
-                if !limiter.retire() {
-                    return false;
-                }
+        if let Some(root) = self.root(context) {
+            let is_finished =
+                if let Root::Limiter(limiter) = root { limiter.retire() } else { true };
+            if is_finished {
                 self.delete_root(context);
             }
-            _ => self.delete_root(context),
+            return is_finished;
+        }
+        match self.root_of(context) {
+            Some(Root::Limiter(limiter)) => limiter.on_request_done(context),
+            Some(Root::BodyReaders(readers)) => readers.on_done(context),
+            None => {}
+        }
+        if !self.parents.is_empty() {
+            self.parents.remove(&context);
         }
         true
     }
 
     pub fn on_tick(&mut self, root: ContextId) {
-        match self.roots.get_mut(&root) {
+        match self.root(root) {
             Some(Root::Limiter(limiter)) => {
                 limiter.on_tick();
                 if limiter.has_retired() {
@@ -174,37 +182,53 @@ impl<H: Host> Vm<H> {
 
     /// For the callbacks of its queue and its stream.
     pub fn limiter(&mut self, root: ContextId) -> Option<&mut Limiter<H>> {
-        match self.roots.get_mut(&root)? {
-            Root::Limiter(limiter) => Some(limiter),
-            Root::BodyReaders(_) => None,
-        }
+        self.root(root)?.limiter()
     }
 
-    pub fn limiter_of(&mut self, request: ContextId) -> Option<&mut Limiter<H>> {
-        self.limiter(*self.parents.get(&request)?)
+    fn limiter_of(&mut self, request: ContextId) -> Option<&mut Limiter<H>> {
+        self.root_of(request)?.limiter()
+    }
+
+    fn root(&mut self, id: ContextId) -> Option<&mut Root<H>> {
+        self.roots.iter_mut().find(|(other, _)| *other == id).map(|(_, root)| root)
     }
 
     fn root_of(&mut self, request: ContextId) -> Option<&mut Root<H>> {
-        self.roots.get_mut(self.parents.get(&request)?)
+        match self.parents.get(&request) {
+            Some(&parent) => self.root(parent),
+            None => self.roots.first_mut().map(|(_, root)| root),
+        }
+    }
+
+    /// Envoy may configure one twice.
+    fn add_root(&mut self, id: ContextId, root: Root<H>) {
+        match self.root(id) {
+            Some(known) => *known = root,
+            None => self.roots.push((id, root)),
+        }
     }
 
     fn delete_root(&mut self, root: ContextId) {
-        if let Some(Root::Limiter(limiter)) = self.roots.remove(&root) {
+        let place = self.roots.iter().position(|(other, _)| *other == root);
+        if let Some((_, Root::Limiter(limiter))) = place.map(|place| self.roots.remove(place)) {
             self.spare_queues.push(limiter.shut_down());
             self.introduce_siblings();
         }
     }
 
     fn introduce_siblings(&mut self) {
-        let mut by_domain: FxHashMap<String, Vec<&mut Limiter<H>>> = FxHashMap::default();
-        for root in self.roots.values_mut() {
-            if let Root::Limiter(limiter) = root {
-                by_domain.entry(limiter.domain().to_owned()).or_default().push(limiter);
-            }
+        let mut limiters: Vec<&mut Limiter<H>> =
+            self.roots.iter_mut().filter_map(|(_, root)| root.limiter()).collect();
+        sort::by(&mut limiters, |first, second| first.domain().cmp(second.domain()));
+        for siblings in limiters.chunk_by_mut(|first, second| first.domain() == second.domain()) {
+            let has_sibling = siblings.len() > 1;
+            siblings.iter_mut().for_each(|limiter| limiter.set_has_sibling(has_sibling));
         }
-        for limiters in by_domain.into_values() {
-            let has_sibling = limiters.len() > 1;
-            limiters.into_iter().for_each(|limiter| limiter.set_has_sibling(has_sibling));
-        }
+    }
+}
+
+impl<H> Root<H> {
+    fn limiter(&mut self) -> Option<&mut Limiter<H>> {
+        if let Self::Limiter(limiter) = self { Some(limiter) } else { None }
     }
 }

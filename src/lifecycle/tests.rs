@@ -188,7 +188,9 @@ fn a_new_policy_s_first_heartbeat_is_timed_from_when_it_is_sent() {
     assert!(std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Send(..))));
     let context = sandbox.create(root, &client());
     assert_eq!(sandbox.request(context), Flow::Pause);
-    assert!(!std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Reply(..))));
+    assert!(
+        !std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Reply(..)))
+    );
 }
 
 #[test]

@@ -35,6 +35,11 @@ impl Reading {
     /// Of a client with no limit.
     pub const OPEN: Self = Self { wait: Wait::None, ..Self::CLOSED };
 
+    /// Of a quota that refuses everything, or nothing.
+    pub fn without_counter(quota: &Quota) -> Option<Self> {
+        (!quota.counts()).then(|| if quota.is_closed() { Self::CLOSED } else { Self::OPEN })
+    }
+
     /// The same under a ban, which gives no allowance back.
     pub fn banned(self, Span(left): Span) -> Self {
         let next_unit = if self.remaining == 0 { self.next_unit.max(left) } else { left };

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use data_encoding::HEXLOWER;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
@@ -67,7 +66,7 @@ impl Identity {
         let hash: [u8; 16] = digest.first_chunk().copied().unwrap_or_default();
 
         let name = utf8_percent_encode(name, ESCAPED_IN_KEYS);
-        let short_hash = HEXLOWER.encode(hash.split_at(4).0);
+        let short_hash = hex::encode(hash.split_at(4).0);
         let key_prefix = format!("{}{name}:{short_hash}:", Self::domain_prefix(domain));
         Self { hash: u128::from_be_bytes(hash), key_prefix }
     }

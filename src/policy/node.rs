@@ -121,15 +121,19 @@ impl<'a> Fields<'a> {
         self.get(name).is_some()
     }
 
+    // Inlined, a rule's readers make one function, which V8 takes tens of MB to compile.
+    #[inline(never)]
     pub fn optional<T>(&self, name: &str, read: impl FnOnce(&Node<'a>) -> Option<T>) -> Option<T> {
         read(&self.get(name)?)
     }
 
+    #[inline(never)]
     pub fn required<T>(&self, name: &str, read: impl FnOnce(&Node<'a>) -> Option<T>) -> Option<T> {
         read(&self.get(name).or_else(|| self.0.child(name).fault("is required"))?)
     }
 
     /// A list that may be absent or empty.
+    #[inline(never)]
     pub fn list<T>(&self, name: &str, read: impl FnMut(&Node<'a>) -> Option<T>) -> Vec<T> {
         self.get(name).map_or_else(Vec::new, |list| list.list()).iter().filter_map(read).collect()
     }

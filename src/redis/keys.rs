@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use data_encoding::BASE64URL_NOPAD;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rustc_hash::FxHashMap;
 use sha2::{Digest as _, Sha256};
 
@@ -82,7 +82,7 @@ pub fn credit_name(counter: &Counter) -> Vec<u8> {
 
 /// Where `weir credit` notes that it has added what an `--id` names.
 pub fn purchase_name(counter: &Counter, id: &str) -> Vec<u8> {
-    let id = BASE64URL_NOPAD.encode(&Sha256::digest(id));
+    let id = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(id));
     [&credit_name(counter), &b":"[..], id.as_bytes(), b":id"].concat()
 }
 
@@ -132,17 +132,16 @@ fn for_period(window: &Window, suffix: &str) -> String {
 }
 
 fn weir_name(identity: &Identity, counter: &Counter, digest: u128, suffix: &str) -> Vec<u8> {
-    let mut client = [0; 22];
-    BASE64URL_NOPAD.encode_mut(&digest.to_be_bytes(), &mut client);
+    let mut client = *b"{______________________}";
+    let [_, inside @ .., _] = &mut client;
+    _ = BASE64_URL_SAFE_NO_PAD.encode_slice(digest.to_be_bytes(), inside);
     let mut name = Vec::with_capacity(identity.key_prefix.len() + 48);
     name.extend_from_slice(identity.key_prefix.as_bytes());
     // Only a name's first braces choose its slot.
     if let Some(tag) = counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot)) {
         name.extend(b"{".iter().chain(tag.as_bytes()).chain(b"}"));
     }
-    name.push(b'{');
-    name.extend_from_slice(&client);
-    name.push(b'}');
+    name.extend(client);
     name.extend(suffix.bytes());
     name
 }

@@ -9,35 +9,40 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use sha2::{Digest, Sha256};
 
-const SLOTS: usize = 4_096;
+const SETS: usize = 2_048;
 const MAX_REMEMBERED_BYTES: usize = 55;
 
-/// A length, and then the bytes.
-type Input = [u8; 1 + MAX_REMEMBERED_BYTES];
+/// A length, and then the bytes. In words, since Wasm compares bytes one at a time.
+type Input = [u64; (1 + MAX_REMEMBERED_BYTES) / 8];
+/// The two keys that came last, of those with one hash.
+type Set = [(Input, u128); 2];
 
 thread_local! {
-    static REMEMBERED: RefCell<Vec<(Input, u128)>> = const { RefCell::new(Vec::new()) };
+    static REMEMBERED: RefCell<Vec<Set>> = const { RefCell::new(Vec::new()) };
 }
 
 /// The first 128 bits.
-pub fn of(bytes: &[u8]) -> u128 {
+fn of(bytes: &[u8]) -> u128 {
     u128::from_be_bytes(Sha256::digest(bytes).first_chunk().copied().unwrap_or_default())
 }
 
 pub fn of_key(bytes: &[u8]) -> u128 {
-    let mut input: Input = [0; _];
-    let Some([length, rest @ ..]) = input.get_mut(..=bytes.len()) else { return of(bytes) };
-    // One more, so that no key looks like an empty slot.
+    let mut padded = [0; 1 + MAX_REMEMBERED_BYTES];
+    let Some([length, rest @ ..]) = padded.get_mut(..=bytes.len()) else { return of(bytes) };
+    // One more, so that no key looks like an empty place.
     *length = bytes.len() as u8 + 1;
     rest.copy_from_slice(bytes);
-    REMEMBERED.with_borrow_mut(|slots| {
-        slots.resize(SLOTS, ([0; _], 0));
-        match slots.get_mut(FxBuildHasher.hash_one(bytes) as usize % SLOTS) {
-            Some(slot) => {
-                if slot.0 != input {
-                    *slot = (input, of(bytes));
-                }
-                slot.1
+    let mut words = padded.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    let input: Input = std::array::from_fn(|_| words.next().unwrap_or_default());
+    REMEMBERED.with_borrow_mut(|sets| {
+        if sets.is_empty() {
+            *sets = vec![[([0; _], 0); 2]; SETS];
+        }
+        match sets.get_mut(FxBuildHasher.hash_one(bytes) as usize % SETS) {
+            Some([(known, digest), _] | [_, (known, digest)]) if known.iter().eq(&input) => *digest,
+            Some([newer, older]) => {
+                *older = std::mem::replace(newer, (input, of(bytes)));
+                newer.1
             }
             None => of(bytes),
         }
@@ -49,8 +54,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_remembered_is_right_however_slots_are_shared() {
-        let keys = (0..3 * SLOTS)
+    fn what_is_remembered_is_right_however_sets_are_shared() {
+        let keys = (0..3 * SETS)
             .map(|number| [number.to_le_bytes().to_vec(), vec![0; number % 60]].concat());
         for key in keys.clone().chain(keys).chain([Vec::new(), vec![0]]) {
             assert_eq!(of_key(&key), of(&key));

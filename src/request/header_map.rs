@@ -1,90 +1,109 @@
-//! A request's headers, left in the bytes that Envoy hands over.
-
-use std::ops::Range;
+//! Headers, left in the bytes that Envoy hands over.
 
 /// With names in lower case, pseudo-headers included.
-#[derive(Clone, Debug, Default)]
-pub struct HeaderMap {
-    bytes: Vec<u8>,
-    fields: Vec<Field>,
-}
-
+///
+/// The layout is proxy-wasm's: a count, every length, and then every text with a zero after it.
 #[derive(Clone, Debug)]
-struct Field {
-    name: Range<usize>,
-    value: Range<usize>,
+pub struct HeaderMap(Vec<u8>);
+
+/// Of a name and its value.
+type Lengths = [[u8; 4]; 2];
+
+impl Default for HeaderMap {
+    fn default() -> Self {
+        Self(vec![0; 4])
+    }
 }
 
 impl HeaderMap {
-    /// From proxy-wasm's layout: a count, every length, and then every text with a zero after it.
     pub fn from_abi(bytes: Vec<u8>) -> Self {
-        let number = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) as usize;
-        let (count, rest) = bytes.split_first_chunk().unwrap_or((&[0; 4], &[]));
-        let (lengths, _) = rest.as_chunks().0.as_chunks::<2>();
-        let lengths = lengths.get(..number(count)).unwrap_or_default();
-        let mut start = 4 + 8 * lengths.len();
-        let mut text = |length| {
-            let range = start..start.saturating_add(number(length));
-            start = range.end.saturating_add(1);
-            range
-        };
-        let fields =
-            lengths.iter().map(|[name, value]| Field { name: text(name), value: text(value) });
-        Self { fields: fields.collect(), bytes }
+        Self(bytes)
+    }
+
+    pub fn as_abi(&self) -> &[u8] {
+        &self.0
     }
 
     #[inline]
     pub fn get(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let is_named = move |field: &&Field| {
-            field.name.len() == name.len() && self.text(&field.name) == name.as_bytes()
-        };
-        self.fields.iter().filter(is_named).map(|field| self.text(&field.value))
+        self.fields().filter(|(other, _)| *other == name.as_bytes()).map(|(_, value)| value)
     }
 
     pub fn add(&mut self, name: &str, value: &[u8]) {
-        let mut append = |text: &[u8]| {
-            self.bytes.extend_from_slice(text);
-            self.bytes.len() - text.len()..self.bytes.len()
-        };
-        let field = Field { name: append(name.as_bytes()), value: append(value) };
-        self.fields.push(field);
+        self.push(name.as_bytes(), value);
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.fields.retain(|field| self.bytes.get(field.name.clone()) != Some(name.as_bytes()));
+        let before = std::mem::take(self);
+        for (other, value) in before.fields().filter(|(other, _)| *other != name.as_bytes()) {
+            self.push(other, value);
+        }
     }
 
     pub fn set(&mut self, name: &str, value: &[u8]) {
-        self.remove(name);
+        if self.get(name).next().is_some() {
+            self.remove(name);
+        }
         self.add(name, value);
     }
 
-    fn text(&self, range: &Range<usize>) -> &[u8] {
-        self.bytes.get(range.clone()).unwrap_or_default()
+    /// The lengths, and the texts.
+    fn parts(&self) -> Option<(&[Lengths], &[u8])> {
+        let (count, rest) = self.0.split_first_chunk()?;
+        let (lengths, texts) = rest.split_at_checked(number(count).checked_mul(8)?)?;
+        Some((lengths.as_chunks().0.as_chunks().0, texts))
+    }
+
+    #[inline]
+    fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let (lengths, mut texts) = self.parts().unwrap_or_default();
+        lengths.iter().map_while(move |[name, value]| {
+            let (name, [0, rest @ ..]) = texts.split_at_checked(number(name))? else { return None };
+            let (value, [0, rest @ ..]) = rest.split_at_checked(number(value))? else {
+                return None;
+            };
+            texts = rest;
+            Some((name, value))
+        })
+    }
+
+    fn push(&mut self, name: &[u8], value: &[u8]) {
+        let Some(count) = self.parts().map(|(lengths, _)| lengths.len()) else { return };
+        let [lengths @ .., new_count] =
+            [name.len(), value.len(), count + 1].map(|size| (size as u32).to_le_bytes());
+        let end = 4 + 8 * count;
+        self.0.splice(end..end, lengths.as_flattened().iter().copied());
+        self.0.iter_mut().zip(new_count).for_each(|(to, byte)| *to = byte);
+        for text in [name, value] {
+            self.0.extend_from_slice(text);
+            self.0.push(0);
+        }
     }
 }
 
-/// The layout that [`HeaderMap::from_abi`] reads.
-pub fn to_abi<'a>(headers: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Vec<u8> {
-    let texts = headers.clone().flat_map(<[&str; 2]>::from);
-    let sizes = [headers.count()].into_iter().chain(texts.clone().map(str::len));
-    let mut bytes: Vec<u8> = sizes.flat_map(|size| (size as u32).to_le_bytes()).collect();
-    texts.for_each(|text| bytes.extend(text.bytes().chain([0])));
-    bytes
+fn number(bytes: &[u8; 4]) -> usize {
+    u32::from_le_bytes(*bytes) as usize
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const BYTES: &[u8] = b"\x03\0\0\0\x01\0\0\0\x01\0\0\0\x01\0\0\0\0\0\0\0\x01\0\0\0\x02\0\0\0\
+        a\0x\0e\0\0a\0yz\0";
+
     #[test]
     fn repeated_and_empty_headers_survive_the_abi_and_a_cut_one_is_no_panic() {
-        let bytes = to_abi([("a", "1"), ("empty", ""), ("a", "22")].into_iter());
-        let map = HeaderMap::from_abi(bytes.clone());
-        assert_eq!(map.get("a").collect::<Vec<_>>(), [b"1".as_slice(), b"22"]);
-        assert_eq!((map.get("empty").count(), map.get("b").count()), (1, 0));
-        for length in 0..bytes.len() {
-            assert!(HeaderMap::from_abi(bytes[..length].to_vec()).get("a").count() <= 2);
+        let mut map = HeaderMap::default();
+        for (name, value) in [("a", "x"), ("gone", "1"), ("e", ""), ("a", "yz")] {
+            map.add(name, value.as_bytes());
+        }
+        map.remove("gone");
+        assert_eq!(map.as_abi(), BYTES);
+        assert_eq!(map.get("a").collect::<Vec<_>>(), [b"x".as_slice(), b"yz"]);
+        assert_eq!((map.get("e").count(), map.get("b").count()), (1, 0));
+        for length in 0..BYTES.len() {
+            assert!(HeaderMap::from_abi(BYTES[..length].to_vec()).get("a").count() < 2);
         }
     }
 }

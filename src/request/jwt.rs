@@ -1,6 +1,6 @@
 //! The claims of a token that Envoy has verified.
 
-use data_encoding::BASE64URL_NOPAD;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::{Metadata, Request};
 use crate::json::{Found, Parser, Pointer, Pointers, Root, Sink};
@@ -33,7 +33,8 @@ fn digits(request: &Request, steps: &[String], rounded: &[u8]) -> Option<Vec<u8>
     }
     let (pointers, mut number) =
         (Pointers::new(vec![Pointer::new(Root::Document, steps)], false), Number(None));
-    Parser::new(pointers.into(), 0).feed(&BASE64URL_NOPAD.decode(payload).ok()?, &mut number);
+    Parser::new(pointers.into(), 0)
+        .feed(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?, &mut number);
     let float = |text: &[u8]| str::from_utf8(text).ok()?.parse::<f64>().ok();
     number.0.filter(|digits| float(digits) == float(rounded))
 }

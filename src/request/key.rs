@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use data_encoding::BASE64URL_NOPAD;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::percent_decode_str;
 
 use super::digest;
@@ -30,8 +30,8 @@ impl Key {
     pub fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
         let mut bytes = Vec::with_capacity(64);
         for (choice, value) in parts {
-            bytes.push(*choice);
-            bytes.extend_from_slice(&(value.as_ref().len() as u32).to_be_bytes());
+            let [a, b, c, d] = (value.as_ref().len() as u32).to_be_bytes();
+            bytes.extend([*choice, a, b, c, d]);
             bytes.extend_from_slice(value.as_ref());
         }
         let digest = digest::of_key(&bytes);
@@ -96,7 +96,7 @@ impl Key {
     }
 
     pub fn from_digest_text(text: &[u8]) -> Option<Self> {
-        let bytes = BASE64URL_NOPAD.decode(text).ok()?.try_into().ok()?;
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok()?;
         Some(Self { digest: u128::from_be_bytes(bytes), plain: Vec::new() })
     }
 }
@@ -143,7 +143,7 @@ fn masked(rule: &Rule, label: &str, digest: u128) -> String {
 }
 
 fn digest_text(digest: u128) -> String {
-    BASE64URL_NOPAD.encode(&digest.to_be_bytes())
+    BASE64_URL_SAFE_NO_PAD.encode(digest.to_be_bytes())
 }
 
 fn is_plain(character: char) -> bool {

@@ -16,7 +16,7 @@ use crate::time::{MILLISECOND, SECOND, whole_seconds};
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 const ESCAPED_IN_DETAILS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// What a reply needs to know of its request, which may be out of reach by then.
+/// What a reply needs to know of its request.
 pub struct Caller {
     protocol: Protocol,
     origin: Option<String>,

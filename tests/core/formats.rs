@@ -1,7 +1,6 @@
 //! Version 1 of what Weir stores. Old and new proxies run side by side, so a failure here calls for
 //! a new version and a migration, never for new expected values.
 
-use data_encoding::HEXLOWER;
 use weir::cache::{BurstCache, Liability, Shared, Terms, debt};
 use weir::engine::{Decider, Engine};
 use weir::limit::{Op, Owner, Tally, Units};
@@ -113,10 +112,10 @@ fn a_burst_cache_entry_in_shared_data() {
     // The layout is the same. For a state that Redis never reported, that time may be 0 or any less.
     let with_negative_time =
         RECORD.replace("36000000", "38000000").replace("a306000104", "a306ff887a0104");
-    assert_eq!(HEXLOWER.encode(&written.table.shared.get(CELL).0), with_negative_time);
+    assert_eq!(hex::encode(written.table.shared.get(CELL).0), with_negative_time);
 
     let read = BurstCache::new(Memory::default(), &policy);
-    read.table.shared.swap(CELL, &HEXLOWER.decode(RECORD.as_bytes()).unwrap(), None);
+    read.table.shared.swap(CELL, &hex::decode(RECORD).unwrap(), None);
     assert_eq!(
         debt::collect(&read.table, counter, Span::ZERO, at(SECOND))
             .map(|debt| (debt.owed.0, debt.level.0)),
@@ -148,7 +147,7 @@ fn a_handover_in_shared_data() {
     old.on_stream_lost(weir::engine::StreamLoss::Closed, at(0));
     old.end(1, at(0));
     old.retire(at(0));
-    let handover = || HEXLOWER.encode(&memory.get("weir:1:test:handover").0);
+    let handover = || hex::encode(memory.get("weir:1:test:handover").0);
     assert_eq!(handover(), HANDOVER);
 
     let mut new = Engine::new(policy.clone(), memory.clone(), 0, Default::default());

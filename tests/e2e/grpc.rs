@@ -1,5 +1,6 @@
 //! gRPC, and the protocols that Envoy's filters turn into it.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use tonic_health::pb::HealthCheckRequest;
 
@@ -21,7 +22,7 @@ fn refusals(filter: &str, settings: serde_json::Value, request: &client::Request
 
 #[test]
 fn a_transcoded_caller_gets_429() {
-    let descriptors = data_encoding::BASE64.encode(tonic_health::pb::FILE_DESCRIPTOR_SET);
+    let descriptors = BASE64_STANDARD.encode(tonic_health::pb::FILE_DESCRIPTOR_SET);
     let settings = json!({"proto_descriptor_bin": descriptors, "services": ["grpc.health.v1.Health"], "auto_mapping": true, "convert_grpc_status": true});
     let request = post(CHECK, "{}").header("content-type", "application/json");
     for refusal in refusals("grpc_json_transcoder.v3.GrpcJsonTranscoder", settings, &request) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use data_encoding::BASE64;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -128,7 +128,8 @@ impl ControlPlane {
             .filter(|it| it["kind"] == "Gateway")
             .map(|it| it["metadata"]["name"].as_str());
         all.extend(names.map(|name| self.trust(name.unwrap(), own_cluster)));
-        let read = |name| BASE64.encode(&fs::read(self.certificate("envoy", name)).unwrap());
+        let read =
+            |name| BASE64_STANDARD.encode(fs::read(self.certificate("envoy", name)).unwrap());
         let endpoint = json!({"ip": {"address": "127.0.0.1", "port": self.upstream.port}});
         all.extend([
             json!({"apiVersion": GATEWAY_API, "kind": "GatewayClass", "metadata": {"name": "eg"},

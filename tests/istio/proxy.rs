@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -96,7 +97,7 @@ impl Pod {
             .kubectl(&format!("get secret {secret} --namespace {} -o json", self.namespace));
         fs::create_dir_all(path).unwrap();
         for (key, value) in yaml(&process::stdout(&mut command))["data"].as_object().unwrap() {
-            let content = data_encoding::BASE64.decode(value.as_str().unwrap().as_bytes()).unwrap();
+            let content = BASE64_STANDARD.decode(value.as_str().unwrap().as_bytes()).unwrap();
             fs::write(Path::new(path).join(key), content).unwrap();
         }
     }

@@ -1,10 +1,10 @@
 //! Tokens of the issuer `test`, signed with a shared secret.
 
-use data_encoding::BASE64URL_NOPAD;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 pub fn key_set(secret: &[u8]) -> String {
-    json!({"keys": [{"kty": "oct", "alg": "HS256", "k": BASE64URL_NOPAD.encode(secret)}]})
+    json!({"keys": [{"kty": "oct", "alg": "HS256", "k": BASE64_URL_SAFE_NO_PAD.encode(secret)}]})
         .to_string()
 }
 
@@ -12,12 +12,12 @@ pub fn key_set(secret: &[u8]) -> String {
 pub fn token(secret: &[u8], mut claims: Value) -> String {
     claims["iss"] = json!("test");
     let parts = [json!({"alg": "HS256"}), claims]
-        .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()));
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string().as_bytes()));
     let signature = ring::hmac::sign(
         &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret),
         parts.join(".").as_bytes(),
     );
-    format!("Bearer {}.{}", parts.join("."), BASE64URL_NOPAD.encode(signature.as_ref()))
+    format!("Bearer {}.{}", parts.join("."), BASE64_URL_SAFE_NO_PAD.encode(signature.as_ref()))
 }
 
 const SECRET: [u8; 32] = [7; 32];

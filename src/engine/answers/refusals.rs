@@ -67,14 +67,13 @@ impl Refusals {
         if age >= MEMORY || known.asked != (counter.quota.limit, counter.quota.capacity) {
             return None;
         }
-        let reading = match quota.limit {
-            _ if quota.is_closed() => Reading::CLOSED,
-            Quota::UNLIMITED => Reading::OPEN,
-            _ => {
-                Tally::open(counter.algorithm(), &known.state, &quota, (known.redis_time + age).0)?
-                    .reading(counter.needs(*cost))
-            }
-        };
+        let reading = Reading::without_counter(&quota).or_else(|| {
+            let time = (known.redis_time + age).0;
+            Some(
+                Tally::open(counter.algorithm(), &known.state, &quota, time)?
+                    .reading(counter.needs(*cost)),
+            )
+        })?;
         match known.ban {
             Some(left) => (age < left).then(|| (reading.banned(left - age), quota)),
             None => counter.rule.ban_for.is_none().then_some((reading, quota)),

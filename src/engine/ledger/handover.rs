@@ -105,7 +105,8 @@ pub(super) fn take(table: &Table<impl Shared>, policy: &Policy, now: Now) -> (Ve
         });
     let debtors = table.shared.edit(&table.namespace.cell("debtors"), |left: &mut Debtors| {
         let own = policy.identities().map(|identity| identity.hash as u64);
-        let rules: BTreeSet<u64> = own.filter(|rule| left.rules.remove(rule)).collect();
+        let mut rules = BTreeSet::new();
+        rules.extend(own.filter(|rule| left.rules.remove(rule)));
         let sets = match (rules.is_empty(), left.rules.is_empty()) {
             (true, _) => BTreeSet::new(),
             (false, true) => std::mem::take(&mut left.sets),

@@ -212,7 +212,7 @@ impl Ledger {
             return false;
         }
         let jobs: Vec<Job> = self.postponed.drain(..).map(|(_, job)| job).chain(unsent).collect();
-        self.noted.sets.append(&mut self.due);
+        self.noted.sets.extend(&std::mem::take(&mut self.due));
         let dropped = handover::leave(&cache.table, &jobs, &self.noted, now);
         self.noted.sets.clear();
         out.signals.count(Metric::AdjustmentsDropped, dropped as u64);
@@ -228,10 +228,10 @@ impl Ledger {
     ) {
         self.has_unread_handover = policy.is_shed;
         if !self.is_retired {
-            let (jobs, mut debtors) = handover::take(&cache.table, policy, now);
+            let (jobs, debtors) = handover::take(&cache.table, policy, now);
             jobs.into_iter().for_each(|job| self.postpone(job, now.monotonic, out));
-            self.noted.rules.append(&mut debtors.rules);
-            self.noted.sets.append(&mut debtors.sets);
+            self.noted.rules.extend(&debtors.rules);
+            self.noted.sets.extend(&debtors.sets);
         }
     }
 }

@@ -3,27 +3,26 @@
 use crate::cache::{Hold, Liability};
 use crate::limit::Receipt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Charge {
+#[derive(Default)]
+pub(super) struct Charge {
+    pub place: Place,
+    /// What the cache has counted. Its terms say whether Redis is owed the units.
+    pub hold: Option<Hold>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Place {
+    #[default]
     Nowhere,
     /// A call is out. If the request stopped waiting for it, the cache may have been charged too.
-    Asking {
-        local: Option<Hold>,
-    },
-    InRedis {
-        receipt: Receipt,
-        local: Option<Hold>,
-    },
-    /// The hold's terms say whether Redis is owed the units.
-    Locally {
-        hold: Hold,
+    Asking,
+    InRedis(Receipt),
+    InCache {
         maybe_in_redis: bool,
     },
     /// The cost is final and the cache knows it, but the call is still out. Redis is corrected only
     /// once it has answered, since a resend can overtake.
-    Closing {
-        local: Option<Hold>,
-    },
+    Closing,
     Settled,
 }
 
@@ -48,74 +47,72 @@ pub(super) enum Step {
 }
 
 /// What must be brought from the deposit to the final cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Default, PartialEq)]
 pub(super) struct Corrections {
-    pub cache: Option<Hold>,
+    pub cache: bool,
     pub redis: Option<Receipt>,
-    /// A deposit that Redis never confirmed, whose final cost becomes a debt.
-    pub debt: Option<(Hold, bool)>,
+    /// For a deposit that Redis never confirmed, whose final cost becomes a debt.
+    pub debt: Option<Liability>,
 }
 
 impl Charge {
-    pub fn after(self, step: Step) -> (Self, Corrections) {
-        use Charge::*;
+    pub fn apply(&mut self, step: &Step) -> Corrections {
+        use Place::*;
         use Step::*;
-        let none = Corrections::default();
-        let debt = |local: Option<Hold>, maybe_in_redis| {
-            local
-                .filter(|hold| hold.terms.liability == Liability::Deferred)
-                .map(|hold| (hold, maybe_in_redis))
+        let (cache, is_deferred) = (self.hold.is_some(), self.is_deferred());
+        let debt = |maybe_in_redis| {
+            is_deferred.then_some(if maybe_in_redis { Liability::Doubted } else { Liability::Owed })
         };
-        match (self, step) {
-            (Nowhere | Locally { .. } | InRedis { .. }, Asked) => {
-                (Asking { local: self.hold() }, none)
+        let mut corrections = Corrections::default();
+        self.place = match (self.place, step) {
+            (Nowhere | InCache { .. } | InRedis(_), Asked) => Asking,
+            (Nowhere | Asking, Granted(receipt)) => InRedis(*receipt),
+            (Asking, NotGranted { maybe_ran }) if cache => InCache { maybe_in_redis: *maybe_ran },
+            (Asking, NotGranted { .. }) => Nowhere,
+
+            (Nowhere | InCache { .. }, &CountedLocally { hold, maybe_in_redis })
+            | (Asking | Closing, &LeftBehind { hold, maybe_in_redis }) => {
+                self.hold = Some(hold);
+                InCache { maybe_in_redis }
             }
-            (Nowhere | Asking { .. }, Granted(receipt)) => {
-                (InRedis { receipt, local: self.hold() }, none)
-            }
-            (Asking { local: None }, NotGranted { .. }) => (Nowhere, none),
-            (Asking { local: Some(hold) }, NotGranted { maybe_ran }) => {
-                (Locally { hold, maybe_in_redis: maybe_ran }, none)
+            (place @ (Asking | InRedis(_)), CountedLocally { hold, .. }) => {
+                self.hold = Some(*hold);
+                place
             }
 
-            (Nowhere | Locally { .. }, CountedLocally { hold, maybe_in_redis })
-            | (Asking { .. } | Closing { .. }, LeftBehind { hold, maybe_in_redis }) => {
-                (Locally { hold, maybe_in_redis }, none)
+            (Nowhere, Closed) => Settled,
+            (Asking, Closed) => {
+                corrections.cache = cache;
+                Closing
             }
-            (Asking { .. }, CountedLocally { hold, .. }) => (Asking { local: Some(hold) }, none),
-            (InRedis { receipt, .. }, CountedLocally { hold, .. }) => {
-                (InRedis { receipt, local: Some(hold) }, none)
+            (InRedis(receipt), Closed) => {
+                (corrections.cache, corrections.redis) = (cache, Some(receipt));
+                Settled
             }
-
-            (Nowhere, Closed) => (Settled, none),
-            (Asking { local }, Closed) => (Closing { local }, Corrections { cache: local, ..none }),
-            (InRedis { receipt, local }, Closed) => {
-                (Settled, Corrections { cache: local, redis: Some(receipt), ..none })
+            (InCache { maybe_in_redis }, Closed) => {
+                (corrections.cache, corrections.debt) = (cache, debt(maybe_in_redis));
+                Settled
             }
-            (Locally { hold, maybe_in_redis }, Closed) => (
-                Settled,
-                Corrections { cache: Some(hold), debt: debt(Some(hold), maybe_in_redis), ..none },
-            ),
-            (Closing { .. }, Granted(receipt)) => {
-                (Settled, Corrections { redis: Some(receipt), ..none })
+            (Closing, Granted(receipt)) => {
+                corrections.redis = Some(*receipt);
+                Settled
             }
-            (Closing { local }, NotGranted { maybe_ran }) => {
-                (Settled, Corrections { debt: debt(local, maybe_ran), ..none })
+            (Closing, NotGranted { maybe_ran }) => {
+                corrections.debt = debt(*maybe_ran);
+                Settled
             }
-            _ => (self, none),
-        }
+            (place, _) => place,
+        };
+        corrections
     }
 
-    pub fn hold(self) -> Option<Hold> {
-        match self {
-            Self::Asking { local } | Self::InRedis { local, .. } | Self::Closing { local } => local,
-            Self::Locally { hold, .. } => Some(hold),
-            Self::Nowhere | Self::Settled => None,
-        }
+    /// Whether the cache counts a deposit for which the request answers.
+    pub fn is_deferred(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.terms.liability == Liability::Deferred)
     }
 
-    pub fn awaits_redis(self) -> bool {
-        matches!(self, Self::Asking { .. } | Self::Closing { .. })
+    pub fn awaits_redis(&self) -> bool {
+        matches!(self.place, Place::Asking | Place::Closing)
     }
 }
 
@@ -127,14 +124,13 @@ mod tests {
 
     /// How often the cache, Redis and the debt are corrected on the way to being settled.
     fn corrections(steps: &[Step]) -> [usize; 3] {
-        let (mut charge, mut counts) = (Charge::Nowhere, [0; 3]);
+        let (mut charge, mut counts) = (Charge::default(), [0; 3]);
         for step in steps.iter().chain(&[Closed]) {
-            let made;
-            (charge, made) = charge.after(*step);
-            let made = [made.cache.is_some(), made.redis.is_some(), made.debt.is_some()];
+            let made = charge.apply(step);
+            let made = [made.cache, made.redis.is_some(), made.debt.is_some()];
             counts.iter_mut().zip(made).for_each(|(count, made)| *count += usize::from(made));
         }
-        assert_eq!(charge, Charge::Settled);
+        assert_eq!(charge.place, Place::Settled);
         counts
     }
 

@@ -1,7 +1,7 @@
 //! A request's dealings with one counter.
 
 use super::Context;
-use super::charge::{Charge, Corrections, Step};
+use super::charge::{Charge, Corrections, Place, Step};
 use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, lead, traffic};
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Job, Purpose};
@@ -60,11 +60,10 @@ pub(super) struct Decision {
 
 impl Check {
     pub fn new(claim: Claim) -> Self {
-        let (progress, charge) = (Progress::Waiting, Charge::Nowhere);
         Self {
             final_cost: (claim.payment != Payment::Due).then_some(Units::ZERO),
-            progress,
-            charge,
+            progress: Progress::Waiting,
+            charge: Charge::default(),
             asked_at: Monotonic::LONG_AGO,
             follow_up: None,
             is_counted: claim.payment == Payment::Looks,
@@ -95,22 +94,26 @@ impl Check {
         matches!(self.progress, Progress::Unanswered { .. })
     }
 
+    fn is_undecided(&self) -> bool {
+        self.is_waiting() || self.is_unanswered()
+    }
+
     pub fn awaits_redis(&self) -> bool {
         self.charge.awaits_redis()
     }
 
     /// Whether nothing would follow from its request's end.
     pub fn is_complete(&self) -> bool {
-        match self.charge {
-            Charge::Settled => true,
-            Charge::Asking { .. } | Charge::Closing { .. } => false,
-            Charge::Locally { hold, .. } if hold.terms.liability == Liability::Deferred => false,
+        match self.charge.place {
+            Place::Settled => true,
+            Place::Asking | Place::Closing => false,
+            Place::InCache { .. } if self.charge.is_deferred() => false,
             _ => !self.rule().refunds(),
         }
     }
 
-    pub fn decision(&self) -> Option<Decision> {
-        match self.progress {
+    pub fn decision(&self) -> Option<&Decision> {
+        match &self.progress {
             Progress::Decided(decision) => Some(decision),
             _ => None,
         }
@@ -127,30 +130,42 @@ impl Check {
     }
 
     pub fn step(&mut self, step: Step, cx: &mut Context<impl Shared>) {
-        let (charge, Corrections { cache, redis, debt }) = self.charge.after(step);
-        let was_local = std::mem::replace(&mut self.charge, charge).hold().is_some();
-        let (counter, deposit) = (&self.claim.counter, self.claim.cost);
-        let cost = self.final_cost.unwrap_or(deposit);
+        let corrections = self.charge.apply(&step);
         if let Step::CountedLocally { maybe_in_redis: true, .. }
         | Step::LeftBehind { maybe_in_redis: true, .. } = step
         {
-            debt::note_doubt(&cx.cache.table, counter, deposit, self.asked_at, cx.now);
+            let Claim { counter, cost, .. } = &self.claim;
+            debt::note_doubt(&cx.cache.table, counter, *cost, self.asked_at, cx.now);
         }
-        if let Some(hold) = cache {
+        if corrections != Corrections::default() {
+            self.correct(corrections, cx);
+        }
+    }
+
+    /// Brings whoever has counted the deposit to the final cost.
+    fn correct(
+        &self,
+        Corrections { cache, redis, debt }: Corrections,
+        cx: &mut Context<impl Shared>,
+    ) {
+        let (counter, deposit, hold) = (&self.claim.counter, self.claim.cost, self.charge.hold);
+        let cost = self.final_cost.unwrap_or(deposit);
+        if let Some(hold) = hold.filter(|_| cache) {
             cx.cache.settle(counter, hold, deposit, cost, cx.now);
         }
         let sources = self.balance.as_ref().map(|balance| balance.sources);
         if let Some(op) =
             redis.and_then(|it| Op::correction(deposit, cost, &counter.quota, (it, sources)))
         {
-            let cache_knows = was_local || (self.is_missed_by_cache && cost < deposit);
+            let cache_knows = hold.is_some() || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
-        let Some((hold, maybe_in_redis)) = debt else { return };
+        let Some((hold, liability)) = hold.zip(debt) else { return };
         let has_lapsed = hold.origin.has_lapsed(cx.now) && !counter.is_account();
         let lapsed = if has_lapsed { deposit } else { Units::ZERO };
         if cost > lapsed {
-            let doubted = if maybe_in_redis { cost.min(deposit) - lapsed } else { Units::ZERO };
+            let is_doubted = liability == Liability::Doubted;
+            let doubted = if is_doubted { cost.min(deposit) - lapsed } else { Units::ZERO };
             debt::assume(&cx.cache.table, counter, hold, cost - lapsed, doubted, cx.now);
             cx.out.emit(Event::Indebted(counter.clone()));
         }
@@ -221,7 +236,7 @@ impl Check {
             Step::NotGranted { maybe_ran: false }
         };
         self.step(step, cx);
-        if self.is_waiting() || self.is_unanswered() {
+        if self.is_undecided() {
             self.claim.set_quota(standing.quota);
             if standing.quota.is_unlimited() && standing.ban.is_none() {
                 return self.exempt(Decider::Redis);
@@ -260,7 +275,7 @@ impl Check {
             _ => Step::NotGranted { maybe_ran },
         };
         self.step(step, cx);
-        if self.is_waiting() || self.is_unanswered() {
+        if self.is_undecided() {
             self.progress = Progress::Unanswered { maybe_ran };
         }
     }
@@ -276,15 +291,9 @@ impl Check {
         }
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
             let terms = Terms { weight: self.weight(owner, cx), liability: Liability::None };
-            let own = match quota.limit {
-                _ if quota.is_closed() => Reading::CLOSED,
-                Quota::UNLIMITED => Reading::OPEN,
-                _ => {
-                    cx.cache
-                        .decide(&self.claim.counter, self.claim.cost, terms, false, cx.now)
-                        .reading
-                }
-            };
+            let Claim { counter, cost, .. } = &self.claim;
+            let own = Reading::without_counter(&quota)
+                .unwrap_or_else(|| cx.cache.decide(counter, *cost, terms, false, cx.now).reading);
             return self.decide(false, by, Some(own.banned(left)));
         } else if quota.is_unlimited() {
             return self.exempt(by);
@@ -329,7 +338,7 @@ impl Check {
 
     /// Answers a look, which never refuses.
     fn report(&mut self, quota: Quota, tally: Option<&Tally>, by: Decider) {
-        if self.is_waiting() || self.is_unanswered() {
+        if self.is_undecided() {
             self.claim.set_quota(quota);
             self.balance = Some(Box::new(tally.map(Tally::as_balance).unwrap_or_default()));
             self.decide(true, by, None);
@@ -421,7 +430,7 @@ impl Check {
     pub fn renew(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
         self.renew_at = None;
         let reaches_redis = cx.redis_is_up && self.uses_redis(cx) && !self.awaits_redis();
-        let hold = self.charge.hold();
+        let hold = self.charge.hold;
         if hold.is_some() || (!reaches_redis && self.rule().on_redis_error == OnRedisError::Local) {
             let renewed = cx.cache.renew(&self.claim.counter, hold, self.weight(owner, cx), cx.now);
             renewed.into_iter().for_each(|hold| {
@@ -435,12 +444,11 @@ impl Check {
 
     /// Tells Redis, now that it is back, of what this check took without it and may yet give back.
     pub fn reassert(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
-        match self.charge {
+        match self.charge.place {
             _ if self.renew_at.is_some() => self.renew(id, owner, cx),
             // A take would fall in the window of now. An account is billed when the cost is final.
-            Charge::Locally { hold, maybe_in_redis: false }
-                if hold.terms.liability == Liability::Deferred
-                    && !self.claim.counter.is_account() =>
+            Place::InCache { maybe_in_redis: false }
+                if self.charge.is_deferred() && !self.claim.counter.is_account() =>
             {
                 self.ask(Op::Take { cost: self.claim.cost, owner }, Purpose::Reassert(id), cx)
             }

@@ -182,6 +182,9 @@ impl Request {
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
+        if self.news() == News::None {
+            return None;
+        }
         let reading = |check: &Check| check.decision().and_then(|decision| decision.reading);
         // A limit that is known to refuse outranks one that could not be asked.
         let tightness = |check: &&Check| match reading(check) {
@@ -189,13 +192,12 @@ impl Request {
             None if check.refuses() => (1, Reverse(Wait::None), 0),
             reading => (2, Reverse(Wait::None), reading.map_or(i64::MAX, |it| it.remaining)),
         };
-        let tightest = self.enforced().min_by_key(tightness);
-        let (outcome, check) = match (self.stage, tightest) {
-            (Stage::Deciding | Stage::Held { .. } | Stage::Abandoned, _) => return None,
-            (Stage::Refused, _) => (
-                if reading(tightest?).is_some() { Outcome::Refused } else { Outcome::Unavailable },
-                tightest?,
-            ),
+        let mut enforced = SmallVec::<[&Check; 4]>::new();
+        self.enforced().for_each(|check| enforced.push(check));
+        sort::by_key(&mut enforced, tightness);
+        let (outcome, check) = match (self.stage, enforced.first().copied()) {
+            (Stage::Refused, Some(it)) if reading(it).is_some() => (Outcome::Refused, it),
+            (Stage::Refused, tightest) => (Outcome::Unavailable, tightest?),
             _ if let Some(shadow) = self.checks.iter().find(|check| check.refuses()) => {
                 (Outcome::WouldRefuse, shadow)
             }
@@ -207,9 +209,7 @@ impl Request {
         };
         // A client with no limit has no allowance to describe, but a ban has a wait.
         let banned = |check: &Check| reading(check).filter(|_| check.refuses());
-        let mut enforced: SmallVec<[&Check; 4]> = self.enforced().collect();
-        sort::by_key(&mut enforced, tightness);
-        let allowances = enforced.into_iter().filter_map(|check| {
+        let allowances = enforced.iter().filter_map(|check| {
             let (counter, cost) = (&check.claim.counter, check.claim.cost);
             Some(Allowance {
                 reading: reading(check)

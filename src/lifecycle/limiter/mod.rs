@@ -18,9 +18,7 @@ use super::remarks::Remarks;
 use super::residency::Residency;
 use super::stream::Stream;
 use super::waker::Waker;
-use super::{
-    ContextId, Flow, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId, UNNAMED_NODE,
-};
+use super::{ContextId, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId, UNNAMED_NODE};
 use crate::engine::{Briefing, Engine, Introduction, Metric, RequestId, Signal, StreamLoss, Timer};
 use crate::policy::Policy;
 use crate::time::{Monotonic, Now, Span};
@@ -219,15 +217,8 @@ impl<H: Host> Limiter<H> {
         let mut has_left_root = false;
         for _ in 0..RELEASES_PER_CALLBACK {
             let Some((id, verdict)) = self.engine.poll_verdict() else { break };
-            if let Some(exchange) = self.chains.get_mut(&id).and_then(|chain| chain.own(id))
-                && self.host.enter(id)
-            {
-                has_left_root = true;
-                if exchange.apply(&self.host, &self.engine, self.charger, verdict) == Flow::Continue
-                {
-                    self.host.resume();
-                }
-            }
+            self.release(id, verdict);
+            has_left_root = true;
         }
         if has_left_root {
             self.host.enter(self.root);

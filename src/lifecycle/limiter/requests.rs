@@ -39,12 +39,6 @@ pub(super) struct Redirected {
     abandon_at: Monotonic,
 }
 
-impl Chain {
-    pub fn own(&mut self, id: ContextId) -> Option<&mut Exchange> {
-        self.exchanges.last_mut().map(Box::as_mut).filter(|exchange| exchange.id == id)
-    }
-}
-
 impl<H: Host> Limiter<H> {
     /// While a request is paused here, Envoy holds back its body and trailers too.
     pub(in crate::lifecycle) fn on_request_headers(
@@ -94,6 +88,22 @@ impl<H: Host> Limiter<H> {
         }
     }
 
+    /// Puts a verdict into effect that its request has waited for. Leaves the host in that context.
+    pub(super) fn release(&mut self, id: ContextId, verdict: Verdict) {
+        let (host, policy) = (&self.host, self.engine.policy());
+        let caller = || {
+            let body = || notes::body(host, &policy.domain);
+            host.with_request(&body, |source| Caller::of(&Request::new(policy, source)))
+        };
+        let exchange = self.chains.get_mut(&id).and_then(|chain| chain.exchanges.last_mut());
+        if let Some(exchange) = exchange.filter(|exchange| exchange.id == id)
+            && host.enter(id)
+            && exchange.apply(host, &self.engine, self.charger, verdict, &caller) == Flow::Continue
+        {
+            host.resume();
+        }
+    }
+
     /// Takes a request that has been judged already.
     pub fn admit(
         &mut self,
@@ -133,7 +143,7 @@ impl<H: Host> Limiter<H> {
                 return Flow::Pause;
             }
         }
-        let mut exchange = Box::new(Exchange::new(id, &claims, Caller::of(request), has_company));
+        let mut exchange = Box::new(Exchange::new(id, &claims, has_company));
         if inquiry.is_some() {
             exchange.make_inquiry();
         }
@@ -143,8 +153,9 @@ impl<H: Host> Limiter<H> {
             self.host.set_header(Headers::Request, "accept-encoding", &codings);
         }
         let verdict = self.engine.begin(id, claims, now);
-        let flow = verdict
-            .map_or(Flow::Pause, |it| exchange.apply(&self.host, &self.engine, self.charger, it));
+        let flow = verdict.map_or(Flow::Pause, |verdict| {
+            exchange.apply(&self.host, &self.engine, self.charger, verdict, &|| Caller::of(request))
+        });
         self.chains.entry(id).or_default().exchanges.push(exchange);
         self.follow_up(now);
         flow
@@ -169,7 +180,7 @@ impl<H: Host> Limiter<H> {
     /// Weir's own replies come through here, and so does Envoy's to a held request that timed out.
     pub(in crate::lifecycle) fn on_response_headers(&mut self, id: ContextId, is_last: bool) {
         let Some(chain) = self.chains.get_mut(&id) else { return };
-        chain.unbriefed = None;
+        (chain.unbriefed, chain.is_answered) = (None, is_last);
         let is_admitted = chain.exchanges.last().is_some_and(|it| it.admission().is_some());
         let unadmitted = if is_admitted { None } else { chain.exchanges.pop() };
         let is_watched = chain.exchanges.iter().any(|it| it.watch.is_active());
@@ -186,11 +197,11 @@ impl<H: Host> Limiter<H> {
         if is_described && notes::is_refused(&self.host) {
             self.refund(id);
         }
-        self.watch(id, is_last, |host, watch| {
-            let seen =
-                headers.iter().flat_map(|it| watch.on_headers(it, || host.response_details()));
-            seen.collect()
-        });
+        if let Some(headers) = &headers {
+            self.watch(id, is_last, |host, watch| {
+                watch.on_headers(headers, || host.response_details())
+            });
+        }
     }
 
     pub(in crate::lifecycle) fn on_response_body(

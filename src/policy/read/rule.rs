@@ -1,6 +1,5 @@
 //! Reads one rule.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use jiff::tz::TimeZone;
@@ -17,6 +16,7 @@ use crate::policy::{
     OnMissingKey, OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, body_fields,
     nearest,
 };
+use crate::sort;
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
 const MAX_KEY_PARTS: usize = 32;
@@ -151,17 +151,19 @@ fn summarise(rule: &mut Rule) {
     let named = rule
         .attributes()
         .filter_map(|it| if let Attribute::Body(steps) = it { Some(steps.clone()) } else { None });
-    let mut read: BTreeSet<Vec<String>> = named.collect();
+    let mut read: Vec<Vec<String>> = named.collect();
     read.extend(rule.llm.iter().flat_map(|_| body_fields::of_llm()));
     if rule.refusal.format == Some(Format::JsonRpc) {
         read.extend(body_fields::of_json_rpc());
     }
+    sort::ascending(&mut read);
+    read.dedup();
     let methods = rule.matches.clauses().filter(|clause| clause.attribute == Attribute::Method);
     let names_options = methods
         .flat_map(|clause| &clause.tests.literals)
         .any(|it| it.written.eq_ignore_ascii_case("OPTIONS"));
     rule.has_response_cost = has_response_cost;
-    rule.body_fields = read.into_iter().collect();
+    rule.body_fields = read;
     rule.leaves_out_preflights = rule.refusal.cors.is_some() && !names_options;
 }
 

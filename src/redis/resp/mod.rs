@@ -7,7 +7,7 @@ pub use read::{MAX_BYTES, Unreadable, Value, read};
 fn write_length(out: &mut Vec<u8>, kind: u8, length: usize) {
     out.push(kind);
     itoa::Buffer::new().format(length).bytes().for_each(|digit| out.push(digit));
-    out.extend_from_slice(b"\r\n");
+    out.extend(*b"\r\n");
 }
 
 pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
@@ -18,5 +18,5 @@ pub fn write_array_start(out: &mut Vec<u8>, length: usize) {
 pub fn write_bulk(out: &mut Vec<u8>, parts: &[&[u8]]) {
     write_length(out, b'$', parts.iter().map(|part| part.len()).sum());
     parts.iter().filter(|part| !part.is_empty()).for_each(|part| out.extend_from_slice(part));
-    out.extend_from_slice(b"\r\n");
+    out.extend(*b"\r\n");
 }

@@ -21,7 +21,7 @@ fn the_guarantees_hold_for_a_thousand_fleets() {
     let seeds = first.unwrap_or(0)..first.unwrap_or(0) + count;
     let fails = |seed: &u64| {
         let run = || guarantees::check(world::World::run(scenario::Scenario::random(*seed)));
-        std::panic::catch_unwind(run).is_err()
+        std::panic::catch_unwind(run).inspect_err(|_| eprintln!("That was seed {seed}.")).is_err()
     };
     let failed: Vec<u64> =
         seeds.filter(fails).take(setting("SIMULATION_FAILURES").unwrap_or(1) as usize).collect();

@@ -1,7 +1,6 @@
 //! `weir envoy-gateway`.
 
 use anyhow::{Result, bail, ensure};
-use data_encoding::HEXUPPER;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use weir::policy::Attribute;
@@ -112,7 +111,7 @@ impl Arguments {
         // Envoy goes on running the old module unless something else about its VM changes too.
         let digest =
             Sha256::new_with_prefix(&self.common.image).chain_update(module::FILTER).finalize();
-        let mark = format!("WEIR_MODULE_{}", HEXUPPER.encode(&digest[..4]));
+        let mark = format!("WEIR_MODULE_{}", hex::encode_upper(&digest[..4]));
         json!({
             "name": name,
             "code": {"type": "Image", "image": image},

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use data_encoding::HEXLOWER;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use weir::policy::{Policy, Store};
@@ -205,7 +204,7 @@ fn default_name(domain: &str) -> String {
             format!(
                 "weir-{}{}",
                 letters.to_ascii_lowercase(),
-                HEXLOWER.encode(&Sha256::digest(domain)[..4])
+                hex::encode(&Sha256::digest(domain)[..4])
             )
         },
     )

@@ -4,7 +4,6 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
 use crate::output;
@@ -42,7 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
 
 /// By its content, so that a bootstrap keeps the module that it was printed with.
 fn file_name() -> String {
-    let digest = HEXLOWER.encode(&Sha256::digest(FILTER)[..4]);
+    let digest = hex::encode(&Sha256::digest(FILTER)[..4]);
     format!("weir-{}-{digest}.wasm", env!("CARGO_PKG_VERSION"))
 }
 

@@ -3,7 +3,7 @@
 //! filter -> cluster NAME -> internal listener NAME_bridge (bridge, redis_proxy) -> cluster NAME_redis
 
 use anyhow::{Result, bail, ensure};
-use data_encoding::{BASE64, HEXLOWER};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use weir::policy::{Attribute, Policy};
 use weir::redis::resp;
@@ -179,8 +179,10 @@ impl Wiring<'_> {
     }
 
     fn bridge(&self) -> Value {
-        let (name, code) =
-            (self.bridge_name(), json!({"local": {"inline_bytes": BASE64.encode(module::BRIDGE)}}));
+        let (name, code) = (
+            self.bridge_name(),
+            json!({"local": {"inline_bytes": BASE64_STANDARD.encode(module::BRIDGE)}}),
+        );
         json!({"name": name, "typed_config": typed(NETWORK_WASM, plugin(&name, &code))})
     }
 
@@ -348,8 +350,8 @@ fn proof_of_redis() -> Value {
 fn health_check(request: &[u8], reply: &[u8], pace: Value) -> Value {
     let check = json!({
         "tcp_health_check": {
-            "send": {"text": HEXLOWER.encode(request)},
-            "receive": [{"text": HEXLOWER.encode(reply)}],
+            "send": {"text": hex::encode(request)},
+            "receive": [{"text": hex::encode(reply)}],
         },
         "reuse_connection": false,
         // Or the first check begins before Envoy compiles the module, and times out meanwhile.
