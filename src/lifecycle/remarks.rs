@@ -5,10 +5,12 @@ use rustc_hash::FxHashSet;
 use super::Host;
 use super::metrics::Metrics;
 use crate::engine::{Metric, RuleCount, Signal};
-use crate::policy::{Digest, Identity, OnMissingKey, Policy};
+use crate::policy::{Digest, Identity, OnMissingKey, Policy, Rule};
 use crate::request::Remark;
 
 const MAX_REMEMBERED: usize = 4_096;
+const POLICY_KINDS: usize = 2;
+const RULE_KINDS: usize = 3;
 
 pub(super) struct Remarks {
     cell: String,
@@ -24,18 +26,16 @@ impl Remarks {
     }
 
     pub fn publish(&mut self, host: &impl Host, metrics: &Metrics, remark: Remark) {
+        // Each remark has a number: first the policy's own, then those of each rule in turn.
+        let of_rule = |rule: &Rule, count, nth: usize| {
+            (Some(Metric::Rule(rule.id, count)), POLICY_KINDS + rule.id.0 * RULE_KINDS + nth)
+        };
         let (metric, kind) = match remark {
-            Remark::MissingKey(rule, _) => {
-                (Some(Metric::Rule(rule.id, RuleCount::KeyMissing)), 2 + 3 * rule.id.0)
-            }
-            Remark::RoundedKey(rule, _) => {
-                (Some(Metric::Rule(rule.id, RuleCount::KeyRounded)), 3 + 3 * rule.id.0)
-            }
-            Remark::InvalidAnchor(rule, _) => {
-                (Some(Metric::Rule(rule.id, RuleCount::AnchorInvalid)), 4 + 3 * rule.id.0)
-            }
             Remark::UnreadableAddress(_) => (Some(Metric::UnreadableAddresses), 0),
             Remark::UnreadBody => (None, 1),
+            Remark::MissingKey(rule, _) => of_rule(rule, RuleCount::KeyMissing, 0),
+            Remark::RoundedKey(rule, _) => of_rule(rule, RuleCount::KeyRounded, 1),
+            Remark::InvalidAnchor(rule, _) => of_rule(rule, RuleCount::AnchorInvalid, 2),
         };
         metric.into_iter().for_each(|metric| metrics.publish(host, Signal::Count(metric, 1)));
         // A rule that says what to do without its key expects such requests.

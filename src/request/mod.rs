@@ -2,29 +2,33 @@
 
 mod address;
 pub mod body;
-mod claims;
+mod claim;
 mod counter;
 mod digest;
 mod fields;
 mod forwarded;
 mod header_map;
 mod json_rpc;
+mod judging;
 mod jwt;
 mod key;
 mod key_parts;
 mod matching;
 pub mod metadata;
 mod model;
+mod pricing;
 mod small_map;
 
-pub use claims::{Claim, Judgement, Objection, Payment, Rejection, whole_number};
+pub use claim::{Claim, Objection, Payment, Rejection};
 pub use counter::{Counter, CounterId};
 pub use header_map::HeaderMap;
 pub use json_rpc::Calls;
+pub use judging::Judgement;
 pub use jwt::JWT_NAMESPACE;
 pub use key::Key;
 pub use matching::Scope;
 pub use metadata::Metadata;
+pub use pricing::whole_number;
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};

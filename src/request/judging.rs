@@ -1,43 +1,18 @@
-//! Which rules apply to a request, and what it must pay each.
+//! Which rules apply to a request.
 
-use std::fmt;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::{self, Summary, Unreadable};
 use super::key_parts::{self, Flaw};
-use super::{Counter, CounterId, Key, Remark, Request, Scope};
-use crate::limit::{MAX_AMOUNT, Quota, Units};
-use crate::policy::{
-    Account, Amount, Attribute, Limit, OnUnreadable, Plan, QuotaEndpoint, ResponseCost, Rule, Unit,
-    Window,
-};
+use super::{Claim, CounterId, Key, Objection, Payment, Rejection, Remark, Request, Scope};
+use crate::policy::{Attribute, OnUnreadable, QuotaEndpoint, Rule};
 use crate::sort;
 use crate::time::Wall;
 
 /// The most counters that the elements of one batch may touch between them.
 const MAX_BATCH_COUNTERS: usize = 1_024;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub counter: Rc<Counter>,
-    pub cost: Units,
-    pub response_cost: Option<Rc<ResponseCost>>,
-    pub payment: Payment,
-}
-
-/// Whether the request must pay. An earlier filter, with a looser quota, may have charged the same counter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Payment {
-    #[default]
-    Due,
-    /// The charge was within this quota too.
-    Made,
-    Excessive,
-    /// It only asks how the counter stands.
-    Looks,
-}
 
 /// What one rule makes of a request.
 #[derive(Debug, PartialEq, Eq)]
@@ -63,103 +38,6 @@ pub enum Judgement {
     Objects(Objection),
     /// The request is for the `quotaEndpoint`, which reports on this rule.
     Reported,
-}
-
-/// Why a request cannot be counted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Objection {
-    Missing(Attribute),
-    /// Repeated with different values, so that the upstream might believe either.
-    Ambiguous(Attribute),
-    /// A value that cannot go into Spring's keys.
-    Unstorable,
-    Body(Unreadable),
-    /// What passes over an upgraded connection cannot be metered.
-    Upgrade,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub rule: Rc<Rule>,
-    pub objection: Objection,
-}
-
-impl Claim {
-    /// A limit of 0 refuses without any counter, unless the client may have one of its own.
-    pub fn is_closed(&self) -> bool {
-        let Counter { quota, rule, .. } = &*self.counter;
-        quota.limit == 0
-            && !rule.adjustable
-            && quota.overage().units(0) == 0
-            && self.payment != Payment::Looks
-    }
-
-    /// For a client that turns out to have a limit of its own.
-    pub fn set_quota(&mut self, quota: Quota) {
-        if self.counter.rule.adjustable {
-            Rc::make_mut(&mut self.counter).quota = quota;
-        }
-    }
-
-    pub fn pause(&mut self) {
-        let counter = Rc::make_mut(&mut self.counter);
-        counter.is_paused = true;
-        counter.quota.keep_to_allowance();
-    }
-
-    /// Leaves the counter to be checked, and to refill at this quota's rate, but not charged.
-    pub fn waive(&mut self, payment: Payment) {
-        (self.cost, self.response_cost, self.payment) = (Units::ZERO, None, payment);
-    }
-
-    /// Adds another element of the same batch, which may have had a lower limit.
-    fn absorb(&mut self, other: Self) {
-        if !self.counter.rule.algorithm().leases() {
-            self.cost = (self.cost + other.cost).min(Units(MAX_AMOUNT + 1));
-        }
-        if other.counter.quota.limit < self.counter.quota.limit {
-            self.counter = other.counter;
-        }
-        self.response_cost = self.response_cost.take().or(other.response_cost);
-    }
-}
-
-impl Objection {
-    pub fn status(&self) -> u32 {
-        match self {
-            Self::Missing(_) => 403,
-            Self::Upgrade => 426,
-            Self::Body(Unreadable::TooLarge) => 413,
-            Self::Body(Unreadable::Encoded) => 415,
-            Self::Body(Unreadable::NotRead) => 503,
-            _ => 400,
-        }
-    }
-}
-
-/// Completes "the request ...".
-impl fmt::Display for Objection {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Missing(attribute) => return write!(formatter, "lacks {attribute}"),
-            Self::Ambiguous(attribute) => {
-                return write!(formatter, "has several values for {attribute}");
-            }
-            Self::Upgrade => {
-                "asks for an upgrade, whose use of tokens cannot be metered; use plain HTTP"
-            }
-            Self::Unstorable => "has a key that is empty, too long or begins with }",
-            Self::Body(Unreadable::TooLarge) => "has a body, a field or a batch that is too large",
-            Self::Body(Unreadable::Encoded) => {
-                "has a body in a coding other than gzip, deflate and zstd, or not in UTF-8"
-            }
-            Self::Body(Unreadable::Malformed) => {
-                "has a body that is malformed, or nested too deeply"
-            }
-            Self::Body(Unreadable::Ambiguous) => "has several values for one field of its body",
-            Self::Body(Unreadable::NotRead) => "has a body that the proxy is not set up to read",
-        })
-    }
 }
 
 /// The key that was last worked out. Rules in a row often have the same, and a value can be long.
@@ -369,112 +247,4 @@ impl<'a> Request<'a> {
     pub fn key_under(&self, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
         key_parts::key(self, rule, scope, &mut None)
     }
-
-    /// What such a request would claim for that client, if it were not unlimited.
-    pub fn claims_under(
-        &self,
-        rule: &'a Rc<Rule>,
-        key: &Key,
-        scope: Scope,
-        wall: Wall,
-    ) -> Result<Vec<Claim>, Objection> {
-        let plan = self.plan(rule, scope).1.or((!rule.adjustable).then_some(&rule.plan));
-        self.price(rule, plan, key, scope, wall)
-    }
-
-    /// With the place of the override that gave it. `None` is unlimited.
-    fn plan<'r>(&self, rule: &'r Rule, scope: Scope) -> (Option<usize>, Option<&'r Plan>) {
-        if rule.overrides.is_empty() {
-            return (None, Some(&rule.plan));
-        }
-        let mut candidates = self
-            .candidates(&rule.override_index)
-            .into_iter()
-            .filter_map(|it| Some((it, rule.overrides.get(it)?)));
-        let chosen = candidates.find(|(_, it)| self.qualifies(&it.matches, scope));
-        chosen
-            .map_or((None, Some(&rule.plan)), |(place, chosen)| (Some(place), chosen.plan.as_ref()))
-    }
-
-    fn price(
-        &self,
-        rule: &'a Rc<Rule>,
-        plan: Option<&Plan>,
-        key: &Key,
-        scope: Scope,
-        wall: Wall,
-    ) -> Result<Vec<Claim>, Objection> {
-        let (limits, plan) =
-            (plan.map_or(&[][..], |plan| &plan.limits), plan.unwrap_or(&rule.plan));
-        let repeats = scope
-            .record
-            .filter(|_| !rule.body_fields.is_empty() && !rule.algorithm().leases())
-            .map_or(1, |it| it.repeats());
-        let (cost, response_cost) = match rule.llm.as_ref().map(|llm| self.model_cost(llm, scope)) {
-            Some(by_model) => (by_model.default, Some(Rc::new(by_model))),
-            None => (self.amount(&plan.cost, rule.unit, scope)?, plan.response_cost.clone()),
-        };
-        let cost = Units(cost.saturating_mul(repeats).min(MAX_AMOUNT + 1));
-        let claim = |window: &Rc<Window>, limit, burst| {
-            let quota = match &window.account {
-                Some(account) => {
-                    let anchor = self.anchor(rule, account, scope);
-                    account.quota(window, limit, plan.overage, anchor, wall)
-                }
-                None => rule.quota(window, limit, burst, wall),
-            };
-            Claim {
-                counter: Counter::new(rule, window, key, quota).into(),
-                cost,
-                response_cost: response_cost.clone(),
-                payment: Payment::Due,
-            }
-        };
-        let mut claims = Vec::with_capacity(rule.windows.len());
-        for Limit { window, limit, burst } in limits {
-            claims.push(claim(window, self.amount(limit, rule.unit, scope)?, *burst));
-        }
-        // A client's own limit beats an override, even one that leaves its period out.
-        for window in rule.windows.iter().filter(|_| rule.adjustable || limits.is_empty()) {
-            if !limits.iter().any(|it| it.window == *window) {
-                claims.push(claim(window, Quota::UNLIMITED, None));
-            }
-        }
-        Ok(claims)
-    }
-
-    fn anchor(&self, rule: &'a Rule, account: &Account, scope: Scope) -> Option<i64> {
-        let usual = account.anchor.as_ref()?.usual();
-        let Some(attribute) = rule.anchor_source() else { return Some(usual) };
-        let day = match key_parts::sole_value(self, attribute, false, scope) {
-            Ok(None) => Some(usual),
-            Ok(Some(value)) => whole_number(&value).filter(|day| (1..=31).contains(day)),
-            Err(_) => None,
-        };
-        if day.is_none() {
-            self.remark(Remark::InvalidAnchor(rule, attribute));
-        }
-        day.or(Some(usual))
-    }
-
-    fn amount(&self, amount: &Amount, unit: Unit, scope: Scope) -> Result<i64, Objection> {
-        let Amount::From { attribute, default, min, max } = amount else {
-            return Ok(amount.usual());
-        };
-        let given =
-            key_parts::sole_value(self, attribute, false, scope)?.and_then(|value| match unit {
-                Unit::Whole => whole_number(&value),
-                Unit::Money => unit.rounded(&value),
-            });
-        Ok(given.filter(|given| given >= min).map_or(*default, |given| given.min(*max)))
-    }
-}
-
-/// Reads decimal digits and nothing else. Too many of them give the largest number.
-pub fn whole_number(text: &[u8]) -> Option<i64> {
-    let digits = text.trim_ascii();
-    let append =
-        |number: i64, digit: &u8| number.saturating_mul(10).saturating_add(i64::from(digit - b'0'));
-    (!digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
-        .then(|| digits.iter().fold(0, append))
 }
