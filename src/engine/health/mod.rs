@@ -261,7 +261,7 @@ impl<S: Shared + Clone> Health<S> {
         {
             Some(failed_at) if self.last_success < failed_at - self.timeout => {
                 self.breaker.open(clock);
-                out.emit(Event::RedisDown);
+                self.announce_outage(out);
             }
             Some(_) => self.breaker.suspect(None, clock),
             // An idle worker can sleep through a short outage.
@@ -305,7 +305,7 @@ impl<S: Shared + Clone> Health<S> {
                 if self.edit_status(|status| status.mark_down(cause, now.monotonic)) == Some(true) {
                     warn("Redis is unavailable, so onRedisError applies", cause, out);
                 }
-                out.emit(Event::RedisDown);
+                self.announce_outage(out);
             }
             Diagnosis::Up { ends_outage, passing_fault } => {
                 self.last_cause = None;
@@ -329,6 +329,12 @@ impl<S: Shared + Clone> Health<S> {
                 }
             }
         }
+    }
+
+    fn announce_outage(&mut self, out: &mut Output) {
+        // None will come, and no request waits in a known outage.
+        self.briefing = Briefing::Given;
+        out.emit(Event::RedisDown);
     }
 
     fn edit_status<T>(&self, change: impl FnMut(&mut Status) -> T) -> Option<T> {

@@ -65,3 +65,16 @@ fn an_outage_reaches_the_workers_of_the_same_cluster_and_no_others() {
         "an idle worker stops probing"
     );
 }
+
+#[test]
+fn news_of_an_outage_ends_the_wait_for_a_briefing() {
+    let [mut finder, mut woken] = workers(["weir"; 2]);
+    woken.on_request(at(990), clock(990), &mut Output::default());
+    assert!(matches!(woken.briefing, Briefing::Awaited { .. }));
+    finder.on_request(at(1_000), clock(1_000), &mut Output::default());
+    for _ in 0..2 {
+        finder.on_probed(Err(Cause::Connection), at(1_000), clock(1_000), &mut Output::default());
+    }
+    woken.on_tick(false, at(1_045), clock(1_045), &mut Output::default());
+    assert_eq!((woken.is_down(), woken.briefing), (true, Briefing::Given));
+}
