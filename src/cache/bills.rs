@@ -58,8 +58,8 @@ impl Bills {
         self.0.drain(..self.0.len().saturating_sub(MAX_BILLS));
     }
 
-    pub fn are_due(&self) -> bool {
-        self.0.iter().any(|bill| bill.units > Units::ZERO)
+    pub fn total(&self) -> i64 {
+        self.0.iter().map(|bill| bill.units.0).sum()
     }
 
     pub fn last(&self) -> Option<&Bill> {

@@ -212,6 +212,11 @@ impl Entry {
         Some(tally)
     }
 
+    /// What Redis has certainly not seen.
+    pub fn owed(&self) -> Units {
+        Units(self.unpaid.as_ref().map_or(0, |unpaid| unpaid.owed + unpaid.bills.total()))
+    }
+
     /// Adds to the debt, or takes a refund off it. `at` is the receipt that `tally` gave for the units.
     pub fn incur(
         &mut self,
@@ -301,6 +306,6 @@ impl Unpaid {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.owed <= 0 && self.doubted <= 0 && !self.bills.are_due()
+        self.owed <= 0 && self.doubted <= 0 && self.bills.total() <= 0
     }
 }

@@ -147,12 +147,19 @@ impl<S: Shared> BurstCache<S> {
         self.table.edit(counter.id(), now, open)
     }
 
-    /// Turns a hold of `deposit` into one of `cost`.
-    pub fn settle(&self, counter: &Counter, hold: Hold, deposit: Units, cost: Units, now: Now) {
+    /// Turns a hold of `deposit` into one of `cost`. Gives the refund that Redis needs, if the debt for
+    /// those units has left the cache already.
+    pub fn settle(
+        &self,
+        counter: &Counter,
+        hold: Hold,
+        (deposit, cost): (Units, Units),
+        now: Now,
+    ) -> Option<Op> {
         let [deposit_weighed, cost_weighed] =
             [deposit, cost].map(|units| hold.terms.weight.weigh(units));
         if deposit == cost {
-            return;
+            return None;
         }
         self.table.edit(counter.id(), now, |entry| {
             if hold.terms.liability == Liability::Deferred && hold.origin.is_replaced_in(entry) {
@@ -166,12 +173,16 @@ impl<S: Shared> BurstCache<S> {
             });
             let grant = (hold.receipt, sources);
             tally.apply(Op::correction(deposit_weighed, cost_weighed, quota, grant)?);
+            let mut repaid = Units::ZERO;
             if tally.used() != used_before || counter.is_account() {
+                if hold.terms.liability == Liability::Owed {
+                    repaid = (deposit - cost - entry.owed()).max(Units::ZERO);
+                }
                 entry.incur(counter, hold.terms, ((cost - deposit).0, hold.receipt), &tally, now);
             }
             entry.record(&tally);
-            Some((true, ()))
-        });
+            Some((true, Op::correction(repaid, Units::ZERO, quota, grant)))
+        })?
     }
 
     /// Extends a permit. Without a hold, it is one that Redis granted.

@@ -1,7 +1,7 @@
 //! The burst cache's bounds, and its debts.
 
 use weir::cache::{BurstCache, Liability, Terms, debt, lead};
-use weir::limit::Units;
+use weir::limit::{Op, Units};
 use weir::policy::Policy;
 use weir::time::{Micros, SECOND, Span};
 
@@ -50,6 +50,21 @@ fn a_flood_of_spent_keys_neither_grows_it_nor_frees_a_refused_one() {
     assert!(later.0 == full.0 && later.1 <= full.1 + 100, "{full:?}, then {later:?}");
     assert_eq!(proxy.cache.table.take_evictions(), 10_001 - 100);
     assert!(!proxy.take("/refused", Liability::Owed, 2 * SECOND));
+}
+
+#[test]
+fn a_refund_follows_its_debt_to_redis() {
+    let proxy = proxy("limit: 10, per: 1h");
+    let counter = &request("/a").claim(&proxy.policy).counter;
+    let terms = Terms { liability: Liability::Owed, ..Terms::PLAIN };
+    let take = || proxy.cache.decide(counter, Units(3), terms, true, at(0)).hold.unwrap();
+    let refund = |hold| proxy.cache.settle(counter, hold, (Units(3), Units::ZERO), at(0));
+    assert!(refund(take()).is_none(), "it only cancels the debt");
+    let hold = take();
+    assert_eq!(proxy.collect("/a", 0), Some((3, 0)));
+    assert!(proxy.take("/a", Liability::Owed, 0));
+    assert!(matches!(refund(hold), Some(Op::Refund { units: Units(2), .. })));
+    assert_eq!(proxy.collect("/a", 0), None);
 }
 
 #[test]

@@ -150,13 +150,12 @@ impl Check {
     ) {
         let (counter, deposit, hold) = (&self.claim.counter, self.claim.cost, self.charge.hold);
         let cost = self.final_cost.unwrap_or(deposit);
-        if let Some(hold) = hold.filter(|_| cache) {
-            cx.cache.settle(counter, hold, deposit, cost, cx.now);
-        }
+        let settle = |hold| cx.cache.settle(counter, hold, (deposit, cost), cx.now);
+        let of_repaid_debt = hold.filter(|_| cache).and_then(settle);
         let sources = self.balance.as_ref().map(|balance| balance.sources);
-        if let Some(op) =
-            redis.and_then(|it| Op::correction(deposit, cost, &counter.quota, (it, sources)))
-        {
+        let of_grant =
+            redis.and_then(|it| Op::correction(deposit, cost, &counter.quota, (it, sources)));
+        if let Some(op) = of_grant.or(of_repaid_debt) {
             let cache_knows = hold.is_some() || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }

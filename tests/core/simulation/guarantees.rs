@@ -294,7 +294,11 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
                 it.passed()
                     && (was_immediate(it) || (is_by(it, Decider::Redis) && !scenario.sharded))
             });
-            assert!(charged >= certain.min(limit), "5: {certain} must be charged; {context}");
+            // A debt stops at the limit, even if part of that is about to be refunded.
+            let refunded_late =
+                units(&|it| !it.passed() && !was_immediate(it) && is_by(it, Decider::Fallback));
+            let least = certain.min(limit - refunded_late);
+            assert!(charged >= least, "5: {certain} must be charged; {context}");
         }
         Weather::Rough => {}
     }
