@@ -6,8 +6,9 @@ use sha2::{Digest, Sha256};
 use weir::policy::Attribute;
 use weir::request::body::role;
 
-use super::kubernetes::{self, Deployed, WayToRedis, parse_name};
+use super::kubernetes::{self, Deployed, WayToRedis};
 use super::module;
+use super::parse_name;
 use super::wiring::{self, FailStrategy, MANAGER_NAME, type_url};
 use crate::input::load::{IDLE_READER, Loaded};
 use crate::output::{self, merged};

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use weir::policy::{Policy, Store};
 
+use super::parse_name;
 use super::wiring::Wiring;
 use crate::input::load::{self, Loaded};
 use crate::input::redis_target::{ClientCertificate, Password, RedisFlags};
@@ -94,8 +95,8 @@ impl Flags {
             };
             document["redis"]["envoyCluster"] = json!(cluster);
             way_to_redis = Some(self.way_to_redis(&policy, cluster)?);
-        } else if !self.redis.urls.is_empty() {
-            output::warn("--redis is not used, since the policy has `store: local`");
+        } else {
+            self.redis.warn_if_given();
         }
         Ok(Deployed { policy, document, name, way_to_redis })
     }
@@ -227,12 +228,6 @@ pub fn parse_image(text: &str) -> Result<String> {
         "must be oci://REGISTRY/NAME:TAG"
     );
     Ok(format!("{scheme}://{reference}"))
-}
-
-pub fn parse_name(text: &str) -> Result<String> {
-    let is_plain = text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
-    ensure!(is_plain && !text.is_empty(), "must be letters, digits, hyphens, underscores and dots");
-    Ok(text.to_owned())
 }
 
 fn parse_secret(text: &str) -> Result<Secret> {

@@ -8,3 +8,17 @@ pub mod istio;
 mod kubernetes;
 pub mod module;
 mod wiring;
+
+use anyhow::{Result, ensure};
+
+/// As in Kubernetes.
+const MAX_NAME_BYTES: usize = 253;
+
+fn parse_name(text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    ensure!(
+        is_plain && (1..=MAX_NAME_BYTES).contains(&text.len()),
+        "must be up to {MAX_NAME_BYTES} letters, digits, hyphens, underscores and dots"
+    );
+    Ok(text.to_owned())
+}

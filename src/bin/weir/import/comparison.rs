@@ -112,7 +112,12 @@ impl Comparison {
 
     /// Whether no value passes both.
     pub fn excludes(&self, other: &Self) -> bool {
-        let rules_out = |one: &Self, other: &Self| matches!(one, Self::Text { kind: Kind::Exact, text, ignore_case: false } if other.passes(text) == Some(false));
+        let rules_out = |one: &Self, other: &Self| match one {
+            Self::Text { kind: Kind::Exact, text, ignore_case: false } => {
+                other.passes(text) == Some(false)
+            }
+            _ => false,
+        };
         let (start, other_start) = (self.start().to_lowercase(), other.start().to_lowercase());
         match (self, other) {
             (Self::Network(own), Self::Network(other)) => {

@@ -10,6 +10,9 @@ mod region;
 mod spring;
 
 use anyhow::Result;
+use http::StatusCode;
+
+use crate::input::yaml::is_same_name;
 
 #[derive(clap::Subcommand)]
 pub enum Source {
@@ -44,4 +47,12 @@ pub fn run(source: &Source) -> Result<String> {
         Source::EnvoyGateway(arguments) => envoy_gateway::run(arguments),
         Source::Spring(arguments) => spring::run(arguments),
     }
+}
+
+/// By its number, or a name such as `TooManyRequests` or `TOO_MANY_REQUESTS`.
+fn status(text: &str) -> Option<u16> {
+    let reason = |number| StatusCode::from_u16(number).ok()?.canonical_reason();
+    let is_named =
+        |number: &u16| reason(*number).is_some_and(|it| is_same_name(&it.replace(' ', ""), text));
+    text.trim().parse().ok().or_else(|| (200..600).find(is_named))
 }

@@ -9,6 +9,7 @@ use url::Url;
 use weir::policy::{Policy, Store};
 
 use crate::input::load::Loaded;
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Redis")]
@@ -16,7 +17,7 @@ pub struct RedisFlags {
     /// redis://[user@]host[:port][/database], or rediss:// for TLS. Several are the seed nodes of a cluster if
     /// the policy sets redis.sharded, and otherwise a primary and its replicas in any order
     #[arg(long = "redis", value_name = "URL")]
-    pub urls: Vec<String>,
+    urls: Vec<String>,
     /// The certificates to trust for rediss:// [default: the system's]
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
@@ -68,6 +69,13 @@ pub enum Password {
 }
 
 impl RedisFlags {
+    /// For a policy that counts in no Redis.
+    pub fn warn_if_given(&self) {
+        if !self.urls.is_empty() {
+            output::warn("--redis is not used, since the policy has `store: local`");
+        }
+    }
+
     /// What the proxy must be given, in words.
     pub fn password_flag(&self) -> Option<String> {
         let variable =

@@ -98,7 +98,7 @@ pub fn read(file: &yaml::File, policy: &Policy) -> Result<Vec<Case>> {
         }
     }
     if !faults.is_empty() {
-        faults.extend(file.odd_space().map(|(line, hint)| format!("{}:{line}: {hint}", file.name)));
+        faults.extend(file.odd_space_fault());
         bail!(faults.join("\n"));
     }
     ensure!(!cases.is_empty(), "{}: holds no case", file.name);

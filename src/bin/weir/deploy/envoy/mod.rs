@@ -16,7 +16,7 @@ use weir::policy::{Attribute, Policy, Store};
 use self::bootstrap::UPSTREAM;
 use self::filters::Deployment;
 use super::wiring::{self, DRAIN_CLOSE, FailStrategy, Wiring, socket_address};
-use super::{access_log, module};
+use super::{access_log, module, parse_name};
 use crate::input::load::{self, Loaded};
 use crate::input::redis_target::{Endpoint, RedisFlags};
 use crate::output::{self, merged};
@@ -196,15 +196,6 @@ fn advice(arguments: &Arguments, policy: &Policy) -> String {
     lines.iter().map(|line| format!("# {line}\n")).collect()
 }
 
-fn parse_name(text: &str) -> Result<String> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    ensure!(
-        is_plain && (1..=100).contains(&text.len()),
-        "must be up to 100 letters, digits, hyphens, underscores and dots"
-    );
-    Ok(text.to_owned())
-}
-
 fn pieces(arguments: &Arguments, deployment: &Deployment, loaded: &Loaded) -> Result<Pieces> {
     let policy = &loaded.policy;
     let http_filters = match &arguments.live {
@@ -217,9 +208,7 @@ fn pieces(arguments: &Arguments, deployment: &Deployment, loaded: &Loaded) -> Re
     let node =
         arguments.live.as_ref().map(|_| json!({"id": UNNAMED_NODE, "cluster": UNNAMED_NODE}));
     let Some(way) = &deployment.redis else {
-        if !arguments.redis.urls.is_empty() {
-            output::warn("--redis is not used, since the policy has `store: local`");
-        }
+        arguments.redis.warn_if_given();
         return Ok(Pieces { http_filters, access_log, node, ..Pieces::default() });
     };
 

@@ -115,19 +115,54 @@ fn unforwarded(resources: &[Node]) -> Vec<Comparison> {
 }
 
 fn targets(policy: &Node, resources: &[Node]) -> Vec<Result<Target>> {
-    let (own, has_limits) = (namespace(policy), policy.get("spec.rateLimit").is_some());
-    let candidates = |kind: String| {
-        let own = own.clone();
-        resources.iter().filter(move |it| it.is("kind", &kind) && namespace(it) == own)
+    let neighbours = Neighbours { namespace: namespace(policy), resources };
+    // One for another protocol's route displaces no limit.
+    let bears = |it: &&Node| {
+        policy.get("spec.rateLimit").is_some()
+            || !["TCPRoute", "UDPRoute", "TLSRoute"].iter().any(|kind| it.is("kind", kind))
     };
-    let target = |reference: &Node, name: String| {
+    let references = [policy.list("spec.targetRef"), policy.list("spec.targetRefs")].concat();
+    let named = (references.iter().filter(bears))
+        .map(|it| neighbours.target(it, it.text("name").unwrap_or_default()));
+    let selectors = policy.list("spec.targetSelectors");
+    named.chain(selectors.iter().filter(bears).flat_map(|it| neighbours.selected_by(it))).collect()
+}
+
+/// What a policy can have as a target: the resources of its own namespace.
+struct Neighbours<'a> {
+    namespace: String,
+    resources: &'a [Node<'a>],
+}
+
+impl<'a> Neighbours<'a> {
+    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &'a Node<'a>> {
+        self.resources
+            .iter()
+            .filter(move |it| it.is("kind", kind) && namespace(it) == self.namespace)
+    }
+
+    fn selected_by(&self, selector: &Node) -> Vec<Result<Target>> {
+        let known = ["group", "kind", "matchLabels", "matchExpressions"];
+        let unread = selector.only(&known, "is a way of selecting that is not read").err();
+        let kind = selector.text("kind").unwrap_or_default();
+        let chosen = (self.of_kind(&kind).filter(|it| selects(selector, it)))
+            .map(|it| self.target(selector, it.text("metadata.name").unwrap_or_default()));
+        let mut targets: Vec<_> = unread.map(Err).into_iter().chain(chosen).collect();
+        if targets.is_empty() {
+            targets
+                .push(Err(selector.fault("selects nothing in these files; give the routes too")));
+        }
+        targets
+    }
+
+    fn target(&self, reference: &Node, name: String) -> Result<Target> {
         let kind = reference.text("kind").unwrap_or_default();
-        let resource = candidates(kind.clone()).find(|it| it.is("metadata.name", &name));
+        let resource = self.of_kind(&kind).find(|it| it.is("metadata.name", &name));
         let place_among = |list: &str, section: &str| {
             let items = resource?.list(list);
             Some((items.iter().position(|it| it.is("name", section))?, items.len()))
         };
-        let start = route_name(&kind, &own, &name);
+        let start = route_name(&kind, &self.namespace, &name);
         match (kind.as_str(), reference.text("sectionName")) {
             ("Gateway", None) => Ok(Target::Gateway(name)),
             ("Gateway", Some(listener))
@@ -145,33 +180,7 @@ fn targets(policy: &Node, resources: &[Node]) -> Vec<Result<Target>> {
                 "is no HTTP route and no whole Gateway, and Weir cannot tell listeners apart"
             )),
         }
-    };
-    let references = [policy.list("spec.targetRef"), policy.list("spec.targetRefs")].concat();
-    // One for another protocol's route displaces no limit.
-    let bears = |it: &&Node| {
-        has_limits || !["TCPRoute", "UDPRoute", "TLSRoute"].iter().any(|kind| it.is("kind", kind))
-    };
-    let mut targets: Vec<Result<Target>> = references
-        .iter()
-        .filter(bears)
-        .map(|it| target(it, it.text("name").unwrap_or_default()))
-        .collect();
-    for selector in policy.list("spec.targetSelectors").iter().filter(bears) {
-        let known = ["group", "kind", "matchLabels", "matchExpressions"];
-        let before = targets.len();
-        targets
-            .extend(selector.only(&known, "is a way of selecting that is not read").err().map(Err));
-        let chosen = candidates(selector.text("kind").unwrap_or_default())
-            .filter(|it| selects(selector, it));
-        targets.extend(
-            chosen.map(|it| target(selector, it.text("metadata.name").unwrap_or_default())),
-        );
-        if targets.len() == before {
-            targets
-                .push(Err(selector.fault("selects nothing in these files; give the routes too")));
-        }
     }
-    targets
 }
 
 fn selects(selector: &Node, resource: &Node) -> bool {

@@ -217,13 +217,21 @@ impl Cost {
         };
         addend.only(&["number", "format"], "has no equal in a policy")?;
         let format = addend.text("format").unwrap_or_default();
+        let metadata =
+            |path: &str| metadata_attribute(path.split(':').map(str::to_owned).collect());
         match format.strip_prefix('%').and_then(|rest| rest.strip_suffix(")%")?.split_once('(')) {
             _ if format.is_empty() => cost.fixed = addend.number("number").unwrap_or(0),
-            Some(("REQ" | "REQUEST_HEADER", name)) if is_checked => cost.attributes.push(format!("header.{}", name.to_lowercase())),
-            Some(("DYNAMIC_METADATA", path)) if is_checked => cost.attributes.push(metadata_attribute(path.split(':').map(str::to_owned).collect())),
-            Some(("RESP" | "RESPONSE_HEADER", name)) if !is_checked => cost.afterwards.push(("header", name.to_lowercase())),
-            Some(("DYNAMIC_METADATA", path)) => cost.afterwards.push(("from", metadata_attribute(path.split(':').map(str::to_owned).collect()))),
-            _ => bail!(addend.fault("has no equal among Weir's attributes; for a cost in a response's body, write `responseCost`")),
+            Some(("REQ" | "REQUEST_HEADER", name)) if is_checked => {
+                cost.attributes.push(format!("header.{}", name.to_lowercase()))
+            }
+            Some(("DYNAMIC_METADATA", path)) if is_checked => cost.attributes.push(metadata(path)),
+            Some(("RESP" | "RESPONSE_HEADER", name)) if !is_checked => {
+                cost.afterwards.push(("header", name.to_lowercase()))
+            }
+            Some(("DYNAMIC_METADATA", path)) => cost.afterwards.push(("from", metadata(path))),
+            _ => bail!(addend.fault(
+                "has no equal among Weir's attributes; for a cost in a response's body, write `responseCost`"
+            )),
         }
         Ok(cost)
     }

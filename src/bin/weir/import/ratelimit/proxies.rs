@@ -6,7 +6,7 @@ use super::matchers;
 use crate::import::comparison::Kind;
 use crate::import::node::Node;
 use crate::import::region::Region;
-use crate::input::yaml::is_same_name;
+use crate::input::load::is_idle_state;
 
 #[derive(Clone)]
 pub struct Manager<'a> {
@@ -96,12 +96,7 @@ fn search<'a>(
         return tables.push(node.clone());
     }
     let own = node.get("filter_chains").and(node.text("name"));
-    let is_idle = |name: &str| {
-        ["draining_state", "warming_state", "error_state"]
-            .iter()
-            .any(|idle| is_same_name(name, idle))
-    };
-    for (_, child) in node.entries().filter(|(name, _)| !is_idle(name)) {
+    for (_, child) in node.entries().filter(|(name, _)| !is_idle_state(name)) {
         search(&child, own.as_deref().unwrap_or(listener), managers, tables);
     }
 }

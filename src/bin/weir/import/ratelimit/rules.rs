@@ -11,6 +11,7 @@ use super::service::{Descriptor, Service};
 use crate::import::condition::{match_alone, match_and_except, one_or_list};
 use crate::import::draft::Draft;
 use crate::import::region::Region;
+use crate::import::status;
 use crate::output::merged;
 
 /// A rule, before it is written.
@@ -195,17 +196,7 @@ fn table<'a>(hits: Vec<&'a Hit<'a>>, service: &'a Service) -> Plan<'a> {
 
 /// What the filter's settings say of any rule.
 fn refusal(Scope { filter, .. }: &Scope) -> Json {
-    let status = filter.text("rate_limited_status.code").and_then(|code| {
-        let named = |status: &http::StatusCode| {
-            status.canonical_reason().is_some_and(|reason| reason.replace(' ', "") == code)
-        };
-        code.parse::<u16>().ok().or_else(|| {
-            (400..600)
-                .filter_map(|number| http::StatusCode::from_u16(number).ok())
-                .find(named)
-                .map(u16::from)
-        })
-    });
+    let status = filter.text("rate_limited_status.code").and_then(|code| status(&code));
     // It keeps a calling Envoy from retrying.
     let mark = (filter.flag("disable_x_envoy_ratelimited_header") != Some(true))
         .then(|| ("x-envoy-ratelimited".to_owned(), json!("true")));

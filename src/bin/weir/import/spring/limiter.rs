@@ -9,6 +9,7 @@ use super::definition::Definition;
 use super::properties::Properties;
 use crate::import::draft::Draft;
 use crate::import::node::Node;
+use crate::import::status;
 use crate::input::yaml::{is_same_name, is_true};
 
 const KNOWN: [&str; 8] = [
@@ -142,15 +143,4 @@ fn key<'a>(limiter: &Definition, keys: &'a [(String, String)]) -> Result<&'a str
 /// From `#{@name}`.
 fn bean(expression: &str) -> &str {
     expression.trim_matches(|it: char| "#{@} ".contains(it))
-}
-
-/// A number, or a name such as `TOO_MANY_REQUESTS`.
-fn status(text: &str) -> Option<u16> {
-    let is_named = |number: &u16| {
-        http::StatusCode::from_u16(*number)
-            .ok()
-            .and_then(|it| it.canonical_reason())
-            .is_some_and(|reason| is_same_name(&reason.replace(' ', ""), text))
-    };
-    text.trim().parse().ok().or_else(|| (200..600).find(is_named))
 }

@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use crate::input::yaml::{self, is_same_name};
 
-/// What a dump shows of listeners that are not serving.
-const NOT_RUNNING: [&str; 3] = ["draining_state", "warming_state", "error_state"];
+/// Whether a dump's field of this name has listeners that are not serving.
+pub fn is_idle_state(field: &str) -> bool {
+    ["draining_state", "warming_state", "error_state"].iter().any(|idle| is_same_name(field, idle))
+}
 
 pub(super) fn is_envoy_s(document: &Value) -> bool {
     let signs = ["static_resources", "dynamic_resources", "configs", "resources", "http_filters"];
@@ -42,7 +44,7 @@ fn search(value: &Value, policies: &mut Vec<Value>, watched: &mut Vec<String>) {
             };
             policies.extend(policy.filter(is_new));
             watched.extend(value["path_config_source"]["path"].as_str().map(str::to_owned));
-            let running = fields.iter().filter(|(name, _)| !NOT_RUNNING.contains(&name.as_str()));
+            let running = fields.iter().filter(|(name, _)| !is_idle_state(name));
             running.for_each(|(_, child)| search(child, policies, watched));
         }
         _ => {}

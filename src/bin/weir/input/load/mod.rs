@@ -3,6 +3,7 @@
 mod embedded;
 mod merge;
 
+pub use embedded::is_idle_state;
 pub use merge::Merged;
 
 use std::fmt;

@@ -97,8 +97,7 @@ impl File {
         };
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let hint =
-                self.odd_space().map(|(line, hint)| format!("\n{}:{line}: {hint}", self.name));
+            let hint = self.odd_space_fault().map(|fault| format!("\n{fault}"));
             anyhow!(
                 "{}: cannot be read as YAML or JSON: {message}{}",
                 self.name,
@@ -116,6 +115,11 @@ impl File {
     pub fn place_of(&self, document: usize, path: &str) -> String {
         self.line_of(document, path)
             .map_or(self.name.clone(), |line| format!("{}:{line}", self.name))
+    }
+
+    /// [`Self::odd_space`], after the file's name and the line.
+    pub fn odd_space_fault(&self) -> Option<String> {
+        self.odd_space().map(|(line, hint)| format!("{}:{line}: {hint}", self.name))
     }
 
     /// The first line with a space that YAML takes for text, as pasting from a web page leaves.

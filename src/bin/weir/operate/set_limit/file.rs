@@ -62,7 +62,7 @@ pub(super) fn read(path: &Path, flags: &Terms, policy: &Policy) -> Result<Vec<Se
         }
     }
     if !faults.is_empty() {
-        faults.extend(file.odd_space().map(|(line, hint)| format!("{}:{line}: {hint}", file.name)));
+        faults.extend(file.odd_space_fault());
         bail!("{}\nnothing was changed", faults.join("\n"));
     }
     Ok(all)
