@@ -44,7 +44,7 @@ impl Load {
 
     /// Sends `count` of the requests, in turn.
     pub fn count(envoy: &Envoy, connections: usize, requests: &[Request], count: usize) -> Results {
-        Self::bounded(envoy, connections, requests, Duration::from_secs(120), count).finish()
+        Self::bounded(envoy, connections, requests, Duration::from_secs(300), count).finish()
     }
 
     fn bounded(

@@ -55,10 +55,15 @@ fn main() {
         print_row(&format!("Thousand instructions: {name}"), own.iter().map(|it| it - counts[0]));
     }
     if is_wanted("start") {
-        let [plain_cpu, plain_memory] = start(None, &upstream);
-        let starts: Vec<_> = releases.iter().map(|it| start(Some(it), &upstream)).collect();
-        print_row("CPU to start, ms", starts.iter().map(|[cpu, _]| cpu - plain_cpu));
-        print_row("Memory, MB", starts.iter().map(|[_, memory]| memory - plain_memory));
+        let all = [None].into_iter().chain(releases.iter().map(|it| Some(it.as_path())));
+        // In turns, since the machine's speed drifts.
+        let rounds: [Vec<_>; STARTS] =
+            std::array::from_fn(|_| all.clone().map(|it| start(it, &upstream)).collect());
+        for (figure, name) in ["CPU to start, ms", "Memory, MB"].into_iter().enumerate() {
+            let added =
+                |place: usize| rounds.iter().map(move |it| it[place][figure] - it[0][figure]);
+            print_row(name, (1..=releases.len()).map(|place| median(added(place).collect())));
+        }
     }
     if is_wanted("redis") {
         let costs = script::per_request(&releases, &policy(rule(json!({}))), &upstream);
@@ -66,7 +71,7 @@ fn main() {
     }
 }
 
-/// A count does not depend on what else is running.
+/// A count depends little on what else is running: a slower run has a few more ticks in it.
 fn in_parallel<T: Sync>(runs: Vec<T>, count: impl Fn(&T) -> f64 + Sync) -> Vec<f64> {
     let (next, counts) = (AtomicUsize::new(0), Mutex::new(vec![0.0; runs.len()]));
     std::thread::scope(|scope| {
@@ -134,17 +139,14 @@ fn setup(release: Release, policy: &Value, redis: String, upstream: &Upstream) -
     Setup::by(command, &policy.to_string(), upstream.port).redis(redis)
 }
 
-/// The median CPU time until Envoy is ready, and its memory once it has served every key.
+/// The CPU time until Envoy is ready, and its memory once it has served every key.
 fn start(release: Release, upstream: &Upstream) -> [f64; 2] {
     let redis = Redis::start();
-    let starts = [(); STARTS].map(|()| {
-        let envoy = setup(release, &policy(rule(json!({}))), redis.url(), upstream).start();
-        let cpu = envoy.process.cpu_time().as_secs_f64() * 1e3;
-        let results = Load::count(&envoy, CONNECTIONS, &requests(KEYS), 20 * KEYS);
-        assert_eq!(results.count(200), 20 * KEYS);
-        [cpu, envoy.process.megabytes()]
-    });
-    [0, 1].map(|figure| median(starts.iter().map(|start| start[figure]).collect()))
+    let envoy = setup(release, &policy(rule(json!({}))), redis.url(), upstream).start();
+    let cpu = envoy.process.cpu_time().as_secs_f64() * 1e3;
+    let results = Load::count(&envoy, CONNECTIONS, &requests(KEYS), 20 * KEYS);
+    assert_eq!(results.count(200), 20 * KEYS);
+    [cpu, envoy.process.megabytes()]
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
