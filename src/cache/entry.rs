@@ -226,6 +226,10 @@ impl Entry {
         tally: &Tally,
         now: Now,
     ) {
+        // The level that settles a doubt counts these units too, so it must wait for their call.
+        if let Some(unpaid) = self.unpaid.as_mut().filter(|_| liability == Liability::Deferred) {
+            unpaid.doubted_at = now.monotonic;
+        }
         // A share of the limit says nothing of the level that Redis should show.
         let is_known = liability == Liability::Owed
             || (liability == Liability::Doubted

@@ -82,6 +82,15 @@ fn a_debt_is_what_still_counts_and_is_collected_once() {
 }
 
 #[test]
+fn a_doubt_waits_for_later_calls_that_are_still_out() {
+    let proxy = proxy("limit: 10, per: 1h");
+    assert!(proxy.take("/a", Liability::Doubted, 0));
+    assert!(proxy.take("/a", Liability::Deferred, SECOND));
+    let collected = [SECOND, 2 * SECOND].map(|time| proxy.collect("/a", time));
+    assert_eq!(collected, [Some((0, 0)), Some((0, 1))]);
+}
+
+#[test]
 fn a_doubt_waits_until_its_call_must_have_landed() {
     let proxy = proxy("limit: 10, per: 1h");
     assert!(proxy.take("/a", Liability::Doubted, 0) && proxy.take("/a", Liability::Owed, 0));

@@ -394,8 +394,13 @@ fn every_request_is_answered_in_time(world: &World) {
         let noticed = *noticed
             .entry(request.worker / scenario.workers)
             .or_insert_with(|| world.requests.iter().filter(is_witness).map(|it| it.arrived).min());
-        let is_known = noticed
-            .is_some_and(|noticed| (noticed + 3 * TIMEOUT..span.end).contains(&request.arrived));
+        // A new policy does not inherit a mere suspicion.
+        let began = noticed.map(|noticed| {
+            let interrupts = |time: &Micros| (noticed..noticed + 3 * TIMEOUT).contains(time);
+            scenario.replaced_at.filter(interrupts).unwrap_or(noticed)
+        });
+        let is_known =
+            began.is_some_and(|began| (began + 3 * TIMEOUT..span.end).contains(&request.arrived));
         assert!(!is_known || was_immediate(request), "4: waited in a known outage: {request:?}");
         assert!(
             request.arrived < span.end + 5 * SECOND || !is_by(request, Decider::Fallback),
