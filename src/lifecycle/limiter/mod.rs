@@ -202,8 +202,9 @@ impl<H: Host> Limiter<H> {
         {
             self.stream.close(&self.host);
         }
+        let mut releases = RELEASES_PER_CALLBACK;
         if self.can_admit_unbriefed() {
-            self.admit_unbriefed();
+            releases -= self.admit_unbriefed();
             self.host.enter(self.root);
         }
         if self.unbriefed.is_empty() {
@@ -215,7 +216,7 @@ impl<H: Host> Limiter<H> {
             }
         }
         let mut has_left_root = false;
-        for _ in 0..RELEASES_PER_CALLBACK {
+        for _ in 0..releases {
             let Some((id, verdict)) = self.engine.poll_verdict() else { break };
             self.release(id, verdict);
             has_left_root = true;

@@ -75,10 +75,10 @@ impl<H: Host> Limiter<H> {
         })
     }
 
-    /// Leaves the host in a request's context.
-    pub(super) fn admit_unbriefed(&mut self) {
-        for _ in 0..RELEASES_PER_CALLBACK {
-            let Some(id) = self.unbriefed.pop_front() else { return };
+    /// Returns how many it may have released. Leaves the host in a request's context.
+    pub(super) fn admit_unbriefed(&mut self) -> usize {
+        for taken in 0..RELEASES_PER_CALLBACK {
+            let Some(id) = self.unbriefed.pop_front() else { return taken };
             if let Some(is_last) = self.chains.get_mut(&id).and_then(|chain| chain.unbriefed.take())
                 && self.host.enter(id)
                 && self.on_request_headers(id, is_last) == Flow::Continue
@@ -86,6 +86,7 @@ impl<H: Host> Limiter<H> {
                 self.host.resume();
             }
         }
+        RELEASES_PER_CALLBACK
     }
 
     /// Puts a verdict into effect that its request has waited for. Leaves the host in that context.
