@@ -66,6 +66,11 @@ pub fn collect(
         let (owed, bills) = (Units(std::mem::take(&mut unpaid.owed)), unpaid.bills.take_due());
         let is_settled = now.monotonic - unpaid.doubted_at >= DOUBT_SETTLES_AFTER;
         let doubted = Units(if is_settled { std::mem::take(&mut unpaid.doubted) } else { 0 });
+        let is_paying = owed > Units::ZERO || !bills.is_empty();
+        // The level that settles a doubt counts these units too, so it must wait for their call.
+        if is_paying {
+            unpaid.doubted_at = now.monotonic;
+        }
         entry.unpaid = Some(unpaid).filter(|unpaid| !unpaid.is_empty());
 
         // Redis may have counted a doubted call a timeout before the cache did, and the charge
@@ -76,7 +81,7 @@ pub fn collect(
                 - entry.recounted;
         let is_partial = entry.unpaid.is_some();
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
-        let is_changed = owed > Units::ZERO || !bills.is_empty() || !is_partial;
+        let is_changed = is_paying || !is_partial;
         let at = tally.receipt();
         Some((is_changed, Debt { owed, bills, doubted, level, life, at, is_partial, origin }))
     })

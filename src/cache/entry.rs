@@ -6,7 +6,7 @@ use super::bills::Bills;
 use super::{Liability, Report, Terms, Weight, varint};
 use crate::limit::{MAX_USED, Receipt, State, Tally, Units};
 use crate::request::{Counter, CounterId};
-use crate::time::{Micros, Monotonic, Now, RedisTime, Span};
+use crate::time::{Micros, Monotonic, Now, RedisTime, SECOND, Span};
 
 /// A longer value in Spring's keys is not kept, and so not charged.
 const MAX_PLAIN_KEY_BYTES: usize = 256;
@@ -166,7 +166,12 @@ impl Entry {
 
     /// Whether a report from the journal is the one that the state came from, or older.
     pub fn has_seen(&self, report: &Report) -> bool {
-        report.reported_at <= self.reported_at && report.received_at <= self.received_at()
+        match (report.reported_at - self.reported_at).0 {
+            ..=0 => report.received_at <= self.received_at(),
+            1..SECOND => false,
+            // Unless Redis's clock has stepped back between the two.
+            SECOND.. => report.received_at < self.received_at(),
+        }
     }
 
     /// When its state came from Redis.

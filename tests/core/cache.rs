@@ -1,11 +1,11 @@
 //! The burst cache's bounds, and its debts.
 
-use weir::cache::{BurstCache, Liability, Terms, debt, lead};
-use weir::limit::{Op, Units};
+use weir::cache::{BurstCache, Liability, Report, Terms, debt, lead};
+use weir::limit::{Op, Owner, Tally, Units};
 use weir::policy::Policy;
-use weir::time::{Micros, SECOND, Span};
+use weir::time::{Micros, RedisTime, SECOND, Span};
 
-use crate::fixtures::{Memory, at, policy, request, rule};
+use crate::fixtures::{Memory, START, at, policy, request, rule};
 
 struct Proxy {
     policy: Policy,
@@ -91,13 +91,31 @@ fn a_doubt_waits_for_later_calls_that_are_still_out() {
 }
 
 #[test]
-fn a_doubt_waits_until_its_call_must_have_landed() {
+fn a_doubt_waits_until_its_call_and_the_rest_of_the_debt_must_have_landed() {
     let proxy = proxy("limit: 10, per: 1h");
     assert!(proxy.take("/a", Liability::Doubted, 0) && proxy.take("/a", Liability::Owed, 0));
     assert_eq!(
-        [1, SECOND, SECOND].map(|time| proxy.collect("/a", time)),
-        [Some((1, 0)), Some((0, 1)), None]
+        [1, SECOND, SECOND + 1, SECOND + 1].map(|time| proxy.collect("/a", time)),
+        [Some((1, 0)), Some((0, 0)), Some((0, 1)), None]
     );
+}
+
+#[test]
+fn the_journal_does_not_undo_a_later_report_when_redis_s_clock_has_stepped_back() {
+    let proxy = proxy("limit: 10, per: 1h");
+    let counter = &request("/a").claim(&proxy.policy).counter;
+    let report = |used, redis_time, time| {
+        let mut tally = Tally::open(counter.algorithm(), &[], &counter.quota, redis_time).unwrap();
+        tally.overdraw(Units(used), Owner::default());
+        let report = Report::new(&tally, false, RedisTime(redis_time), at(time));
+        proxy.cache.mirror_in_journal(counter.id(), &report);
+    };
+    // Three make a page, and one goes straight to the table.
+    (1..=3).for_each(|used| report(used, START + used, 0));
+    proxy.cache.publish(at(0));
+    report(4, START - 10 * SECOND, 1);
+    proxy.cache.publish(at(1));
+    assert_eq!(proxy.cache.look(counter, at(2)).unwrap().used(), 4);
 }
 
 #[test]
