@@ -20,8 +20,6 @@ pub enum Timer {
     Redirect,
     /// The policy has just replaced another, whose heartbeats and debts it must take up.
     Succession,
-    /// The stream may lead to a bridge that has been replaced.
-    NewStream,
     /// A replaced policy has had long enough to finish its work.
     Retirement,
 }

@@ -123,15 +123,18 @@ fn policy_updates_under_load_lose_nothing() {
 }
 
 #[test]
-fn a_module_update_under_load_loses_nothing() {
+fn a_module_update_under_load_loses_nothing_though_the_bridge_s_comes_after() {
     loses_nothing(|stack, policy| {
         let (old, new) = (project("dist/weir.wasm"), stack.envoy.module_copy(b'x'));
         let bootstrap = stack.another(&policy(0)).bootstrap().to_string();
-        assert!(
-            stack
-                .envoy
-                .update(yaml(&bootstrap.replace(old.to_str().unwrap(), new.to_str().unwrap())))
-        );
+        let mut bootstrap = yaml(&bootstrap.replace(old.to_str().unwrap(), new.to_str().unwrap()));
+        assert!(stack.envoy.update(bootstrap.clone()));
+        pause(300);
+        let listeners = bootstrap["static_resources"]["listeners"].as_array_mut().unwrap();
+        for internal in &mut listeners[1..] {
+            internal["filter_chains"][0]["name"] = "next".into();
+        }
+        assert!(stack.envoy.update(bootstrap));
     });
 }
 

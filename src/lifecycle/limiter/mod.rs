@@ -25,9 +25,6 @@ use crate::time::{Monotonic, Now, Span};
 
 /// How long a replaced policy may take to deliver its last refunds.
 const RETIREMENT: Span = Span::seconds(2);
-/// An update may replace the bridge's listener too. A stream that was opened just before that leads
-/// to the old one, which would cut it off when it has drained.
-const BRIDGE_UPDATED_WITHIN: Span = Span::seconds(5);
 
 /// Under load, the requests that pass are counted in the metrics only so often.
 const METRICS_DELAY: Span = Span::milliseconds(100);
@@ -73,7 +70,7 @@ impl<H: Host> Limiter<H> {
             residency: Residency::new(&host, &policy, text, own.loaded_at),
             company: Company::join(&host, &policy, metrics.filters),
             metrics,
-            stream: Stream::new(&policy.redis.envoy_cluster),
+            stream: Stream::new(&policy.redis.envoy_cluster, own.loaded_at),
             waker: Waker::new(queue),
             charger: Charger::new(&policy, host.random()),
             chains: FxHashMap::default(),
@@ -91,7 +88,6 @@ impl<H: Host> Limiter<H> {
     pub(super) fn carry_on(&mut self) {
         let now = self.host.now();
         self.engine.timers.set(Timer::Succession, now.monotonic);
-        self.engine.timers.set(Timer::NewStream, now.monotonic + BRIDGE_UPDATED_WITHIN);
         self.report(now);
     }
 
@@ -197,10 +193,8 @@ impl<H: Host> Limiter<H> {
 
     /// Does all that the engine has for the host. Only for the root's callbacks.
     fn run(&mut self, now: Now) {
-        if self.engine.awaits_nothing()
-            && self.engine.timers.expire(Timer::NewStream, now.monotonic)
-        {
-            self.stream.close(&self.host);
+        if self.engine.awaits_nothing() {
+            self.stream.leave_old_bridge(&self.host, now.monotonic);
         }
         let mut releases = RELEASES_PER_CALLBACK;
         if self.can_admit_unbriefed() {
