@@ -1,5 +1,6 @@
 //! A service that echoes a request's body, and does what its `x-do-*` headers say.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -22,6 +23,8 @@ pub struct Upstream {
 #[derive(Default)]
 struct State {
     arrivals: Mutex<Vec<(Instant, Message)>>,
+    /// By path. These go on when `arrivals` is full.
+    counts: Mutex<BTreeMap<String, usize>>,
     stock: AtomicI64,
 }
 
@@ -41,7 +44,8 @@ impl Upstream {
     }
 
     pub fn count(&self, prefix: &str) -> usize {
-        self.arrivals(prefix).len()
+        let counts = self.state.counts.lock().unwrap();
+        counts.iter().filter(|(path, _)| path.starts_with(prefix)).map(|(_, count)| count).sum()
     }
 
     pub fn restock(&self, items: i64) {
@@ -57,6 +61,9 @@ async fn serve(mut connection: TcpStream, state: Arc<State>) -> Option<()> {
             state.arrivals.lock().ok().filter(|all| all.len() < MAX_RECORDED)
         {
             arrivals.push((Instant::now(), request.clone()));
+        }
+        if let Some(mut counts) = state.counts.lock().ok().filter(|all| all.len() < MAX_RECORDED) {
+            *counts.entry(request.path.clone()).or_default() += 1;
         }
         if let Some(delay) = request.number("x-do-wait") {
             sleep(Duration::from_millis(delay)).await;
