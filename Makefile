@@ -19,7 +19,7 @@ SLOW := commands:: deployments:: examples::every_example_policy_does_its_job fau
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
 	test-envoy-gateway test-peers test-clients examples image dist install
 
-# src/build.rs builds the module in the same way, but begins so late that the other cores would wait for it.
+# src/build builds the module in the same way, but begins so late that the other cores would wait for it.
 START_MODULE = env -u RUSTFLAGS -u CARGO_ENCODED_RUSTFLAGS cargo rustc --locked --quiet --lib --crate-type=cdylib \
 	--profile=module --target $(WASM) --target-dir target/wasm &
 

@@ -1,7 +1,7 @@
 //! The bridge: the network filter in front of `redis_proxy`.
 //!
 //! It is a module of its own, on the bare ABI and without `std`, so that it is small enough to stand
-//! inline in a configuration. `src/build.rs` compiles it.
+//! inline in a configuration. `src/build` compiles it.
 
 #![cfg(target_family = "wasm")]
 #![no_std]

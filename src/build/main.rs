@@ -1,5 +1,7 @@
 //! Builds the two Wasm modules, so that the command can carry them.
 
+mod inlining;
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +13,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
     if env::var("CARGO_CFG_TARGET_FAMILY")?.contains("wasm") {
-        println!("cargo::rerun-if-changed=src/build.rs");
+        println!("cargo::rerun-if-changed=src/build");
         return Ok(());
     }
     // The command's own source is no part of the modules.
@@ -46,8 +48,8 @@ fn build_filter(out: &Path) -> Result<()> {
         cargo.env_remove(name);
     }
     run(cargo.args(["--target", TARGET, "--target-dir"]).arg(&folder))?;
-    fs::copy(folder.join(TARGET).join("module/weir.wasm"), out.join("weir.wasm"))?;
-    Ok(())
+    let module = fs::read(folder.join(TARGET).join("module/weir.wasm"))?;
+    Ok(fs::write(out.join("weir.wasm"), inlining::limit(&module)?)?)
 }
 
 fn run(command: &mut Command) -> Result<()> {
