@@ -1,6 +1,7 @@
 -- The twin of token_bucket.rs.
 local weir = ...
 local now, fmod, pack, unpack_from = weir.now, math.fmod, struct.pack, struct.unpack
+local get, save = weir.get, weir.save
 local bucket = { bursts = true }
 
 -- The quotient and remainder of (a * b + c) / d. The product can pass 2^53, where doubles stop
@@ -27,7 +28,7 @@ function bucket.refill(c, span)
 end
 
 function bucket.load(c)
-  local packed = weir.get(c, 40)
+  local packed = get(c, 40)
   if not packed then
     c.progress, c.at, c.epoch = 0, now, now
     return packed == false
@@ -59,12 +60,14 @@ function bucket.refund(c, units, receipt)
   if c.used == 0 then c.progress = 0 end
 end
 
+-- Also gives the moment at which it is full.
 function bucket.pack(c)
-  return pack('<ddddd', c.used, c.progress, c.at, c.kept_rate or c.limit, c.epoch)
+  local used, progress, at, rate = c.used, c.progress, c.at, c.kept_rate or c.limit
+  return pack('<ddddd', used, progress, at, rate, c.epoch), at + (used * c.period - progress) / rate
 end
 
 function bucket.save(c)
-  weir.save(c, bucket.pack(c), c.at + (c.used * c.period - c.progress) / (c.kept_rate or c.limit))
+  save(c, bucket.pack(c))
 end
 
 return bucket

@@ -68,9 +68,13 @@ end
 
 -- The bytes in the item's key, if there are `size` of them. Else false if it is missing, or nil.
 function weir.get(c, size)
-  local packed = read('GET', keys[c.key])
-  if not packed then return packed end
-  if #packed ~= size then return nil end
+  local packed = try('GET', keys[c.key])
+  if not packed then return false end
+  if #packed ~= size then
+    -- It may be an error, which this raises unless it is only for the key's type.
+    read('GET', keys[c.key])
+    return nil
+  end
   c.packed = packed
   return packed
 end
@@ -141,6 +145,8 @@ end
 -- Tables are costly to make, so the items of one shape share one. Each group has its own number.
 local shapes, group, size, groups, refused, clients = {}, {}, 0, 1, false, nil
 local reply, replies, position, next_key = { pack('<d', now) }, 1, 1, 1
+-- So are strings. An answer's prefix is its status and its size, which are mostly those of the one before.
+local prefix, told_status, told_size
 while position <= #items do
   local head = byte(items, position)
   local last = head % 2
@@ -191,9 +197,14 @@ while position <= #items do
         c.algorithm.save(c)
       end
       if has_client then clients.finish(c) end
-      reply[replies + i] = pack('<BHc0', c.status, #c.packed, c.packed)
+      local packed = c.packed
+      if c.status ~= told_status or #packed ~= told_size then
+        told_status, told_size = c.status, #packed
+        prefix = pack('<BH', told_status, told_size)
+      end
+      reply[replies + 1], reply[replies + 2], replies = prefix, packed, replies + 2
     end
-    replies, size, groups, refused = replies + size, 0, groups + 1, false
+    size, groups, refused = 0, groups + 1, false
   end
 end
 return table.concat(reply)
