@@ -31,8 +31,11 @@ fn forbid_unknown_fields(schema: &mut Value) {
 #[test]
 fn every_manifest_is_checked_and_with_istio_crds_validates_against_its_schema() {
     let definitions = std::env::var("ISTIO_CRDS").ok().filter(|path| !path.is_empty());
-    let definitions: Option<Vec<Value>> = definitions
-        .map(|path| serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap());
+    let definitions: Option<Vec<Value>> = definitions.map(|path| {
+        let text = std::fs::read_to_string(&path)
+            .unwrap_or_else(|error| panic!("ISTIO_CRDS names {path}: {error}"));
+        serde_saphyr::from_multiple(&text).unwrap()
+    });
     let sharded =
         file("{domain: 'Ünï code', redis: {sharded: true}, rules: {name: a, limit: 1, per: 1s}}");
     let local = file("{domain: a, store: local, rules: {name: a, limit: 1, per: 1s}}");
