@@ -60,14 +60,12 @@ function bucket.refund(c, units, receipt)
   if c.used == 0 then c.progress = 0 end
 end
 
--- Also gives the moment at which it is full.
 function bucket.pack(c)
-  local used, progress, at, rate = c.used, c.progress, c.at, c.kept_rate or c.limit
-  return pack('<ddddd', used, progress, at, rate, c.epoch), at + (used * c.period - progress) / rate
+  return pack('<ddddd', c.used, c.progress, c.at, c.kept_rate or c.limit, c.epoch)
 end
 
 function bucket.save(c)
-  save(c, bucket.pack(c))
+  save(c, bucket.pack(c), c.at + (c.used * c.period - c.progress) / (c.kept_rate or c.limit))
 end
 
 return bucket

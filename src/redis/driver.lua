@@ -68,13 +68,9 @@ end
 
 -- The bytes in the item's key, if there are `size` of them. Else false if it is missing, or nil.
 function weir.get(c, size)
-  local packed = try('GET', keys[c.key])
-  if not packed then return false end
-  if #packed ~= size then
-    -- It may be an error, which this raises unless it is only for the key's type.
-    read('GET', keys[c.key])
-    return nil
-  end
+  local packed = read('GET', keys[c.key])
+  if not packed then return packed end
+  if #packed ~= size then return nil end
   c.packed = packed
   return packed
 end
