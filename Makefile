@@ -2,14 +2,14 @@ PREFIX ?= /usr/local
 POLICY ?= envoy/policy.yaml
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip1
-RELEASED := 5e9e54c
+RELEASED := 380e510
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := weir-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 
 # Runs a command with ENVOY and REDIS_SERVER set, installing whichever the user has not given.
 WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 	REDIS_SERVER=$${REDIS_SERVER:-$$(tests/setup.sh redis)} && export ENVOY REDIS_SERVER &&
-WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=dist/weir
+WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=$(TARGET_DIR)/debug/weir
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
 SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
@@ -19,8 +19,8 @@ SLOW := commands:: deployments:: examples::every_example_policy_does_its_job fau
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
 	test-envoy-gateway test-peers test-clients examples image dist install
 
-# src/build builds the module in the same way, but begins so late that the other cores would wait for it.
-START_MODULE = env -u RUSTFLAGS -u CARGO_ENCODED_RUSTFLAGS cargo rustc --locked --quiet --lib --crate-type=cdylib \
+# The build script builds the module in the same way, but begins so late that the other cores would wait for it.
+START_MODULE = env -u RUSTFLAGS -u CARGO_ENCODED_RUSTFLAGS cargo build --locked --quiet --package weir-filter \
 	--profile=module --target $(WASM) --target-dir target/wasm &
 
 build: wasm-target
@@ -30,24 +30,27 @@ build: wasm-target
 	install -m 755 $(TARGET_DIR)/release/weir dist/weir
 	dist/weir module dist/weir.wasm
 
+# The module is as in a release. The command that carries it is not optimised, and so is built sooner.
 module: wasm-target
+	@echo "== Building Weir's Wasm module. The first time takes minutes."
+	@$(START_MODULE) cargo build --locked --bin weir && wait
 	mkdir -p dist
-	cargo run --locked --bin weir -- module dist/weir.wasm
+	$(TARGET_DIR)/debug/weir module dist/weir.wasm
 
 # The same, from the build that the tests share, so that they do not compile the command twice.
 test-module: wasm-target
 	mkdir -p dist
-	cargo build --locked --bin weir --test cli
+	@$(START_MODULE) cargo build --locked --bin weir --tests && wait
 	$(TARGET_DIR)/debug/weir module dist/weir.wasm
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target $(WASM))" || rustup target add $(WASM) || \
 		{ echo "install Rust's $(WASM) target: rustup target add $(WASM)" >&2; exit 1; }
 
-demo: build
+demo: module
 	@$(WITH_DEMO) envoy/demo.sh
 
-run: build
+run: module
 	@$(WITH_DEMO) envoy/demo.sh "$(POLICY)"
 
 test: test-module
@@ -60,15 +63,15 @@ test-slow: test-module
 	$(WITH_SERVERS) cargo test --locked --test e2e --test core -- $(SLOW) simulation::
 
 lint: wasm-target
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --target $(WASM) --lib --examples -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --target $(WASM) --package weir-filter --package weir-bridge --lib --examples -- -D warnings
 
 # BASELINE is a commit, or the path of a weir command.
 BASELINE_WEIR = $(if $(BASELINE),$(or $(wildcard $(BASELINE)),dist/releases/$(BASELINE)/weir))
 
 bench: build $(BASELINE_WEIR)
-	cargo build --locked --example noop --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
+	cargo build --locked --package weir-filter --example noop --profile module --target $(WASM) --target-dir $(TARGET_DIR)/wasm
 	$(WITH_SERVERS) NOOP_WASM=$(abspath $(TARGET_DIR))/wasm/$(WASM)/module/examples/noop.wasm \
 		BASELINE=$(abspath $(BASELINE_WEIR)) cargo bench --locked --bench proxy
 

@@ -6,7 +6,7 @@ use core::arch::wasm32::memory_grow;
 use core::cell::Cell;
 use core::ptr::{null_mut, with_exposed_provenance_mut};
 
-use crate::Unshared;
+use crate::abi::Unshared;
 
 const PAGE_BYTES: usize = 1 << 16;
 const SMALLEST_BLOCK: usize = 16;

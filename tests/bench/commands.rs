@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use serde_json::json;
 use tempfile::TempDir;
-use weir::limit::{Op, Owner, Units};
-use weir::policy::Policy;
-use weir::redis::call::Call;
-use weir::redis::keys::FleetKeys;
-use weir::redis::{Occasion, Question, Script};
-use weir::request::{Counter, Key};
-use weir::time::Wall;
+use weir_core::limit::{Op, Owner, Units};
+use weir_core::policy::Policy;
+use weir_core::redis::call::Call;
+use weir_core::redis::keys::FleetKeys;
+use weir_core::redis::{Occasion, Question, Script};
+use weir_core::request::{Counter, Key};
+use weir_core::time::Wall;
 
 use crate::support::process::Process;
 use crate::support::*;

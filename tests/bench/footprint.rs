@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use ::redis::ConnectionLike;
 use serde_json::json;
-use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units};
-use weir::redis::Script;
-use weir::redis::call::{Call, Item};
-use weir::time::MINUTE;
+use weir_core::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units};
+use weir_core::redis::Script;
+use weir_core::redis::call::{Call, Item};
+use weir_core::time::MINUTE;
 
 use crate::cases::{requests, rule, weir_case};
 use crate::support::load::Load;

@@ -1,9 +1,5 @@
 //! A Wasm filter that does nothing: the floor under any filter's cost.
 
-#![cfg(target_family = "wasm")]
-// The SDK's macro exports the module's entry point.
-#![allow(unsafe_code)]
-
 use proxy_wasm::traits::{Context, HttpContext};
 
 struct Nothing;

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use weir::limit::{Op, Owner, Receipt, Tally, Units};
-use weir::policy::Policy;
-use weir::time::{MILLISECOND, Micros, SECOND, Wall};
+use weir_core::limit::{Op, Owner, Receipt, Tally, Units};
+use weir_core::policy::Policy;
+use weir_core::time::{MILLISECOND, Micros, SECOND, Wall};
 
 use crate::support::yaml;
 

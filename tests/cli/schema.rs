@@ -1,7 +1,7 @@
 //! `weir schema`.
 
 use serde_json::{Value, json};
-use weir::policy::Policy;
+use weir_core::policy::Policy;
 
 use crate::examples::policies;
 use crate::support::process::stdout;

@@ -1,8 +1,8 @@
 //! The client's address, as proxies in front pass it on.
 
 use proptest::prelude::*;
-use weir::policy::{Attribute, address_from};
-use weir::request::{Remark, Request};
+use weir_core::policy::{Attribute, address_from};
+use weir_core::request::{Remark, Request};
 
 use crate::fixtures::{policy, request, seeded};
 

@@ -5,9 +5,9 @@ use std::io::Read;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use weir::policy::Policy;
-use weir::request::Request;
-use weir::time::Wall;
+use weir_core::policy::Policy;
+use weir_core::request::Request;
+use weir_core::time::Wall;
 
 use crate::fixtures::{START, policy, request, seeded};
 

@@ -1,9 +1,9 @@
 //! The burst cache's bounds, and its debts.
 
-use weir::cache::{BurstCache, Liability, Report, Terms, debt, lead};
-use weir::limit::{Op, Owner, Tally, Units};
-use weir::policy::Policy;
-use weir::time::{Micros, RedisTime, SECOND, Span};
+use weir_core::cache::{BurstCache, Liability, Report, Terms, debt, lead};
+use weir_core::limit::{Op, Owner, Tally, Units};
+use weir_core::policy::Policy;
+use weir_core::time::{Micros, RedisTime, SECOND, Span};
 
 use crate::fixtures::{Memory, START, at, policy, request, rule};
 

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use proptest::test_runner::{Config, RngSeed};
-use weir::cache::Shared;
-use weir::policy::Policy;
-use weir::request::body::{BodyReader, Summary};
-use weir::request::{Claim, HeaderMap, Judgement, Metadata, Property, Request, Source};
-use weir::time::{Micros, Monotonic, Now, Wall};
+use weir_core::cache::Shared;
+use weir_core::policy::Policy;
+use weir_core::request::body::{BodyReader, Summary};
+use weir_core::request::{Claim, HeaderMap, Judgement, Metadata, Property, Request, Source};
+use weir_core::time::{Micros, Monotonic, Now, Wall};
 
 use crate::support::yaml;
 

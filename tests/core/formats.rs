@@ -1,11 +1,11 @@
 //! Version 1 of what Weir stores. Old and new proxies run side by side, so a failure here calls for
 //! a new version and a migration, never for new expected values.
 
-use weir::cache::{BurstCache, Liability, Shared, Terms, debt};
-use weir::engine::{Decider, Engine};
-use weir::limit::{Op, Owner, Tally, Units};
-use weir::redis::keys;
-use weir::time::{SECOND, Span};
+use weir_core::cache::{BurstCache, Liability, Shared, Terms, debt};
+use weir_core::engine::{Decider, Engine};
+use weir_core::limit::{Op, Owner, Tally, Units};
+use weir_core::redis::keys;
+use weir_core::time::{SECOND, Span};
 
 use crate::fixtures::{Memory, START, at, request, rule};
 
@@ -144,7 +144,7 @@ fn a_handover_in_shared_data() {
     let mut old = Engine::new(policy.clone(), memory.clone(), 5, Default::default());
     old.begin(1, request("/").claims(&policy), at(0));
     old.poll_message(at(0));
-    old.on_stream_lost(weir::engine::StreamLoss::Closed, at(0));
+    old.on_stream_lost(weir_core::engine::StreamLoss::Closed, at(0));
     old.end(1, at(0));
     old.retire(at(0));
     let handover = || hex::encode(memory.get("weir:1:test:handover").0);

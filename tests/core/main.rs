@@ -1,8 +1,20 @@
 //! The core without Envoy: policies, requests, the algorithms in Rust and on real Redis, the wire,
 //! and whole fleets in virtual time.
 
-#[path = "../support/mod.rs"]
-mod support;
+/// The parts that need neither Envoy nor the command, and so no Wasm build.
+#[allow(dead_code)]
+#[path = "../support"]
+mod support {
+    pub mod documents;
+    pub mod http;
+    pub mod process;
+    pub mod providers;
+    pub mod redis;
+
+    pub use self::documents::yaml;
+    pub use self::process::project;
+    pub use self::redis::Redis;
+}
 
 mod addresses;
 mod algorithms;

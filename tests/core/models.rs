@@ -3,9 +3,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use weir::policy::{Policy, UsageIn};
-use weir::request::Claim;
-use weir::response::usage::{Scanner, Usage};
+use weir_core::policy::{Policy, UsageIn};
+use weir_core::request::Claim;
+use weir_core::response::usage::{Scanner, Usage};
 
 use crate::fixtures::{request, rule, seeded};
 use crate::support::providers::{CALLS, PRICES, events, frames, reply};

@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use weir::policy::Policy;
+use weir_core::policy::Policy;
 
 use crate::fixtures::{request, seeded};
 

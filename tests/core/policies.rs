@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use weir::policy::Policy;
+use weir_core::policy::Policy;
 
 use crate::fixtures::{request, rule, seeded};
-use crate::support::{istio, yaml};
+use crate::support::documents::{through_protobuf, yaml};
 
 fn faults(document: &Value) -> Vec<String> {
     let faults = Policy::from_json(document.to_string().as_bytes()).err().unwrap_or_default();
@@ -199,9 +199,8 @@ fn other_spellings_mean_the_same() {
     let padded =
         crate::fixtures::policy(&format!("{{domain: ' test', rules: {{name: 'rule ', {clean}}}}}"));
     assert_eq!(meaning(&padded), meaning(&rule(clean)));
-    let from_istio = istio::through_protobuf(&yaml(&format!(
-        "{{domain: test, rules: [{{name: rule, {clean}}}]}}"
-    )));
+    let from_istio =
+        through_protobuf(&yaml(&format!("{{domain: test, rules: [{{name: rule, {clean}}}]}}")));
     let saved = format!("\u{feff}{from_istio:#}").replace('\n', "\r\n");
     assert_eq!(meaning(&Policy::from_json(saved.as_bytes()).ok().unwrap()), meaning(&rule(clean)));
 }

@@ -2,9 +2,9 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use weir::policy::Policy;
-use weir::request::{Judgement, Objection, Request, metadata};
-use weir::time::Wall;
+use weir_core::policy::Policy;
+use weir_core::request::{Judgement, Objection, Request, metadata};
+use weir_core::time::Wall;
 
 use crate::fixtures::{Facts, START, policy, request, rule, seeded};
 
@@ -320,7 +320,10 @@ fn each_period_has_the_counter_that_it_would_have_alone() {
     for key in ["ip", "[]"] {
         let names = |fields: &str| -> Vec<Vec<u8>> {
             let claims = request("/").claims(&rule(&format!("key: {key}, {fields}")));
-            claims.iter().map(|claim| weir::redis::keys::counter_name(&claim.counter)).collect()
+            claims
+                .iter()
+                .map(|claim| weir_core::redis::keys::counter_name(&claim.counter))
+                .collect()
         };
         let alone = [names("limit: 1, per: 1s"), names("limit: 1, per: 1m")].concat();
         assert_eq!(names("limits: [{limit: 2, per: 1s}, {limit: 9, per: 60s}]"), alone);
@@ -384,9 +387,9 @@ proptest::proptest! {
     fn a_shown_client_is_one_harmless_word_that_names_it(first: Vec<u8>, second: String, choice in 0..2_u8, repeats in 1..30_usize) {
         let policy = rule("key: [query.a, {firstOf: [query.b, 'query.c,=d']}], showKey: true, limit: 1, per: 1s");
         let rule = &policy.rules[0];
-        let key = weir::request::Key::new(rule, &[(0, first), (choice, second.repeat(repeats).into_bytes())]);
+        let key = weir_core::request::Key::new(rule, &[(0, first), (choice, second.repeat(repeats).into_bytes())]);
         let text = key.text(rule);
         assert!(text.len() <= 256 && !text.contains(|it: char| it.is_control() || it.is_whitespace() || "\"\\\u{202e}".contains(it)), "{text}");
-        assert_eq!(weir::request::Key::from_text(rule, &text).map(|it| it.digest), Some(key.digest), "{text}");
+        assert_eq!(weir_core::request::Key::from_text(rule, &text).map(|it| it.digest), Some(key.digest), "{text}");
     }
 }

@@ -3,8 +3,8 @@
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use weir::policy::{Policy, ResponseCost, UsageIn};
-use weir::response::usage::{Decoder, Scanner, Usage, readable_codings};
+use weir_core::policy::{Policy, ResponseCost, UsageIn};
+use weir_core::response::usage::{Decoder, Scanner, Usage, readable_codings};
 
 use crate::fixtures::{rule, seeded};
 

@@ -2,10 +2,10 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use weir::redis::bridge::{Bridge, Broken};
-use weir::redis::call::Reply;
-use weir::redis::resp::{self, Unreadable};
-use weir::redis::{Cause, Failure};
+use weir_bridge::{Bridge, Broken};
+use weir_core::redis::call::Reply;
+use weir_core::redis::resp::{self, Unreadable};
+use weir_core::redis::{Cause, Failure};
 
 use crate::fixtures::seeded;
 

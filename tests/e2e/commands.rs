@@ -104,7 +104,7 @@ fn on_a_cluster_every_shard_is_reached_or_the_one_that_is_not_is_named() {
 
     let key = cluster.shards[1].keys_of("user").into_iter().find(|key| key.ends_with('}')).unwrap();
     let client = &key[key.find('{').unwrap() + 1..key.len() - 1];
-    cluster.move_slot(weir::policy::hash_slot(key.as_bytes()), 1, 2, || {
+    cluster.move_slot(weir_core::policy::hash_slot(key.as_bytes()), 1, 2, || {
         let used = command(&cluster, "top --json --count 99").output().unwrap();
         assert!(
             !used.status.success()

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::client::Request;
-use super::process::{Process, eventually, free_port, program, project, stdout, weir};
-use super::{Upstream, get, yaml};
+use super::process::{Process, eventually, free_port, program, project, stdout};
+use super::{Upstream, get, weir, yaml};
 
 type Patch = Box<dyn FnOnce(&mut Value, &Path)>;
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::documents::through_protobuf;
 use super::envoy::{LISTENER, manager, publish};
 use super::{project, yaml};
 
@@ -91,20 +92,5 @@ fn pulled(url: &Value) -> Value {
         ("oci", _) => json!({"local": {"filename": project("dist/weir.wasm")}}),
         ("file", path) => json!({"local": {"filename": path}}),
         (scheme, _) => panic!("cannot pull by {scheme}"),
-    }
-}
-
-/// As a `google.protobuf.Struct` leaves it: keys sorted, and every number a float.
-pub fn through_protobuf(value: &Value) -> Value {
-    match value {
-        Value::Number(number) => json!(number.as_f64()),
-        Value::Array(items) => items.iter().map(through_protobuf).collect(),
-        Value::Object(map) => {
-            let mut map: serde_json::Map<_, _> =
-                map.iter().map(|(key, it)| (key.clone(), through_protobuf(it))).collect();
-            map.sort_keys();
-            map.into()
-        }
-        other => other.clone(),
     }
 }

@@ -6,6 +6,7 @@
 pub mod burst;
 pub mod certificates;
 pub mod client;
+pub mod documents;
 pub mod envoy;
 pub mod host_calls;
 pub mod http;
@@ -21,8 +22,9 @@ pub mod relay;
 pub mod upstream;
 
 pub use client::{Response, get, post, statuses};
+pub use documents::yaml;
 pub use envoy::{Envoy, Setup};
-pub use process::{eventually, free_port, pause, project, weir};
+pub use process::{eventually, free_port, pause, project};
 pub use redis::{Cluster, Redis, documented_acl};
 pub use upstream::Upstream;
 
@@ -76,8 +78,6 @@ pub fn patient(rules: &str) -> String {
     format!("domain: test\nredis: {{timeout: 10s}}\nrules:\n{rules}")
 }
 
-/// Parses YAML, or JSON.
-pub fn yaml(text: &str) -> serde_json::Value {
-    let options = serde_saphyr::options! { strict_booleans: true };
-    serde_saphyr::from_str_with_options(text, options).unwrap_or_else(|error| panic!("{error}"))
+pub fn weir() -> std::process::Command {
+    std::process::Command::new(env!("CARGO_BIN_EXE_weir"))
 }

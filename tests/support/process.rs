@@ -109,8 +109,10 @@ pub fn pause(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
+/// A path from the top of the workspace.
 pub fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("Cargo.lock").exists()).unwrap().join(path)
 }
 
 /// The program in an environment variable, or else the one on PATH.
@@ -118,10 +120,6 @@ pub fn program(variable: &str, name: &str) -> Command {
     Command::new(
         std::env::var(variable).ok().filter(|path| !path.is_empty()).unwrap_or(name.to_owned()),
     )
-}
-
-pub fn weir() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_weir"))
 }
 
 /// Runs a command that must succeed, and gives its standard output.

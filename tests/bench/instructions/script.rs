@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ::redis::ConnectionLike;
 use serde_json::Value;
-use weir::redis::resp;
+use weir_core::redis::resp;
 
 use crate::support::client::{connect, receive};
 use crate::support::relay::Relay;

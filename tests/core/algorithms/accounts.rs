@@ -5,13 +5,13 @@ use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir::limit::{Algorithm, Balance, Op, Owner, Receipt, Sources, Tally, Units};
-use weir::policy::Policy;
-use weir::redis::books::Window;
-use weir::redis::call::{Call, Reply, Status};
-use weir::redis::{Occasion, Question, Script, Standing, keys, resp};
-use weir::request::{Counter, Request};
-use weir::time::{DAY, HOUR, Micros, Wall, YEAR};
+use weir_core::limit::{Algorithm, Balance, Op, Owner, Receipt, Sources, Tally, Units};
+use weir_core::policy::Policy;
+use weir_core::redis::books::Window;
+use weir_core::redis::call::{Call, Reply, Status};
+use weir_core::redis::{Occasion, Question, Script, Standing, keys, resp};
+use weir_core::request::{Counter, Request};
+use weir_core::time::{DAY, HOUR, Micros, Wall, YEAR};
 
 use super::on_virtual_clock;
 use crate::fixtures::{START, request, rule, seeded};
@@ -90,7 +90,7 @@ impl Client {
     }
 
     fn buy(&mut self, units: i64, term: Micros, now: Micros) {
-        let script = Script::new(0, include_str!("../../../src/bin/weir/operate/credit.lua"), "");
+        let script = Script::new(0, include_str!("../../../src/cli/operate/credit.lua"), "");
         let counter = self.counter(0, 1, now);
         let keys = [
             keys::credit_name(&counter),

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir::engine::{Engine, Verdict};
-use weir::limit::Reading;
-use weir::policy::Policy;
-use weir::redis::{Script, resp};
-use weir::response::Watch;
-use weir::sandbox::Response;
-use weir::time::{Micros, SECOND};
+use weir_core::engine::{Engine, Verdict};
+use weir_core::limit::Reading;
+use weir_core::policy::Policy;
+use weir_core::redis::{Script, resp};
+use weir_core::response::Watch;
+use weir_core::sandbox::Response;
+use weir_core::time::{Micros, SECOND};
 
 use super::on_virtual_clock;
 use crate::fixtures::{Memory, START, at, policy, request, seeded};

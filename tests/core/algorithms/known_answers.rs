@@ -1,7 +1,7 @@
 //! Tables from other limiters' tests, and faults that limiters have shipped.
 
-use weir::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units, Wait};
-use weir::time::{HOUR, MILLISECOND, Micros, SECOND, Span};
+use weir_core::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units, Wait};
+use weir_core::time::{HOUR, MILLISECOND, Micros, SECOND, Span};
 
 use super::Twins;
 use crate::fixtures::{START, request, rule};

@@ -7,10 +7,10 @@ mod known_answers;
 mod models;
 mod traces;
 
-use weir::limit::{Algorithm, Op, Owner, Quota, Reading, Tally, Units};
-use weir::redis::call::{Call, Item, Reply, Status};
-use weir::redis::{Script, resp};
-use weir::time::Micros;
+use weir_core::limit::{Algorithm, Op, Owner, Quota, Reading, Tally, Units};
+use weir_core::redis::call::{Call, Item, Reply, Status};
+use weir_core::redis::{Script, resp};
+use weir_core::time::Micros;
 
 use crate::support::Redis;
 

@@ -1,7 +1,7 @@
 //! What each algorithm promises, checked on the list of what it admitted and with none of its code.
 
-use weir::limit::Quota;
-use weir::time::{Micros, SECOND};
+use weir_core::limit::Quota;
+use weir_core::time::{Micros, SECOND};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Admission {

@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir::limit::{
+use weir_core::limit::{
     Algorithm, Boundaries, Detail, MAX_AMOUNT, Op, Owner, Quota, Receipt, Units, Wait,
 };
-use weir::time::{MILLISECOND, SECOND, Span, YEAR};
+use weir_core::time::{MILLISECOND, SECOND, Span, YEAR};
 
 use super::Twins;
 use super::models::{Admission, assert_within_limit};

@@ -1,7 +1,7 @@
 //! An account in the simulation's Redis: a Rust twin for each of its windows.
 
-use weir::limit::{Algorithm, Balance, Op, Quota, Sources, Tally};
-use weir::time::{Micros, SECOND};
+use weir_core::limit::{Algorithm, Balance, Op, Quota, Sources, Tally};
+use weir_core::time::{Micros, SECOND};
 
 use crate::fixtures::START;
 

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use weir::engine::Verdict;
-use weir::lifecycle::{ContextId, Flow};
-use weir::policy::Policy;
-use weir::request::Claim;
-use weir::sandbox::{Downstream, Response};
-use weir::time::{Micros, SECOND};
+use weir_core::engine::Verdict;
+use weir_core::lifecycle::{ContextId, Flow};
+use weir_core::policy::Policy;
+use weir_core::request::Claim;
+use weir_core::sandbox::{Downstream, Response};
+use weir_core::time::{Micros, SECOND};
 
 use super::traffic::{Arrival, Redirect};
 use super::world::{Event, World};

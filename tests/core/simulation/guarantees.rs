@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use weir::engine::{Decider, Outcome};
-use weir::limit::{Balance, Tally};
-use weir::redis::keys;
-use weir::request::Counter;
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir_core::engine::{Decider, Outcome};
+use weir_core::limit::{Balance, Tally};
+use weir_core::redis::keys;
+use weir_core::request::Counter;
+use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::books::PURCHASE;
 use super::client::Request;

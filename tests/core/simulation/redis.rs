@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use weir::limit::{
+use weir_core::limit::{
     AccountTerms, Algorithm, Detail, Op, Overage, Owner, Quota, Receipt, Sources, Tally, Units,
 };
-use weir::redis::resp::{self, Value};
-use weir::redis::values;
-use weir::time::{Micros, SECOND, Span, Wall};
+use weir_core::redis::resp::{self, Value};
+use weir_core::redis::values;
+use weir_core::time::{Micros, SECOND, Span, Wall};
 
 use super::books::Books;
 
@@ -139,7 +139,7 @@ impl Redis {
             return b"-NOSCRIPT No matching script\r\n".to_vec();
         }
         let (argument, keys) = command[3..].split_last().unwrap();
-        let slot = |key: &&[u8]| weir::policy::hash_slot(key);
+        let slot = |key: &&[u8]| weir_core::policy::hash_slot(key);
         assert!(
             !sharded || keys.iter().all(|key| slot(key) == slot(&keys[0])),
             "a call spans slots"

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 pub const TIMEOUT: Micros = 100 * MILLISECOND;
 pub const LAST_REQUEST: Micros = 9 * SECOND;

@@ -1,7 +1,7 @@
 //! The requests of one run.
 
 use fastrand::Rng;
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::scenario::{
     IDLE, LAST_REQUEST, MAIN, NEIGHBOUR, SECOND_FILTER, SLOWEST_NEIGHBOUR, Scenario,

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use weir::lifecycle::{ContextId, QueueId, StreamId};
-use weir::policy::Policy;
-use weir::sandbox::{Effect, Sandbox};
-use weir::time::{MILLISECOND, Micros, SECOND};
+use weir_core::lifecycle::{ContextId, QueueId, StreamId};
+use weir_core::policy::Policy;
+use weir_core::sandbox::{Effect, Sandbox};
+use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::client::Request;
 use super::redis::{Redis, commands};

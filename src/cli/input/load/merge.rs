@@ -1,0 +1,144 @@
+//! Makes one policy of several teams' files, and traces each finding back to its own.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+use weir_core::policy::{Finding, Policy, parse_duration, reach, shown};
+
+use super::{Diagnostic, Loaded, Part};
+use crate::input::yaml::{items, text};
+
+pub struct Merged<'a> {
+    parts: &'a [Part],
+    document: Value,
+    /// The part that each rule came from, and its path there.
+    rules: Vec<(&'a Part, String)>,
+}
+
+impl<'a> Merged<'a> {
+    /// Fails with the ways in which they clash. A setting that only one gives holds for all.
+    pub fn of(parts: &'a [Part]) -> Result<Self, Vec<Diagnostic>> {
+        let mut merged = Self { parts, document: Value::Null, rules: Vec::new() };
+        if let [only] = parts {
+            return Ok(Self { document: only.document.clone(), ..merged });
+        }
+        let (mut settings, mut rules, mut clashes) = (Map::new(), Vec::new(), Vec::new());
+        let mut names: HashMap<String, usize> = HashMap::new();
+        for part in parts {
+            let Some(fields) = part.document.as_object().filter(|_| !part.domain().is_empty())
+            else {
+                clashes.push(part.diagnostic("", "must be a map with a `domain`".to_owned()));
+                continue;
+            };
+            for path in
+                overlay(&mut settings, fields.iter().filter(|(name, _)| *name != "rules"), "")
+            {
+                let message = format!(
+                    "disagrees with {}; give it one value, or set it in one file",
+                    merged.locate(&path, String::new()).place()
+                );
+                clashes.push(part.diagnostic(&path, message));
+            }
+            let own = &part.document["rules"];
+            for (place, rule) in items(own).iter().enumerate() {
+                let (path, name) = (
+                    if own.is_array() { format!("rules[{place}]") } else { "rules".to_owned() },
+                    text(&rule["name"]),
+                );
+                let first = *names.entry(name.trim().to_owned()).or_insert(rules.len());
+                if let Some((other, other_path)) = merged
+                    .rules
+                    .get(first)
+                    .filter(|(other, _)| !name.is_empty() && !std::ptr::eq(*other, part))
+                {
+                    let message = format!(
+                        "`{}` also names a rule at {}",
+                        shown(&name),
+                        other.diagnostic(other_path, String::new()).place()
+                    );
+                    clashes.push(part.diagnostic(&format!("{path}.name"), message));
+                }
+                merged.rules.push((part, path));
+                rules.push(rule.clone());
+            }
+        }
+        settings.insert("rules".to_owned(), rules.into());
+        if clashes.is_empty() {
+            Ok(Self { document: settings.into(), ..merged })
+        } else {
+            Err(clashes)
+        }
+    }
+
+    /// Goes through the same text and code as in the proxy. Gives the warnings too.
+    pub fn validate(self) -> Result<(Loaded, Vec<Diagnostic>), Vec<Diagnostic>> {
+        let locate = |findings: Vec<Finding>| -> Vec<Diagnostic> {
+            findings.into_iter().map(|it| self.locate(&it.path, it.message)).collect()
+        };
+        match Policy::from_json(self.document.to_string().as_bytes()) {
+            Ok(policy) => {
+                let warnings = locate([policy.warnings.clone(), reach::warnings(&policy)].concat());
+                Ok((Loaded { policy, document: self.document }, warnings))
+            }
+            Err(faults) => {
+                let spaces = self.parts.iter().filter_map(|part| {
+                    let (line, message) = part.file.odd_space()?;
+                    Some(Diagnostic { line: Some(line), ..part.diagnostic("", message) })
+                });
+                Err(locate(faults).into_iter().chain(spaces).collect())
+            }
+        }
+    }
+
+    fn locate(&self, path: &str, message: String) -> Diagnostic {
+        let in_rule = || {
+            let (place, rest) = path.strip_prefix("rules[")?.split_once(']')?;
+            let (part, start) = self.rules.get(place.parse::<usize>().ok()?)?;
+            Some((*part, format!("{start}{rest}")))
+        };
+        let steps = || path.split(['.', '[']);
+        let depth = |part: &&Part| {
+            steps()
+                .scan(&part.document, |value, step| value.get(step).inspect(|next| *value = next))
+                .count()
+        };
+        // Of equals, the first.
+        let deepest = || {
+            (self.parts.iter().rev().max_by_key(depth).unwrap_or(&self.parts[0]), path.to_owned())
+        };
+        let (part, path) = in_rule().unwrap_or_else(deepest);
+        part.diagnostic(&path, message)
+    }
+}
+
+/// Gives the paths at which the two disagree.
+fn overlay<'a>(
+    settings: &mut Map<String, Value>,
+    fields: impl Iterator<Item = (&'a String, &'a Value)>,
+    start: &str,
+) -> Vec<String> {
+    let mut clashes = Vec::new();
+    for (name, value) in fields.filter(|(_, value)| !value.is_null()) {
+        let path = format!("{start}{}", shown(name));
+        match (settings.entry(name).or_insert(Value::Null), value) {
+            (known @ Value::Null, _) => *known = value.clone(),
+            (Value::Object(known), Value::Object(more)) => {
+                clashes.extend(overlay(known, more.iter(), &format!("{path}.")))
+            }
+            (known, _) => clashes.extend((meaning(known) != meaning(value)).then_some(path)),
+        }
+    }
+    clashes
+}
+
+/// The same for `1s` and `1000ms`, for `10` and `"10"`, and for a list in any order.
+fn meaning(value: &Value) -> Vec<String> {
+    let spell = |item: &Value| {
+        let text = text(item).trim().to_owned();
+        let as_number = text.parse::<f64>().ok().map(|number| number.to_string());
+        parse_duration(&text).map(|span| format!("{span}us")).or(as_number).unwrap_or(text)
+    };
+    let mut texts: Vec<String> = items(value).iter().map(spell).collect();
+    texts.sort();
+    texts
+}

@@ -1,0 +1,71 @@
+//! Reads how counters stand, with the proxies' own script.
+
+use anyhow::{Result, bail};
+use redis::Value;
+use weir_core::limit::Op;
+use weir_core::redis::call::{Call, Reply};
+use weir_core::redis::{Occasion, Question, Script, Standing, keys, resp};
+use weir_core::request::Counter;
+
+use super::redis::{Command, Redis};
+
+/// Redis does nothing else while a script runs.
+const LOOKS_PER_CALL: usize = 64;
+
+/// Whose word on a client's limit counts, apart from a limit of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Limit {
+    /// The counter's quota.
+    AsDescribed,
+    /// The one that its last request had.
+    AsApplied,
+}
+
+/// `None` for a counter whose keys hold something that Weir did not write.
+pub fn look(redis: &mut Redis, counters: &[(&Counter, Limit)]) -> Result<Vec<Option<Standing>>> {
+    let question = |&(counter, limit)| {
+        let occasion = if limit == Limit::AsApplied { Occasion::Inquiry } else { Occasion::Other };
+        Question { counter, op: Op::Look, occasion }
+    };
+    let questions: Vec<Question> = counters.iter().map(question).collect();
+    let groups: Vec<_> =
+        questions.chunks(if redis.is_sharded { 1 } else { LOOKS_PER_CALL }).collect();
+    let script = Script::assemble(redis.database);
+    let command = |group: &[Question], with_source| {
+        let (mut call, mut bytes) = (Call::default(), Vec::new());
+        group.iter().for_each(|question| question.push(&mut call, true));
+        call.write(&mut bytes, &script, with_source);
+        Command::packed(keys::counter_name(group[0].counter), bytes)
+    };
+    let replies =
+        redis.run_each(&groups.iter().map(|group| command(group, false)).collect::<Vec<_>>());
+    let mut standings = Vec::new();
+    for (group, reply) in groups.into_iter().zip(replies) {
+        let reply = match reply {
+            Err(fault) if fault.is("NOSCRIPT") => redis.run(command(group, true))?,
+            reply => reply?,
+        };
+        let Value::BulkString(bytes) = reply else { bail!("Redis gave an unexpected reply") };
+        let Reply::Ran { now, results } = Reply::read(&resp::Value::Bulk(&bytes), group.len())
+        else {
+            bail!("Redis gave an unexpected reply");
+        };
+        standings.extend(group.iter().zip(results).map(|(it, result)| it.standing(result, now)));
+    }
+    Ok(standings)
+}
+
+pub fn look_at_each(redis: &mut Redis, counters: &[Counter]) -> Result<Vec<Option<Standing>>> {
+    look(redis, &counters.iter().map(|counter| (counter, Limit::AsApplied)).collect::<Vec<_>>())
+}
+
+/// Gives a counter its client's label, where Redis has one.
+pub fn label<'a>(redis: &mut Redis, counters: impl Iterator<Item = &'a mut Counter>) -> Result<()> {
+    let unlabelled = counters.filter(|counter| counter.key.plain.is_empty());
+    let (names, counters): (Vec<_>, Vec<_>) =
+        unlabelled.filter_map(|counter| Some((keys::label_name(counter)?, counter))).unzip();
+    for (counter, stored) in counters.into_iter().zip(redis.get_all(names.into_iter())?) {
+        counter.key.plain = stored.into_iter().skip(size_of::<f64>()).collect();
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! `weir status`.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+use weir_core::policy::{Ability, Digest, Policy};
+use weir_core::redis::Script;
+use weir_core::redis::heartbeat::Listing;
+use weir_core::redis::keys::FleetKeys;
+
+use super::Deployment;
+use super::fleet::Fleet;
+use super::redis::{Command, Durability};
+use crate::output;
+
+const RULES_NAMED: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    deployment: Deployment,
+}
+
+/// One of a release that does not list itself has only an ID.
+#[derive(Serialize, Default)]
+#[serde(rename_all = "camelCase")]
+struct Proxy<'a> {
+    name: String,
+    id: String,
+    version: Option<&'a str>,
+    policy: Option<String>,
+    matches: Option<bool>,
+    /// Of this policy's rules, those that it lacks or has in another form.
+    differing_rules: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Pause<'a> {
+    /// `None` is the whole policy.
+    rule: Option<&'a str>,
+    until: String,
+    #[serde(skip)]
+    left: String,
+}
+
+pub fn run(arguments: &Arguments) -> Result<String> {
+    let policy = arguments.deployment.policy()?;
+    let mut redis = arguments.deployment.connect(&policy)?;
+    // What the proxies' scripts begin with, on every shard.
+    let trial = Script::new(policy.redis.database, "return 1\n", "").source;
+    let trials = (0..if redis.is_sharded { 32 } else { 1 }).map(|number| {
+        let key = FleetKeys::new(&policy.domain, number).mark();
+        Command::new(&key, redis::cmd("EVAL").arg(&trial).arg(1).arg(&key))
+    });
+    redis
+        .run_each(&trials.collect::<Vec<_>>())
+        .into_iter()
+        .try_for_each(|reply| reply.map(drop))?;
+
+    let (fleet, durability) = (Fleet::read(&mut redis, &policy.domain)?, redis.durability());
+    let (proxies, pauses) = (proxies(&fleet, &policy), pauses(&fleet, &policy));
+    let can_lose_data = durability.may_evict.max(durability.persists.map(|persists| !persists));
+    output::print(&match arguments.json {
+        true => output::json(&json!({
+            "policy": policy.digest.to_string(),
+            "proxies": proxies,
+            "paused": pauses,
+            "redis": output::merged(json!({"canLoseData": can_lose_data}), json!(durability)),
+        })),
+        false => to_text(&policy, &proxies, &pauses, &durability),
+    })?;
+    let others = proxies.iter().filter(|proxy| proxy.matches == Some(false)).count();
+    ensure!(
+        others == 0,
+        "{} another policy",
+        output::counted_as(others, "proxy runs", "proxies run")
+    );
+    Ok(String::new())
+}
+
+fn proxies<'a>(fleet: &'a Fleet, policy: &'a Policy) -> Vec<Proxy<'a>> {
+    let id = |owner: weir_core::limit::Owner| format!("{:08x}", owner.0 as u32);
+    let listed = |listing: &'a Listing| {
+        let matches = listing.policy == policy.digest;
+        let differing = policy
+            .rules
+            .iter()
+            .filter(|rule| !matches && fleet.has(listing, Ability::Rule(rule)) == Some(false));
+        Proxy {
+            name: if listing.name.is_empty() { id(listing.proxy) } else { listing.name.clone() },
+            id: id(listing.proxy),
+            version: Some(&listing.version),
+            policy: Some(listing.policy.to_string()),
+            matches: Some(matches),
+            differing_rules: differing.map(|rule| rule.name.as_str()).collect(),
+        }
+    };
+    let unlisted =
+        fleet.unlisted.iter().map(|it| Proxy { name: id(*it), id: id(*it), ..Proxy::default() });
+    let mut proxies: Vec<Proxy> = fleet.listings.iter().map(listed).chain(unlisted).collect();
+    proxies.sort_by(|a, b| (a.matches, &a.name, &a.id).cmp(&(b.matches, &b.name, &b.id)));
+    proxies
+}
+
+fn pauses<'a>(fleet: &Fleet, policy: &'a Policy) -> Vec<Pause<'a>> {
+    let pause = |&(subject, ends): &(Digest, weir_core::time::RedisTime)| {
+        let named = policy.rules.iter().find(|rule| rule.name_digest == subject);
+        let rule = named.map_or("(a rule that this policy lacks)", |rule| &rule.name);
+        let rule = (subject != Digest::WHOLE_POLICY).then_some(rule);
+        Pause { rule, until: output::instant(ends.0), left: output::rough_span(ends - fleet.now) }
+    };
+    fleet.pauses.iter().map(pause).collect()
+}
+
+fn to_text(
+    policy: &Policy,
+    proxies: &[Proxy],
+    pauses: &[Pause],
+    durability: &Durability,
+) -> String {
+    let row = |proxy: &Proxy| {
+        let runs = match (proxy.matches, proxy.differing_rules.as_slice()) {
+            (Some(true), _) => "this policy".to_owned(),
+            (None, _) => "unknown: its release does not say, and cannot be paused".to_owned(),
+            (Some(false), []) => "ANOTHER POLICY".to_owned(),
+            (Some(false), rules) => {
+                let more = if rules.len() > RULES_NAMED { " and more" } else { "" };
+                format!(
+                    "ANOTHER POLICY, which differs in {}{more}",
+                    rules[..rules.len().min(RULES_NAMED)].join(", ")
+                )
+            }
+        };
+        let (version, digest) =
+            (proxy.version.unwrap_or("before 0.3"), proxy.policy.as_deref().unwrap_or("-"));
+        vec![proxy.name.clone(), version.to_owned(), digest.to_owned(), runs]
+    };
+    let mut lines = vec![format!("This policy is {}.\n", policy.digest)];
+    lines.push(match proxies {
+        [] => "No proxy has served a request in the last minute.\n".to_owned(),
+        _ => output::table(&["PROXY", "WEIR", "POLICY", "RUNS"], proxies.iter().map(row)),
+    });
+    lines.extend(pauses.iter().map(|Pause { rule, until, left }| {
+        format!("PAUSED: {}, for {left} more, until {until}.", rule.unwrap_or("the whole policy"))
+    }));
+    lines.extend(pauses.is_empty().then(|| "Nothing is paused.".to_owned()));
+    let risks: Vec<String> = durability
+        .eviction()
+        .into_iter()
+        .chain(durability.volatility().map(str::to_owned))
+        .collect();
+    lines.extend(risks.iter().map(|risk| format!("Data can be lost. {risk}.")));
+    lines.extend(risks.is_empty().then(|| match durability.may_evict.and(durability.persists) {
+        Some(_) => "Redis persists its data, and evicts none.".to_owned(),
+        None => "Redis does not say whether it can lose data.".to_owned(),
+    }));
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,95 @@
+//! `weir check --against`: what deploying a policy in place of another would change.
+
+use std::fmt;
+
+use serde::Serialize;
+use weir_core::policy::{Policy, Rule};
+
+use crate::output;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Changes<'a> {
+    rules: Vec<RuleChange<'a>>,
+    /// Whether anything differs but the rules themselves, such as their order.
+    others_differ: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RuleChange<'a> {
+    rule: &'a str,
+    /// `new`, `gone`, `changed` or `unchanged`.
+    change: &'static str,
+    /// The periods whose counters would.
+    starts_afresh: Vec<String>,
+    /// Bans, clients' own limits and credit.
+    loses_what_operators_stored: bool,
+}
+
+impl<'a> Changes<'a> {
+    pub fn between(old: &'a Policy, new: &'a Policy) -> Self {
+        let named =
+            |policy: &'a Policy, name: &str| policy.rules.iter().find(|rule| rule.name == name);
+        let plain = |rule: &'a Rule, change| RuleChange {
+            rule: &rule.name,
+            change,
+            starts_afresh: Vec::new(),
+            loses_what_operators_stored: false,
+        };
+        // A policy that names no database is given the one in --redis.
+        let is_same_store =
+            old.store == new.store && [0, old.redis.database].contains(&new.redis.database);
+        let compare = |rule: &'a Rule| {
+            let Some(before) = named(old, &rule.name) else { return Some(plain(rule, "new")) };
+            let is_same_place = is_same_store && before.hash_tags == rule.hash_tags;
+            let fresh =
+                rule.windows.iter().filter(|it| !is_same_place || !before.windows.contains(it));
+            let clients = |rule: &Rule| rule.lasting.as_ref().unwrap_or(&rule.clients).hash;
+            let keeps_clients =
+                is_same_place && rule.has_bans() && clients(before) == clients(rule);
+            let change = RuleChange {
+                starts_afresh: fresh.map(|window| window.per()).collect(),
+                loses_what_operators_stored: before.has_bans() && !keeps_clients,
+                ..plain(rule, if before.digest == rule.digest { "unchanged" } else { "changed" })
+            };
+            (before.digest != rule.digest || !change.starts_afresh.is_empty()).then_some(change)
+        };
+        let gone = old.rules.iter().filter(|rule| named(new, &rule.name).is_none());
+        let rules = new
+            .rules
+            .iter()
+            .filter_map(|rule| compare(rule))
+            .chain(gone.map(|it| plain(it, "gone")));
+        let kept = |from: &'a Policy, other| {
+            from.rules.iter().map(|it| &it.name).filter(move |it| named(other, it).is_some())
+        };
+        let others_differ =
+            old.settings_digest != new.settings_digest || !kept(old, new).eq(kept(new, old));
+        Self { rules: rules.collect(), others_differ }
+    }
+}
+
+impl fmt::Display for Changes<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for RuleChange { rule, change, starts_afresh, loses_what_operators_stored } in &self.rules {
+            write!(out, "{change}: {}", output::printable(rule))?;
+            match starts_afresh.as_slice() {
+                [] if *change == "changed" => write!(out, "; it keeps its counts")?,
+                [] => {}
+                periods => {
+                    write!(out, "; its counters per {} start afresh", periods.join(" and "))?
+                }
+            }
+            let loss = "; its bans, and its clients' own limits and credit, no longer hold";
+            writeln!(out, "{}", if *loses_what_operators_stored { loss } else { "" })?;
+        }
+        match (self.others_differ, self.rules.is_empty()) {
+            (true, _) => {
+                writeln!(out, "The top-level settings, or the order of the rules, differ.")
+            }
+            (false, true) => writeln!(out, "Nothing changes."),
+            (false, false) => Ok(()),
+        }
+    }
+}
