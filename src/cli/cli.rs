@@ -8,7 +8,7 @@ use crate::{deploy, import, operate, trial, write};
 #[derive(Parser)]
 #[command(
     name = "weir",
-    version = format!("{} (stored format {})", env!("CARGO_PKG_VERSION"), weir_core::policy::Identity::FORMAT),
+    version = format!("{} (stored format {})", env!("CARGO_PKG_VERSION"), weir_core::stored::VERSION),
     after_help = "Examples:
   weir check policy.yaml
   weir envoy policy.yaml --listen 127.0.0.1:8080 --upstream localhost:3000 --redis redis://localhost

@@ -33,6 +33,8 @@ mod json;
 
 pub mod limit;
 
+pub mod stored;
+
 pub mod policy;
 
 pub mod request;

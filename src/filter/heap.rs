@@ -39,7 +39,7 @@ impl Heap {
 // SAFETY: every block comes from the system's allocator, and goes back to it under the same layout. No
 // layout is empty, so a spare block has room for an address.
 unsafe impl GlobalAlloc for Heap {
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match self.spares(layout) {
             Some((Spares { first, bytes }, block)) if !first.get().is_null() => {
@@ -50,7 +50,8 @@ unsafe impl GlobalAlloc for Heap {
         }
     }
 
-    #[inline(always)]
+    // A copy in every destructor would make the module slower to compile.
+    #[inline(never)]
     unsafe fn dealloc(&self, freed: *mut u8, layout: Layout) {
         match self.spares(layout) {
             Some((Spares { first, bytes }, block)) if bytes.get() < MAX_SPARE_BYTES => {

@@ -9,9 +9,9 @@ use tempfile::TempDir;
 use weir_core::limit::{Op, Owner, Units};
 use weir_core::policy::Policy;
 use weir_core::redis::call::Call;
-use weir_core::redis::keys::FleetKeys;
-use weir_core::redis::{Occasion, Question, Script};
+use weir_core::redis::{Item, ItemKind, Script};
 use weir_core::request::{Counter, Key};
+use weir_core::stored::names::FleetKeys;
 use weir_core::time::Wall;
 
 use crate::support::process::Process;
@@ -83,7 +83,7 @@ fn usage() -> (f64, f64) {
             let key = Key::new(rule, &[(0, format!("customer-{client}"))]);
             let counter = &Counter::new(rule, &rule.windows[0], &key, quota);
             let op = Op::Take { cost: Units::ONE, owner: Owner::default() };
-            Question { counter, op, occasion: Occasion::Decision }.push(&mut call, true);
+            Item { counter, op, occasion: ItemKind::Decision }.push(&mut call, true);
         }
         call.write(&mut bytes, &script, first == 0);
         ::redis::ConnectionLike::req_packed_command(&mut connection, &bytes).unwrap();

@@ -5,8 +5,10 @@ use std::fmt::Write;
 use ::redis::ConnectionLike;
 use serde_json::json;
 use weir_core::limit::{Algorithm, Detail, Op, Owner, Quota, Receipt, Units};
-use weir_core::redis::Script;
-use weir_core::redis::call::{Call, Item};
+use weir_core::policy::{Policy, Window};
+use weir_core::redis::call::Call;
+use weir_core::redis::{Item, ItemKind, Script};
+use weir_core::request::{Counter, Key};
 use weir_core::time::MINUTE;
 
 use crate::cases::{requests, rule, weir_case};
@@ -66,6 +68,12 @@ fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
         _ => Detail::None,
     };
     let quota = Quota { limit: 100, capacity: 100, period, detail };
+    let policy = Policy::from_value(&yaml(
+        "{domain: test, rules: {name: user, key: ip, limit: 1, per: 1m}}",
+    ))
+    .unwrap();
+    let rule = &policy.rules[0];
+    let window = Window { algorithm, ..Window::clone(&rule.windows[0]) }.into();
     let ops = [
         Op::Take { cost: Units(1), owner: Owner(1) },
         Op::Refund { units: Units(1), receipt: Receipt(1) },
@@ -82,8 +90,9 @@ fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
         {
             let mut call = Call::default();
             for key in start..start + batch {
-                let name = format!("weir:1:test:user:00000000:{{{:022}}}", key % 10_000);
-                call.push(&Item::alone(algorithm, name.as_bytes(), &quota, op));
+                let client = Key { digest: key as u128 % 10_000, plain: Vec::new() };
+                let counter = &Counter::new(rule, &window, &client, quota);
+                call.push(Item { counter, op, kind: ItemKind::Decision }, true);
             }
             call.write(&mut bytes, &script, false);
         }

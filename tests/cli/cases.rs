@@ -1,6 +1,6 @@
 //! `weir test`.
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -43,7 +43,7 @@ fn a_case_that_could_not_mean_anything_is_an_error() {
         ("{attrs: {headers.a: b}, expect: allowed}", "did you mean `header.a`?"),
         ("{expect:\u{a0}allowed}", ":3: has a non-breaking space"),
     ] {
-        let text = complaint(
+        let text = error_of(
             weir("test envoy/policy.yaml")
                 .arg(file(format!("- name: a\n  steps:\n  - {step}\n")).path()),
         );

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -44,10 +44,10 @@ fn a_file_that_cannot_be_read_says_why() {
         (CLEAN.replace("domain: ", "domain:\u{a0}").into_bytes(), ":1: has a non-breaking space"),
         (CLEAN.replace("b, limit: ", "b, limit:\u{a0}").into_bytes(), "has a non-breaking space"),
     ] {
-        let text = complaint(weir("check").arg(file(content).path()));
+        let text = error_of(weir("check").arg(file(content).path()));
         assert!(text.contains(expected), "{text}");
     }
-    assert!(complaint(&mut weir("check missing.yaml")).contains("missing.yaml"));
+    assert!(error_of(&mut weir("check missing.yaml")).contains("missing.yaml"));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_hostile_file_is_refused_within_a_cap_on_memory_and_time() {
             "ulimit -v 500000; ulimit -t 20; exec \"$0\" check \"$1\"",
             env!("CARGO_BIN_EXE_weir"),
         ]);
-        let text = complaint(capped.arg(policy.path()));
+        let text = error_of(capped.arg(policy.path()));
         assert!(text.contains(expected) && text.len() < 1000, "{text:.1000}");
     }
 }
@@ -85,7 +85,7 @@ fn faults_in_a_manifest_have_their_whole_path_also_in_json() {
     let manifest = file(
         "apiVersion: v1\nkind: WasmPlugin\nspec:\n  pluginConfig: {domain: a, rules: [{name: a, limit: x, per: 1}]}\n",
     );
-    let text = complaint(weir("check").arg(manifest.path()));
+    let text = error_of(weir("check").arg(manifest.path()));
     assert!(
         text.contains("spec.pluginConfig.rules[0].limit: must")
             && text.contains("rules[0].per: must"),
@@ -174,12 +174,12 @@ fn strict_fails_on_a_warning_and_errors_have_their_line() {
     let policy = file(format!("---\n---\n{}", CLEAN.replace("1s", "1s, cost: 0")));
     stdout(weir("check").arg(policy.path()));
     assert!(
-        complaint(weir("check --strict").arg(policy.path())).contains(":6: rules[1].cost: is 0")
+        error_of(weir("check --strict").arg(policy.path())).contains(":6: rules[1].cost: is 0")
     );
     let list = file(
         "kind: List\nitems:\n- kind: WasmPlugin\n  spec:\n    pluginConfig:\n      domain: a\n      rules:\n      - name: a\n        limit: x\n",
     );
-    let text = complaint(weir("check").arg(list.path()));
+    let text = error_of(weir("check").arg(list.path()));
     assert!(
         text.contains(":9: items[0].spec.pluginConfig.rules[0].limit: must")
             && text.contains(":8: items[0].spec.pluginConfig.rules[0].per: is required"),
@@ -201,7 +201,7 @@ fn a_wrong_tolerance_or_adjustable_says_what_to_write() {
         ),
         ("store: local, rules: {name: a, limit: 1, per: 1s, adjustable: true}", "needs Redis"),
     ] {
-        let text = complaint(weir("check").arg(file(format!("{{domain: a, {fields}}}")).path()));
+        let text = error_of(weir("check").arg(file(format!("{{domain: a, {fields}}}")).path()));
         assert!(text.contains(expected), "{text}");
     }
 }

@@ -1,6 +1,6 @@
 //! `weir envoy`'s flags. The end-to-end tests run what it prints.
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -43,7 +43,7 @@ fn a_form_that_cannot_work_says_why_and_keeps_the_secret() {
             "ends in a line break",
         ),
     ] {
-        let text = complaint(&mut envoy(flags));
+        let text = error_of(&mut envoy(flags));
         assert!(text.contains(expected) && !text.contains("hunter2"), "{flags}: {text}");
     }
 }
@@ -115,6 +115,6 @@ fn into_keeps_a_bootstrap_s_own_spelling_and_refuses_a_rule_that_it_cannot_serve
         ("jwt.sub", "", "`payload_in_metadata: payload`"),
         ("host", "--listener outer", "it has public, inner"),
     ] {
-        assert!(complaint(&mut merge(key, flags)).contains(cause), "{cause}");
+        assert!(error_of(&mut merge(key, flags)).contains(cause), "{cause}");
     }
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -72,7 +72,7 @@ fn what_could_not_work_there_is_refused() {
         ),
         (BY_BODY, "--listener http --fail-strategy reload", "has no FAIL_RELOAD"),
     ] {
-        let text = printed(policy, flags, complaint);
+        let text = printed(policy, flags, error_of);
         assert!(text.contains(expected) && !text.contains("sesame"), "{text}");
     }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::{ratelimit, yaml};
 use crate::{file, weir};
 
@@ -242,7 +242,7 @@ fn what_cannot_be_translated_is_an_error_with_its_place_unless_it_is_accepted() 
             "filter_enforced: holds for a share",
         ),
     ] {
-        let text = import("ratelimit a --envoy b", [&config, &envoy], complaint);
+        let text = import("ratelimit a --envoy b", [&config, &envoy], error_of);
         assert!(
             text.contains(expected)
                 && (text.starts_with("error: b:") || text.starts_with("error: a:")),
@@ -259,7 +259,7 @@ fn what_cannot_be_translated_is_an_error_with_its_place_unless_it_is_accepted() 
         bootstrap("", &everywhere(BY_USER).replace("routes: [", &format!("routes: [{{{name} match: {{prefix: /, runtime_fraction: {{}}}}, direct_response: {{}}}}, ")))
     };
     assert!(
-        import("ratelimit a --envoy b", [&config, &canary("")], complaint)
+        import("ratelimit a --envoy b", [&config, &canary("")], error_of)
             .contains("give the route a `name`")
     );
     assert_behaves(
@@ -272,17 +272,13 @@ fn what_cannot_be_translated_is_an_error_with_its_place_unless_it_is_accepted() 
 
     let two = json!({"listeners": [listener("in", manager("", table(&everywhere(BY_USER)))), listener("out", manager("", table(&everywhere(""))))]}).to_string();
     assert!(
-        import("ratelimit a --envoy b", [&config, &two], complaint)
+        import("ratelimit a --envoy b", [&config, &two], error_of)
             .contains("import one at a time with --listener")
     );
     import("ratelimit a --envoy b --listener in", [&config, &two], stdout);
     assert!(
-        import(
-            "ratelimit a --envoy b",
-            [&config.replace("shadow_mode", "shadow"), &two],
-            complaint
-        )
-        .contains("a:7: descriptors[4].shadow: is no field")
+        import("ratelimit a --envoy b", [&config.replace("shadow_mode", "shadow"), &two], error_of)
+            .contains("a:7: descriptors[4].shadow: is no field")
     );
 }
 
@@ -366,7 +362,7 @@ fn what_only_spring_can_do_is_an_error_with_its_line() {
         let text = import(
             "spring a --key users=ip",
             [&spring("spring.cloud.gateway:", &ROUTES.replace(from, to)), ""],
-            complaint,
+            error_of,
         );
         assert_matches(&text, expected);
     }
@@ -406,7 +402,7 @@ fn what_the_filter_and_the_service_say_is_kept_or_named() {
         bootstrap("newer: 1", &everywhere(BY_USER)),
     );
     assert!(
-        import("ratelimit a --envoy b", [&config, &unknown], complaint)
+        import("ratelimit a --envoy b", [&config, &unknown], error_of)
             .contains("newer: has no equal")
     );
 }
@@ -470,7 +466,7 @@ ROUTE.filters[0].args.redis-rate-limiter.burstCapacity=\\\n  ${shop.burst}"
         ("name: RequestRateLimiter", "name: Quota", "is a limiter of the application's own"),
         ("shop.burst: 2", "shop.burst: '${shop.burst}'", "has placeholders that never end"),
     ] {
-        let text = import("spring a --key a=ip", [&in_yaml.replace(from, to), ""], complaint);
+        let text = import("spring a --key a=ip", [&in_yaml.replace(from, to), ""], error_of);
         assert!(text.contains(expected), "{text}");
     }
 }
@@ -561,7 +557,7 @@ fn what_only_envoy_gateway_can_do_is_an_error_with_its_line() {
         ("---\nkind: BackendTrafficPolicy", "---", "a:16: has no `kind`"),
         ("kind: HTTPRoute", "kind: Gateway", "import one at a time with --gateway"),
     ] {
-        let text = import("envoy-gateway a", [&TRAFFIC_POLICIES.replace(from, to), ""], complaint);
+        let text = import("envoy-gateway a", [&TRAFFIC_POLICIES.replace(from, to), ""], error_of);
         assert_matches(&text, expected);
     }
 }

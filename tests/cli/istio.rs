@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::istio::resources;
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::{file, weir};
 
 const COMMON: &str = "--image oci://registry.example.com/weir:1 --namespace shop";
@@ -112,7 +112,7 @@ fn it_says_what_the_workload_needs_and_what_is_not_sound() {
     assert!(with_secret("envoy/policies/rpc.yaml").contains("--reader-image"));
     assert!(!with_secret("envoy/policy.yaml").contains("--reader-image"));
     assert!(
-        complaint(&mut weir(&format!(
+        error_of(&mut weir(&format!(
             "istio envoy/policy.yaml {COMMON} --for waypoint --selector a=b"
         )))
         .contains("needs --gateway")
@@ -154,7 +154,7 @@ fn a_rule_that_could_never_find_its_attribute_is_refused() {
             "{{domain: a, store: local, rules: {{name: a, limit: 1, per: 1s, key: {key}}}}}"
         ));
         assert!(
-            complaint(weir(&format!("istio {COMMON} {flags}")).arg(policy.path()))
+            error_of(weir(&format!("istio {COMMON} {flags}")).arg(policy.path()))
                 .contains(expected)
         );
     }

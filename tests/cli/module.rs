@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::{project, yaml};
 use crate::weir;
 
@@ -69,5 +69,5 @@ fn the_image_is_the_same_each_time_and_overwrites_nothing_else() {
         .unpack(folder.path())
         .unwrap();
     assert!(fs::read(folder.path().join("plugin.wasm")).unwrap() == built());
-    assert!(complaint(weir("image").arg(folder.path())).contains("has other files"));
+    assert!(error_of(weir("image").arg(folder.path())).contains("has other files"));
 }

@@ -6,7 +6,7 @@ use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -144,7 +144,7 @@ fn logs_as_they_are_kept_give_the_same_result() {
         (clean.join("\r").into(), "LF or CRLF"),
         (gzip(&clean.join("\n"))[..200].to_vec(), "is cut short"),
     ] {
-        assert!(complaint(weir("replay envoy/policy.yaml").arg(file(log).path())).contains(cause));
+        assert!(error_of(weir("replay envoy/policy.yaml").arg(file(log).path())).contains(cause));
     }
 }
 

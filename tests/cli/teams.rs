@@ -1,6 +1,6 @@
 //! Several files as one policy.
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::{file, weir};
 
 const ORDERS: &str = "domain: shop\nredis: {timeout: 1s}\nrules:\n- {name: orders, match: {path: /orders}, limit: 1, per: 1s}\n";
@@ -40,16 +40,14 @@ fn a_clash_names_both_files_and_check_only_warns_of_it() {
         let paths = files.each_ref().map(|it| it.path().display().to_string());
         let expected = paths[1].clone() + &expected.replace("FIRST", &paths[0]);
         for command in ["envoy --fragments --redis redis://redis", "check --strict"] {
-            let text = complaint(weir(command).args(&paths));
+            let text = error_of(weir(command).args(&paths));
             assert!(text.contains(&expected), "{text}");
         }
         assert_eq!(stdout(weir("check").args(&paths)), "ok: domain shop, 1 rule\n".repeat(2));
     }
     let files = [file(ORDERS), file(SEARCH.replace("shop", "other"))];
     let paths = files.each_ref().map(|it| it.path());
-    assert!(
-        complaint(weir("envoy --fragments").args(paths)).contains(":1: domain: disagrees with")
-    );
+    assert!(error_of(weir("envoy --fragments").args(paths)).contains(":1: domain: disagrees with"));
     assert!(stdout(weir("check --strict").args(paths)).contains("ok: domain other"));
 }
 
@@ -59,7 +57,7 @@ fn a_fault_is_traced_to_its_own_file() {
         file(ORDERS),
         file(SEARCH.replace("limit: 1", "limit: x").replace("database: 2", "database: y")),
     ];
-    let text = complaint(weir("check").args(files.each_ref().map(|it| it.path())));
+    let text = error_of(weir("check").args(files.each_ref().map(|it| it.path())));
     let second = files[1].path().display();
     assert!(
         text.contains(&format!("{second}:4: rules[0].limit"))

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use weir_core::policy::{Attribute, address_from};
-use weir_core::request::{Remark, Request};
+use weir_core::request::{Request, Warning};
 
 use crate::fixtures::{policy, request, seeded};
 
@@ -17,7 +17,7 @@ fn client(header: &str, value: impl AsRef<[u8]>) -> (String, bool) {
         request("/").from("10.0.0.1:80").with("x-forwarded-for", BALANCER).with(header, value);
     let request = Request::new(&policy, &facts);
     let address = address_from(&request.values(&Attribute::Ip, Default::default())[0]).unwrap();
-    (address.to_string(), request.remarks() == [Remark::UnreadableAddress(header)])
+    (address.to_string(), request.warnings() == [Warning::UnreadableAddress(header)])
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn read(
         let mut found: Vec<_> =
             by_user.iter().map(|claim| (claim.counter.key.digest, claim.cost.0)).collect();
         found.sort_unstable();
-        rejections.first().map_or(Ok(found), |rejection| Err(rejection.objection.status()))
+        rejections.first().map_or(Ok(found), |rejection| Err(rejection.reason.status()))
     })
 }
 
@@ -55,7 +55,7 @@ fn read_nested(content_type: &str, coding: &str, body: &[u8], chunk: usize) -> R
             Request::new(policy, &facts.with_body(policy, body, chunk)).claims(Wall(START));
         rejections
             .first()
-            .map_or_else(|| Ok(claims[0].counter.key.digest), |it| Err(it.objection.status()))
+            .map_or_else(|| Ok(claims[0].counter.key.digest), |it| Err(it.reason.status()))
     })
 }
 

@@ -1,7 +1,7 @@
 //! Version 1 of what Weir stores. Old and new proxies run side by side, so a failure here calls for
 //! a new version and a migration, never for new expected values.
 
-use weir_core::cache::{BurstCache, Liability, Shared, Terms, debt};
+use weir_core::cache::{BurstCache, DebtKind, Shared, Terms, debt};
 use weir_core::engine::{Decider, Engine};
 use weir_core::limit::{Op, Owner, Tally, Units};
 use weir_core::redis::keys;
@@ -56,7 +56,7 @@ fn the_names_and_values_of_keys_in_redis() {
         tally.apply(Op::Take { cost: Units(2), owner: Owner(7) });
         assert_eq!(&tally.state()[..], state, "{fields}");
     }
-    let fleet = keys::FleetKeys::new("a b{}", 0);
+    let fleet = weir_core::stored::names::FleetKeys::new("a b{}", 0);
     assert_eq!(fleet.proxies, "weir:1:a%20b%7B%7D:proxies:0");
     assert_eq!(fleet.pauses(), format!("{0}:pauses{{{0}}}", fleet.proxies));
 }
@@ -105,7 +105,7 @@ fn a_burst_cache_entry_in_shared_data() {
     written.decide(
         counter,
         Units(2),
-        Terms { liability: Liability::Owed, ..Terms::PLAIN },
+        Terms { debt_kind: DebtKind::Owed, ..Terms::PLAIN },
         true,
         at(SECOND),
     );

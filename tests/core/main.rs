@@ -28,4 +28,5 @@ mod policies;
 mod requests;
 mod simulation;
 mod usage;
+mod virtual_redis;
 mod wire;

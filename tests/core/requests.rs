@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use weir_core::policy::Policy;
-use weir_core::request::{Judgement, Objection, Request, metadata};
+use weir_core::request::{Judgement, RejectReason, Request, metadata};
 use weir_core::time::Wall;
 
 use crate::fixtures::{Facts, START, policy, request, rule, seeded};
@@ -130,7 +130,7 @@ fn a_missing_part_of_a_key_affects_only_its_own_rule() {
     let (claims, rejections) = Request::new(&policy, &facts).claims(Wall(START));
     assert_eq!(claims.iter().map(|claim| claim.counter.rule.id.0).collect::<Vec<_>>(), [0, 3]);
     assert!(
-        matches!(&rejections[..], [it] if it.rule.id.0 == 2 && it.objection == Objection::Missing("header.b".parse().unwrap()))
+        matches!(&rejections[..], [it] if it.rule.id.0 == 2 && it.reason == RejectReason::Missing("header.b".parse().unwrap()))
     );
     assert_ne!(key(&policy, &facts), key(&policy, &request("/").with("b", "1")));
 }
@@ -311,7 +311,7 @@ fn a_path_variable_is_decoded_and_has_one_value() {
     assert_ne!(key(&policy, &request("/t/a/x")), key(&policy, &request("/t/b/x")));
     assert!(matches!(
         request("/t/a;1/x").judged(&policy),
-        Judgement::Objects(Objection::Ambiguous(_))
+        Judgement::Rejects(RejectReason::Ambiguous(_))
     ));
 }
 

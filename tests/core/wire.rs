@@ -95,7 +95,7 @@ fn the_bridge_refuses_what_it_cannot_bound() {
 fn errors_say_whether_the_call_may_have_run() {
     for (text, failure) in [
         ("no upstream host", Failure::before_running(Cause::Connection)),
-        ("upstream failure", Failure::in_doubt(Cause::Connection)),
+        ("upstream failure", Failure::maybe_after_running(Cause::Connection)),
         ("OOM command not allowed", Failure::before_running(Cause::OutOfMemory)),
         (
             "ERR Error running script (call to f_1): @user_script:9: -READONLY You",
@@ -103,7 +103,7 @@ fn errors_say_whether_the_call_may_have_run() {
         ),
         ("TRYAGAIN Multiple keys", Failure::before_running(Cause::Cluster)),
         ("ERR CROSSSLOT Keys in request", Failure::before_running(Cause::Cluster)),
-        ("ERR something new", Failure::in_doubt(Cause::Other)),
+        ("ERR something new", Failure::maybe_after_running(Cause::Other)),
     ] {
         assert_eq!(Failure::from_error(text.as_bytes()), failure, "{text}");
     }

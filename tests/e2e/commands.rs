@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::certificates::Authority;
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 use crate::topologies::{tls_flags, words};
 
@@ -63,7 +63,7 @@ fn a_change_that_is_not_what_was_meant_or_that_no_proxy_would_follow_is_refused(
         ("set-limit --rule fixed --for 1h --limit 5 ada", "no running proxy would follow"),
         ("ban --rule fixed --for 1h ada", "no running proxy would follow"),
     ] {
-        assert!(complaint(&mut stack.command(arguments)).contains(cause), "{arguments}");
+        assert!(error_of(&mut stack.command(arguments)).contains(cause), "{arguments}");
     }
     assert_eq!(
         [stack.report("ban --list"), stack.report("set-limit --list")],
@@ -104,7 +104,7 @@ fn on_a_cluster_every_shard_is_reached_or_the_one_that_is_not_is_named() {
 
     let key = cluster.shards[1].keys_of("user").into_iter().find(|key| key.ends_with('}')).unwrap();
     let client = &key[key.find('{').unwrap() + 1..key.len() - 1];
-    cluster.move_slot(weir_core::policy::hash_slot(key.as_bytes()), 1, 2, || {
+    cluster.move_slot(weir_core::stored::slots::hash_slot(key.as_bytes()), 1, 2, || {
         let used = command(&cluster, "top --json --count 99").output().unwrap();
         assert!(
             !used.status.success()
@@ -117,7 +117,7 @@ fn on_a_cluster_every_shard_is_reached_or_the_one_that_is_not_is_named() {
     let (node, started) = (format!("127.0.0.1:{}", cluster.shards[1].port), Instant::now());
     cluster.shards[1].process.signal("STOP");
     for arguments in ["top", "set-limit --list", "ban --list", "status"] {
-        let text = complaint(&mut command(&cluster, &format!("{arguments} --timeout 300ms")));
+        let text = error_of(&mut command(&cluster, &format!("{arguments} --timeout 300ms")));
         assert!(text.contains(&node) && text.contains("no answer within 300ms"), "{text}");
     }
     assert!(
@@ -159,7 +159,7 @@ fn a_cluster_s_nodes_may_have_certificates_for_the_seed_s_name() {
         command
     };
     stdout(&mut status("localhost"));
-    assert!(complaint(&mut status("127.0.0.1")).contains("certificate"));
+    assert!(error_of(&mut status("127.0.0.1")).contains("certificate"));
 }
 
 #[test]
@@ -169,5 +169,5 @@ fn a_redis_that_keeps_a_command_from_scripts_is_named_as_the_cause() {
     assert_eq!(get("/").user("ada").send(&envoy).status, 200);
     eventually(5, "it is logged", || envoy.log().iter().any(|line| line.contains("(unsupported)")));
     assert_eq!(envoy.metric("redis_errors_other"), 0);
-    assert!(complaint(&mut envoy.command(&redis, "status")).contains("refuses TIME in a script"));
+    assert!(error_of(&mut envoy.command(&redis, "status")).contains("refuses TIME in a script"));
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::process::complaint;
+use crate::support::process::error_of;
 use crate::support::*;
 
 #[test]
@@ -244,7 +244,7 @@ fn lost_data_is_reported_and_a_redis_that_evicts_is_given_no_limit_to_lose() {
     stack.redis.run("CONFIG SET maxmemory 4mb");
     (0..60).for_each(|key| stack.redis.run(&format!("SETRANGE {key} 100000 x")));
     let limit = "set-limit --rule user --limit 5 --for 1h ada";
-    assert!(complaint(&mut stack.command(limit)).contains("has evicted"));
+    assert!(error_of(&mut stack.command(limit)).contains("has evicted"));
     assert_eq!(stack.report("set-limit --list"), json!([]));
     let ban = stack.command("ban --rule user --for 1h mallory").output().unwrap();
     assert!(ban.status.success() && String::from_utf8_lossy(&ban.stderr).contains("has evicted"));

@@ -3,7 +3,7 @@
 use crate::operator::{inspect, operate};
 use crate::outages::{POLICY, await_recovery, await_redis, stranger};
 use crate::support::certificates::Authority;
-use crate::support::process::complaint;
+use crate::support::process::error_of;
 use crate::support::relay::{Relay, Trouble};
 use crate::support::*;
 use crate::topologies::{tls_flags, words};
@@ -25,7 +25,7 @@ fn a_database_comes_from_the_url_or_the_policy() {
         (0, &10.into())
     );
     assert_eq!(operate("reset", &by_policy, &[&redis.url()], "user", &["ada"])["cleared"], true);
-    let conflict = complaint(
+    let conflict = error_of(
         weir()
             .args(["envoy", "--fragments", "--redis", "redis://a/3"])
             .arg(by_policy.file("policy.yaml")),

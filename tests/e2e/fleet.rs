@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 
 const RULES: &str = "- {name: user, match: {path: /user}, key: header.x-user, limit: 2, per: 1h, banFor: 1h}
@@ -123,5 +123,5 @@ fn a_pause_is_put_back_in_a_redis_that_restarts_empty() {
     });
     std::fs::write(stack.envoy.file("policy.yaml"), format!("store: local\n{}", patient(RULES)))
         .unwrap();
-    assert!(complaint(&mut stack.command("pause --for 1h")).contains("weir apply"));
+    assert!(error_of(&mut stack.command("pause --for 1h")).contains("weir apply"));
 }

@@ -8,7 +8,7 @@ use crate::fleet::on_each_topology;
 use crate::support::certificates::Authority;
 use crate::support::envoy::manager;
 use crate::support::load::Load;
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 
 /// One listener that verifies tokens, and another with TLS.
@@ -149,7 +149,7 @@ fn a_hundred_changes_under_load_lose_no_request_and_no_count_and_a_bad_policy_ch
                 (policy.replace("name: all,", "name: all, key: body.user,"), "no body reader"),
                 (policy.replace("10s", "20s"), "`redis.timeout`"),
             ] {
-                assert!(complaint(&mut envoy.applying(&bad)).contains(cause), "{cause}");
+                assert!(error_of(&mut envoy.applying(&bad)).contains(cause), "{cause}");
             }
             pause(500);
             assert_eq!(get("/").send(&envoy).number("x-ratelimit-limit"), Some(90_000_100));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 
 fn command(verb: &str, envoy: &Envoy, urls: &[&str], rule: &str, rest: &[&str]) -> Command {
@@ -79,7 +79,7 @@ fn values_are_read_as_the_filter_reads_them_and_mistakes_change_nothing() {
     assert_eq!([look("a b"), look("ip=127.0.0.1"), look("127.0.0.1")], [48, 2, 5]);
 
     let fails = |url: &str, rule, values: &[&str]| {
-        complaint(&mut command("reset", envoy, &[url], rule, values))
+        error_of(&mut command("reset", envoy, &[url], rule, values))
     };
     let values = ["a b", "/users/{id}", "test"];
     assert!(fails(&url, "per-clint", &values).contains("did you mean `per-client`?"));

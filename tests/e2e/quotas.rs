@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::client::Request;
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 
 fn monthly(fields: &str) -> String {
@@ -148,7 +148,7 @@ fn prepaid_credit_outlasts_a_refund_a_pause_and_an_edit_on_a_cluster() {
         ("--add 5 --id a --for 11y", "10y"),
     ] {
         assert!(
-            complaint(&mut command(&format!("credit --rule monthly {words} ada"))).contains(cause)
+            error_of(&mut command(&format!("credit --rule monthly {words} ada"))).contains(cause)
         );
     }
     let output = command("credit --rule monthly --add 5 --id a ada").output().unwrap();
@@ -157,7 +157,7 @@ fn prepaid_credit_outlasts_a_refund_a_pause_and_an_edit_on_a_cluster() {
             && String::from_utf8_lossy(&output.stderr).contains("does not persist")
     );
     assert!(
-        complaint(&mut command("credit --rule monthly --add 6 --id a ada"))
+        error_of(&mut command("credit --rule monthly --add 6 --id a ada"))
             .contains("added 5 already")
     );
     assert_eq!(
@@ -182,14 +182,12 @@ fn prepaid_credit_outlasts_a_refund_a_pause_and_an_edit_on_a_cluster() {
     envoy.apply(&policy("per: 1w").replace("UTC", "Asia/Tokyo"));
     assert_eq!(ada.passes(5, &envoy), 3);
     assert!(
-        complaint(&mut command("usage --rule monthly --period last")).contains("give it `keep`")
+        error_of(&mut command("usage --rule monthly --period last")).contains("give it `keep`")
     );
 
     cluster.shards[1].run("CONFIG SET maxmemory 1gb");
     cluster.shards[1].run("CONFIG SET maxmemory-policy allkeys-lru");
-    assert!(
-        complaint(&mut command("credit --rule monthly --add 5 --id b ada")).contains("--force")
-    );
+    assert!(error_of(&mut command("credit --rule monthly --add 5 --id b ada")).contains("--force"));
     stdout(&mut command("credit --rule monthly --add 5 --id b --force ada"));
 }
 

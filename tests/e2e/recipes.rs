@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::process::{complaint, stdout};
+use crate::support::process::{error_of, stdout};
 use crate::support::*;
 
 fn with_log(setup: Setup) -> Setup {
@@ -135,7 +135,7 @@ fn a_customer_s_limit_is_raised_for_a_week_under_every_algorithm() {
             envoy.file("limits.yaml").display()
         ))
     };
-    let text = complaint(&mut from(format!(
+    let text = error_of(&mut from(format!(
         "{entries}- {{values: bob, limit: 1.5}}\n- {{values: vip, limit: 1}}\n- {{values: eve, limit: 1, for: 2y}}\n"
     )));
     assert!(

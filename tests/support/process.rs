@@ -132,7 +132,7 @@ pub fn stdout(command: &mut Command) -> String {
 
 /// Runs a command that must fail without crashing, and gives its standard error.
 #[track_caller]
-pub fn complaint(command: &mut Command) -> String {
+pub fn error_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
     assert!(

@@ -17,7 +17,7 @@ use wasm_encoder::{
 use wasmparser::{ElementSectionReader, Export, FunctionBody, Operator, Parser, Payload};
 
 /// The callbacks that `src/filter/contexts.rs` implements, or that the SDK needs for itself.
-const CALLBACKS: [&str; 16] = [
+const CALLBACKS: [&str; 15] = [
     "configure",
     "context_create",
     "delete",
@@ -33,7 +33,6 @@ const CALLBACKS: [&str; 16] = [
     "response_headers",
     "response_trailers",
     "tick",
-    "vm_start",
 ];
 /// A function of up to this many bytes of code costs no more than an indirect call to it would.
 const LARGEST_INLINED: usize = 100;

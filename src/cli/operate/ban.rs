@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weir_core::policy::{Ability, Policy};
+use weir_core::policy::{Capability, Policy};
 use weir_core::redis::{keys, values};
 use weir_core::request::Counter;
+use weir_core::stored::names::suffix;
 use weir_core::time::{RedisTime, Span};
 
 use super::changes::{self, Change};
@@ -77,7 +78,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let counters = arguments.client.counters(&policy, rule, any_request())?;
     let mut redis = arguments.deployment.connect(&policy)?;
     let lacking = format!("looks for no such ban under `{}`", rule.name);
-    arguments.force.require(&mut redis, &policy, &[Ability::Ban(rule)], &lacking)?;
+    arguments.force.require(&mut redis, &policy, &[Capability::Ban(rule)], &lacking)?;
     redis.durability().check_eviction("the ban", false)?;
 
     let ends = redis.time(keys::ban_name(&counters[0]))? + life;
@@ -110,14 +111,14 @@ fn list(arguments: &Arguments, policy: &Policy) -> Result<String> {
     let mut redis = arguments.deployment.connect(policy)?;
     redis.scan(
         (policy, &rules),
-        keys::BAN,
+        suffix::BAN,
         |name| name.rule.has_bans(),
         |redis, mut counters| {
             look::label(redis, counters.iter_mut())?;
             let notes = redis.get_all(counters.iter().map(keys::reason_name))?;
-            let standings = look::look_at_each(redis, &counters)?;
-            for ((mut counter, note), standing) in counters.into_iter().zip(notes).zip(standings) {
-                let Some(ends) = standing.and_then(|it| Some(it.redis_time + it.ban?)) else {
+            let states = look::look_at_each(redis, &counters)?;
+            for ((mut counter, note), state) in counters.into_iter().zip(notes).zip(states) {
+                let Some(ends) = state.and_then(|it| Some(it.redis_time + it.ban?)) else {
                     continue;
                 };
                 let note =

@@ -1,7 +1,7 @@
 //! Stores and deletes what an operator says about clients.
 
 use anyhow::Result;
-use weir_core::redis::values;
+use weir_core::stored::values;
 use weir_core::time::{MILLISECOND, Span};
 
 use super::redis::{Command, Fault, Redis};

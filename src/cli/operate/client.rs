@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir_core::policy::{Attribute, KeyPart, Literal, Policy, Rule, Store, Window, shown};
-use weir_core::request::{Claim, Counter, Key, Objection, Request, Scope};
+use weir_core::request::{Claim, Counter, Key, RejectReason, Request, Scope};
 
 use crate::input::described::{Described, parse_attribute};
 use crate::output;
@@ -46,9 +46,8 @@ impl ClientFlags {
         let endpoint = if given.is_some() { None } else { self.fill(&mut request, policy, rule)? };
         let (scope, request) =
             (Scope { endpoint, ..request.scope() }, Request::new(policy, &request));
-        let uncounted = |objection: Objection| {
-            anyhow!("the rule counts nothing for a request that {objection}")
-        };
+        let uncounted =
+            |reason: RejectReason| anyhow!("the rule counts nothing for a request that {reason}");
         let key = match given {
             Some(key) => key,
             None => request

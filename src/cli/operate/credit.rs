@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use weir_core::policy::{Ability, parse_term, shown};
+use weir_core::policy::{Capability, parse_term, shown};
 use weir_core::redis::keys;
 use weir_core::time::{SECOND, Span, YEAR};
 
@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
 
     let mut redis = arguments.deployment.connect(&policy)?;
     let lacking = format!("looks for no such credit under `{}`", rule.name);
-    arguments.force.require(&mut redis, &policy, &[Ability::Adjust(rule, window)], &lacking)?;
+    arguments.force.require(&mut redis, &policy, &[Capability::Adjust(rule, window)], &lacking)?;
     let durability = redis.durability();
     durability.check_eviction("the credit", !arguments.force.force)?;
     durability

@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use weir_core::limit::Owner;
-use weir_core::policy::{Ability, Digest};
-use weir_core::redis::heartbeat::Listing;
-use weir_core::redis::keys::FleetKeys;
-use weir_core::redis::values;
+use weir_core::policy::{Capability, Digest};
+use weir_core::stored::cells::Listing;
+use weir_core::stored::names::FleetKeys;
+use weir_core::stored::values;
 use weir_core::time::RedisTime;
 
 use super::redis::{Command, Redis};
@@ -16,12 +15,10 @@ use crate::output;
 pub struct Fleet {
     /// A proxy has one for each of the domain's policies that it runs.
     pub listings: Vec<Listing>,
-    /// Those of a release that does not list itself.
-    pub unlisted: Vec<Owner>,
-    /// With when each ends.
+    /// The digests of the paused rules, and when each pause ends.
     pub pauses: Vec<(Digest, RedisTime)>,
     pub now: RedisTime,
-    abilities: HashMap<Digest, HashSet<Digest>>,
+    capabilities: HashMap<Digest, HashSet<Digest>>,
 }
 
 impl Fleet {
@@ -35,8 +32,6 @@ impl Fleet {
                 command.arg(key).arg(now.0).arg(&["+inf", "BYSCORE", "WITHSCORES"]),
             ))
         };
-        let owners =
-            current(&keys.proxies)?.into_iter().filter_map(|(owner, _)| owner.parse().ok());
         let roster = current(&keys.roster())?.into_iter();
         let listings: Vec<Listing> =
             roster.filter_map(|(text, _)| serde_json::from_str(&text).ok()).collect();
@@ -44,33 +39,27 @@ impl Fleet {
         let pauses = pauses
             .filter_map(|(it, ends)| Some((Digest(it.parse().ok()?), RedisTime(ends as i64))));
 
-        let listed: HashSet<i64> = listings.iter().map(|listing| listing.proxy.0).collect();
         let policies: HashSet<Digest> = listings.iter().map(|listing| listing.policy).collect();
         let stored =
-            redis.get_all(policies.iter().map(|policy| keys.abilities(*policy).into_bytes()))?;
-        let abilities = policies.into_iter().zip(stored).filter_map(|(policy, bytes)| {
+            redis.get_all(policies.iter().map(|policy| keys.capabilities(*policy).into_bytes()))?;
+        let capabilities = policies.into_iter().zip(stored).filter_map(|(policy, bytes)| {
             let digests = values::unpack(&bytes).filter(|digests| !digests.is_empty())?;
             Some((policy, digests.into_iter().map(Digest).collect()))
         });
-        Ok(Self {
-            unlisted: owners.filter(|owner| !listed.contains(owner)).map(Owner).collect(),
-            abilities: abilities.collect(),
-            pauses: pauses.collect(),
-            listings,
-            now,
-        })
+        Ok(Self { capabilities: capabilities.collect(), pauses: pauses.collect(), listings, now })
     }
 
     /// `None` if its policy has not said.
-    pub fn has(&self, listing: &Listing, ability: Ability) -> Option<bool> {
-        Some(self.abilities.get(&listing.policy)?.contains(&ability.digest()))
+    pub fn has(&self, listing: &Listing, capability: Capability) -> Option<bool> {
+        Some(self.capabilities.get(&listing.policy)?.contains(&capability.digest()))
     }
 
-    /// Fails only if it is known that no proxy has one of these abilities. `lacking` says what one
+    /// Fails only if it is known that no proxy has one of these capabilities. `lacking` says what one
     /// without them does, as in "looks for no ban".
-    pub fn require(&self, any_of: &[Ability], lacking: &str, is_forced: bool) -> Result<()> {
-        let may_follow =
-            |it: &&Listing| any_of.iter().any(|ability| self.has(it, *ability) != Some(false));
+    pub fn require(&self, any_of: &[Capability], lacking: &str, is_forced: bool) -> Result<()> {
+        let may_follow = |it: &&Listing| {
+            any_of.iter().any(|capability| self.has(it, *capability) != Some(false))
+        };
         let owners = |listings: &mut dyn Iterator<Item = &Listing>| {
             listings.map(|it| it.proxy.0).collect::<HashSet<_>>().len()
         };
@@ -79,7 +68,7 @@ impl Fleet {
             owners(&mut self.listings.iter().filter(may_follow)),
         );
         ensure!(
-            is_forced || following > 0 || listed == 0 || !self.unlisted.is_empty(),
+            is_forced || following > 0 || listed == 0,
             "no running proxy would follow this, since their policy {lacking}; deploy this one, or give --force"
         );
         if following < listed {

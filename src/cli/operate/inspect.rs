@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir_core::limit::{Reading, Wait};
 use weir_core::policy::{Policy, Store};
-use weir_core::redis::Standing;
+use weir_core::redis::CounterState;
 use weir_core::request::{Claim, Counter, Request};
 
 use super::Deployment;
@@ -37,7 +37,7 @@ pub struct Arguments {
 struct Usage {
     /// With the quota that Redis went by.
     counter: Counter,
-    standing: Standing,
+    state: CounterState,
     reading: Reading,
 }
 
@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let request = arguments.request.request(&policy)?;
     let mut claims = claims(arguments, &policy, request.clone())?;
     claims.retain(|claim| claim.counter.rule.store == Store::Redis);
-    // What the operator says of the client's plan beats what its last request had.
+    // What the operator says of the client's plan heartbeats what its last request had.
     let limit = |Counter { rule, .. }: &Counter| {
         let mut others =
             rule.plan_attributes().filter(|it| !rule.key_attributes().any(|key| key == *it));
@@ -58,14 +58,14 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     };
     let asked: Vec<_> =
         claims.iter().map(|claim| (&*claim.counter, limit(&claim.counter))).collect();
-    let standings = look(&mut arguments.deployment.connect(&policy)?, &asked)?;
-    let usage = |(Claim { counter, cost, .. }, standing): (Claim, Option<Standing>)| {
-        let standing = standing
-            .context("a key has the wrong type or a corrupt value; `weir reset` clears it")?;
-        let counter = Counter { quota: standing.quota, ..Rc::unwrap_or_clone(counter) };
-        Ok(Usage { reading: standing.reading(counter.needs(cost)), counter, standing })
+    let states = look(&mut arguments.deployment.connect(&policy)?, &asked)?;
+    let usage = |(Claim { counter, cost, .. }, state): (Claim, Option<CounterState>)| {
+        let state =
+            state.context("a key has the wrong type or a corrupt value; `weir reset` clears it")?;
+        let counter = Counter { quota: state.quota, ..Rc::unwrap_or_clone(counter) };
+        Ok(Usage { reading: state.reading(counter.needs(cost)), counter, state })
     };
-    let usages = claims.into_iter().zip(standings).map(usage).collect::<Result<Vec<_>>>()?;
+    let usages = claims.into_iter().zip(states).map(usage).collect::<Result<Vec<_>>>()?;
     let tightest = usages.iter().max_by_key(|it| {
         (!it.counter.rule.shadow, it.reading.wait, it.counter.quota.counts(), -it.reading.remaining)
     });
@@ -97,10 +97,7 @@ fn claims(arguments: &Arguments, policy: &Policy, request: Described) -> Result<
     }
     let (claims, rejections) = Request::new(policy, &request).claims(output::wall_clock());
     for it in rejections {
-        output::warn(format!(
-            "`{}` cannot count the request, which {}",
-            it.rule.name, it.objection
-        ));
+        output::warn(format!("`{}` cannot count the request, which {}", it.rule.name, it.reason));
     }
     Ok(claims)
 }
@@ -122,7 +119,7 @@ fn claims_by_key(policy: &Policy, described: &Described) -> Vec<Claim> {
 
 impl Usage {
     fn to_json(&self) -> Value {
-        let Self { counter, reading, standing } = self;
+        let Self { counter, reading, state } = self;
         let amount =
             |units| (!counter.quota.is_unlimited()).then(|| counter.rule.unit.number(units));
         json!({
@@ -132,30 +129,30 @@ impl Usage {
             "algorithm": counter.rule.algorithm().name(),
             "redisKeys": output::redis_keys(counter),
             "limit": amount(counter.quota.limit),
-            "ownLimitUntil": standing.client_limit.map(|own| output::instant(own.ends.0)),
+            "ownLimitUntil": state.client_limit.map(|own| output::instant(own.ends.0)),
             "capacity": amount(reading.capacity),
-            "used": counter.rule.unit.number(standing.tally.used()),
+            "used": counter.rule.unit.number(state.tally.used()),
             "remaining": amount(reading.remaining),
-            "credit": standing.tally.balance().map(|it| counter.rule.unit.number(it.credit_left)),
-            "overage": standing.tally.balance().map(|it| counter.rule.unit.number(it.overage)),
+            "credit": state.tally.balance().map(|it| counter.rule.unit.number(it.credit_left)),
+            "overage": state.tally.balance().map(|it| counter.rule.unit.number(it.overage)),
             "resetSeconds": output::seconds(reading.reset),
             "refused": reading.wait != Wait::None,
-            "banned": standing.ban.is_some(),
+            "banned": state.ban.is_some(),
             "retryAfterSeconds": if let Wait::For(wait) = reading.wait { Some(output::seconds(wait)) } else { None },
         })
     }
 
     fn to_text(&self) -> String {
-        let Self { counter, reading, standing } = self;
+        let Self { counter, reading, state } = self;
         let next = match reading.wait {
             Wait::None => "passes".to_owned(),
-            _ if let Some(left) = standing.ban => {
+            _ if let Some(left) = state.ban => {
                 format!("is refused: the client is banned for {}", output::span(left.0))
             }
             Wait::For(wait) => format!("is refused for {}", output::span(wait)),
             Wait::Never => "is refused, and can never fit".to_owned(),
         };
-        let own = standing
+        let own = state
             .client_limit
             .map(|own| format!(", with a limit of its own until {}", output::instant(own.ends.0)));
         let in_shadow = if counter.rule.shadow { ", in shadow" } else { "" };
@@ -170,16 +167,16 @@ impl Usage {
         ];
         if !counter.quota.is_unlimited() {
             lines.extend([
-                format!("used:       {}", counter.rule.unit.text(standing.tally.used())),
+                format!("used:       {}", counter.rule.unit.text(state.tally.used())),
                 format!("remaining:  {}", counter.rule.unit.text(reading.remaining)),
                 format!(
                     "full in:    {}, at {}",
                     output::span(reading.reset),
-                    output::instant(standing.redis_time.0 + reading.reset)
+                    output::instant(state.redis_time.0 + reading.reset)
                 ),
             ]);
         }
-        if let Some(balance) = standing.tally.balance() {
+        if let Some(balance) = state.tally.balance() {
             let amounts = [
                 ("credit:", balance.credit_left, "of what remains"),
                 ("overage:", balance.overage, "of what is used"),

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use redis::Value;
 use weir_core::limit::Op;
 use weir_core::redis::call::{Call, Reply};
-use weir_core::redis::{Occasion, Question, Script, Standing, keys, resp};
+use weir_core::redis::{CounterState, Item, ItemKind, Script, keys, resp};
 use weir_core::request::Counter;
 
 use super::redis::{Command, Redis};
@@ -22,24 +22,26 @@ pub enum Limit {
 }
 
 /// `None` for a counter whose keys hold something that Weir did not write.
-pub fn look(redis: &mut Redis, counters: &[(&Counter, Limit)]) -> Result<Vec<Option<Standing>>> {
-    let question = |&(counter, limit)| {
-        let occasion = if limit == Limit::AsApplied { Occasion::Inquiry } else { Occasion::Other };
-        Question { counter, op: Op::Look, occasion }
+pub fn look(
+    redis: &mut Redis,
+    counters: &[(&Counter, Limit)],
+) -> Result<Vec<Option<CounterState>>> {
+    let item = |&(counter, limit)| {
+        let kind = if limit == Limit::AsApplied { ItemKind::Inspection } else { ItemKind::Other };
+        Item { counter, op: Op::Look, kind }
     };
-    let questions: Vec<Question> = counters.iter().map(question).collect();
-    let groups: Vec<_> =
-        questions.chunks(if redis.is_sharded { 1 } else { LOOKS_PER_CALL }).collect();
+    let items: Vec<Item> = counters.iter().map(item).collect();
+    let groups: Vec<_> = items.chunks(if redis.is_sharded { 1 } else { LOOKS_PER_CALL }).collect();
     let script = Script::assemble(redis.database);
-    let command = |group: &[Question], with_source| {
+    let command = |group: &[Item], with_source| {
         let (mut call, mut bytes) = (Call::default(), Vec::new());
-        group.iter().for_each(|question| question.push(&mut call, true));
+        group.iter().for_each(|item| call.push(*item, true));
         call.write(&mut bytes, &script, with_source);
         Command::packed(keys::counter_name(group[0].counter), bytes)
     };
     let replies =
         redis.run_each(&groups.iter().map(|group| command(group, false)).collect::<Vec<_>>());
-    let mut standings = Vec::new();
+    let mut states = Vec::new();
     for (group, reply) in groups.into_iter().zip(replies) {
         let reply = match reply {
             Err(fault) if fault.is("NOSCRIPT") => redis.run(command(group, true))?,
@@ -50,12 +52,12 @@ pub fn look(redis: &mut Redis, counters: &[(&Counter, Limit)]) -> Result<Vec<Opt
         else {
             bail!("Redis gave an unexpected reply");
         };
-        standings.extend(group.iter().zip(results).map(|(it, result)| it.standing(result, now)));
+        states.extend(group.iter().zip(results).map(|(it, result)| it.read(result, now)));
     }
-    Ok(standings)
+    Ok(states)
 }
 
-pub fn look_at_each(redis: &mut Redis, counters: &[Counter]) -> Result<Vec<Option<Standing>>> {
+pub fn look_at_each(redis: &mut Redis, counters: &[Counter]) -> Result<Vec<Option<CounterState>>> {
     look(redis, &counters.iter().map(|counter| (counter, Limit::AsApplied)).collect::<Vec<_>>())
 }
 

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use weir_core::limit::MAX_AMOUNT;
-use weir_core::policy::{Ability, Policy, Rule, Store, Window, shown};
+use weir_core::policy::{Capability, Policy, Rule, Store, Window, shown};
 use weir_core::time::{MILLISECOND, Span, YEAR};
 
 use self::fleet::Fleet;
@@ -71,7 +71,7 @@ impl Force {
         &self,
         redis: &mut Redis,
         policy: &Policy,
-        any_of: &[Ability],
+        any_of: &[Capability],
         lacking: &str,
     ) -> Result<()> {
         Fleet::read(redis, &policy.domain)

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use weir_core::policy::{Ability, Digest, Policy, Rule};
-use weir_core::redis::keys::FleetKeys;
+use weir_core::policy::{Capability, Digest, Policy, Rule};
+use weir_core::stored::names::FleetKeys;
 use weir_core::time::{RedisTime, Span};
 
 use super::fleet::Fleet;
@@ -56,7 +56,7 @@ pub fn pause(Arguments { term, force, subject }: &Arguments) -> Result<String> {
     let fleet = Fleet::read(&mut redis, &policy.domain)?;
     if let Some(rule) = rule {
         fleet.require(
-            &[Ability::Pause(rule)],
+            &[Capability::Pause(rule)],
             &format!("has no rule `{}`", rule.name),
             force.force,
         )?;

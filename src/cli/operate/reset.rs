@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use weir_core::policy::Ability;
+use weir_core::policy::Capability;
 use weir_core::redis::keys;
 
 use super::changes::{self, Change};
@@ -35,10 +35,10 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let rule = load::rule(&policy, &arguments.rule)?;
     let counters = arguments.client.counters(&policy, rule, arguments.request.request(&policy)?)?;
     let mut redis = arguments.deployment.connect(&policy)?;
-    let counts = rule.windows.iter().map(|window| Ability::Count(window));
-    let abilities: Vec<Ability> = counts.chain([Ability::Ban(rule)]).collect();
+    let counts = rule.windows.iter().map(|window| Capability::Count(window));
+    let capabilities: Vec<Capability> = counts.chain([Capability::Ban(rule)]).collect();
     let lacking = format!("has no `{}` with this key, algorithm and period", rule.name);
-    arguments.force.require(&mut redis, &policy, &abilities, &lacking)?;
+    arguments.force.require(&mut redis, &policy, &capabilities, &lacking)?;
     // Without a key, each period has its own hash slot.
     let deletions = counters.iter().map(|counter| Change::deleting(keys::all(counter)));
     let is_cleared = changes::make_all(&mut redis, deletions.collect())?;

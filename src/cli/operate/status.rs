@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-use weir_core::policy::{Ability, Digest, Policy};
+use weir_core::policy::{Capability, Digest, Policy};
 use weir_core::redis::Script;
-use weir_core::redis::heartbeat::Listing;
-use weir_core::redis::keys::FleetKeys;
+use weir_core::stored::cells::Listing;
+use weir_core::stored::names::FleetKeys;
 
 use super::Deployment;
 use super::fleet::Fleet;
@@ -24,15 +24,14 @@ pub struct Arguments {
     deployment: Deployment,
 }
 
-/// One of a release that does not list itself has only an ID.
-#[derive(Serialize, Default)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Proxy<'a> {
     name: String,
     id: String,
-    version: Option<&'a str>,
-    policy: Option<String>,
-    matches: Option<bool>,
+    version: &'a str,
+    policy: String,
+    matches: bool,
     /// Of this policy's rules, those that it lacks or has in another form.
     differing_rules: Vec<&'a str>,
 }
@@ -52,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     // What the proxies' scripts begin with, on every shard.
     let trial = Script::new(policy.redis.database, "return 1\n", "").source;
     let trials = (0..if redis.is_sharded { 32 } else { 1 }).map(|number| {
-        let key = FleetKeys::new(&policy.domain, number).mark();
+        let key = FleetKeys::new(&policy.domain, number).canary();
         Command::new(&key, redis::cmd("EVAL").arg(&trial).arg(1).arg(&key))
     });
     redis
@@ -72,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         })),
         false => to_text(&policy, &proxies, &pauses, &durability),
     })?;
-    let others = proxies.iter().filter(|proxy| proxy.matches == Some(false)).count();
+    let others = proxies.iter().filter(|proxy| !proxy.matches).count();
     ensure!(
         others == 0,
         "{} another policy",
@@ -88,19 +87,17 @@ fn proxies<'a>(fleet: &'a Fleet, policy: &'a Policy) -> Vec<Proxy<'a>> {
         let differing = policy
             .rules
             .iter()
-            .filter(|rule| !matches && fleet.has(listing, Ability::Rule(rule)) == Some(false));
+            .filter(|rule| !matches && fleet.has(listing, Capability::Rule(rule)) == Some(false));
         Proxy {
             name: if listing.name.is_empty() { id(listing.proxy) } else { listing.name.clone() },
             id: id(listing.proxy),
-            version: Some(&listing.version),
-            policy: Some(listing.policy.to_string()),
-            matches: Some(matches),
+            version: &listing.version,
+            policy: listing.policy.to_string(),
+            matches,
             differing_rules: differing.map(|rule| rule.name.as_str()).collect(),
         }
     };
-    let unlisted =
-        fleet.unlisted.iter().map(|it| Proxy { name: id(*it), id: id(*it), ..Proxy::default() });
-    let mut proxies: Vec<Proxy> = fleet.listings.iter().map(listed).chain(unlisted).collect();
+    let mut proxies: Vec<Proxy> = fleet.listings.iter().map(listed).collect();
     proxies.sort_by(|a, b| (a.matches, &a.name, &a.id).cmp(&(b.matches, &b.name, &b.id)));
     proxies
 }
@@ -123,10 +120,9 @@ fn to_text(
 ) -> String {
     let row = |proxy: &Proxy| {
         let runs = match (proxy.matches, proxy.differing_rules.as_slice()) {
-            (Some(true), _) => "this policy".to_owned(),
-            (None, _) => "unknown: its release does not say, and cannot be paused".to_owned(),
-            (Some(false), []) => "ANOTHER POLICY".to_owned(),
-            (Some(false), rules) => {
+            (true, _) => "this policy".to_owned(),
+            (false, []) => "ANOTHER POLICY".to_owned(),
+            (false, rules) => {
                 let more = if rules.len() > RULES_NAMED { " and more" } else { "" };
                 format!(
                     "ANOTHER POLICY, which differs in {}{more}",
@@ -134,9 +130,7 @@ fn to_text(
                 )
             }
         };
-        let (version, digest) =
-            (proxy.version.unwrap_or("before 0.3"), proxy.policy.as_deref().unwrap_or("-"));
-        vec![proxy.name.clone(), version.to_owned(), digest.to_owned(), runs]
+        vec![proxy.name.clone(), proxy.version.to_owned(), proxy.policy.clone(), runs]
     };
     let mut lines = vec![format!("This policy is {}.\n", policy.digest)];
     lines.push(match proxies {

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_core::limit::{Units, Wait};
-use weir_core::redis::Standing;
+use weir_core::redis::CounterState;
 use weir_core::redis::keys::{self, Name};
 use weir_core::request::Counter;
+use weir_core::stored::names::suffix;
 
 use super::{Deployment, look};
 use crate::output;
@@ -29,7 +30,7 @@ pub struct Arguments {
 
 struct Row {
     counter: Counter,
-    standing: Standing,
+    state: CounterState,
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
@@ -38,18 +39,18 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         (super::rules(&policy, arguments.rule.as_deref())?, arguments.count as usize);
     let (mut redis, mut top, mut seen) = (arguments.deployment.connect(&policy)?, Vec::new(), 0);
     let is_wanted = |Name { window, suffix, .. }: &Name| {
-        [keys::BAN, keys::BOOK]
+        [suffix::BAN, suffix::BOOK]
             .iter()
             .chain(window.algorithm.key_suffixes())
             .any(|it| it.as_bytes() == *suffix)
     };
     redis.scan((&policy, &rules), "", is_wanted, |redis, counters| {
         seen += counters.len();
-        let standings = look::look_at_each(redis, &counters)?;
+        let states = look::look_at_each(redis, &counters)?;
         let rows = counters
             .into_iter()
-            .zip(standings)
-            .filter_map(|(counter, it)| Some(Row { counter, standing: it? }));
+            .zip(states)
+            .filter_map(|(counter, it)| Some(Row { counter, state: it? }));
         top.extend(rows.filter(|row| row.rank() > 0.0));
         if top.len() > 2 * count {
             keep_highest(&mut top, count);
@@ -84,16 +85,16 @@ fn keep_highest(rows: &mut Vec<Row>, count: usize) {
 impl Row {
     /// The share that is used. A ban outranks any.
     fn rank(&self) -> f64 {
-        let Standing { ban, tally, .. } = &self.standing;
+        let CounterState { ban, tally, .. } = &self.state;
         ban.map_or(tally.used() as f64 / tally.whole().max(1) as f64, |_| f64::INFINITY)
     }
 
     fn is_refused(&self) -> bool {
-        self.standing.reading(Units(self.counter.rule.plan.cost.usual())).wait != Wait::None
+        self.state.reading(Units(self.counter.rule.plan.cost.usual())).wait != Wait::None
     }
 
     fn to_json(&self) -> Value {
-        let Self { counter, standing: Standing { ban, tally, .. } } = self;
+        let Self { counter, state: CounterState { ban, tally, .. } } = self;
         let is_counter = ban.is_none();
         json!({
             "rule": counter.rule.name,
@@ -110,7 +111,7 @@ impl Row {
     }
 
     fn to_cells(&self) -> Vec<String> {
-        let Self { counter, standing: Standing { ban, tally, .. } } = self;
+        let Self { counter, state: CounterState { ban, tally, .. } } = self;
         let per = match counter.algorithm().leases() {
             true => "in flight".to_owned(),
             false => format!("per {}", counter.window.per()),

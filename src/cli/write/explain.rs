@@ -60,8 +60,8 @@ pub fn run(arguments: &Arguments) -> Result<String> {
                     }
                     entry = merged(entry, details(rule, claims, *by_override));
                 }
-                Judgement::Objects(objection) if !rule.shadow => {
-                    entry["status"] = json!(objection.status())
+                Judgement::Rejects(reason) if !rule.shadow => {
+                    entry["status"] = json!(reason.status())
                 }
                 _ => {}
             }
@@ -109,8 +109,8 @@ fn reason(
         Judgement::Skipped => {
             "does not apply: the request lacks its key, and is skipped".to_owned()
         }
-        Judgement::Objects(objection) => {
-            format!("answers {}{in_shadow}: the request {objection}", objection.status())
+        Judgement::Rejects(reason) => {
+            format!("answers {}{in_shadow}: the request {reason}", reason.status())
         }
     }
 }

@@ -1,9 +1,9 @@
-//! The bans that this proxy has seen or begun, and the confirmed units that lead to one.
+//! The bans that this proxy has seen or begun, and the confirmed units that units ahead to one.
 
-use super::entry::Entry;
 use super::{Kind, Shared, Table, Weight};
 use crate::limit::{Op, Units};
 use crate::request::{Counter, CounterId};
+use crate::stored::entry::Entry;
 use crate::time::{Now, RedisTime, Span};
 
 pub fn confirmed_id(counter: &Counter) -> CounterId {

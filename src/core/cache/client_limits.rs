@@ -2,8 +2,8 @@
 
 use super::{Kind, Shared, Table};
 use crate::limit::{Quota, State};
-use crate::redis::values::ClientLimit;
 use crate::request::Counter;
+use crate::stored::values::ClientLimit;
 use crate::time::{Now, RedisTime};
 
 /// The counter's quota, or its client's own.

@@ -1,21 +1,21 @@
 //! Debts: what the cache admitted in Redis's absence, and must charge to it at most once.
 
-use super::{Bill, Hold, Origin, SetId, Shared, Table, Terms, Weight};
+use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight, WindowDebt};
 use crate::limit::{Receipt, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
 use crate::time::{Monotonic, Now, Span};
 
 /// A call that has not reached Redis after this long is taken to be lost.
-const DOUBT_SETTLES_AFTER: Span = Span::seconds(1);
+const LOST_AFTER: Span = Span::seconds(1);
 
 /// What Redis must be told about units that the cache counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Liability {
+pub enum DebtKind {
     None,
     Owed,
     /// Their call may have run.
-    Doubted,
+    Unconfirmed,
     /// They are a deposit, which their request answers for until its cost is final.
     Deferred,
 }
@@ -24,12 +24,12 @@ pub enum Liability {
 pub struct Debt {
     pub owed: Units,
     /// An account's, in place of that.
-    pub bills: Vec<Bill>,
-    pub doubted: Units,
-    /// If Redis shows this many units used, it has seen the doubted ones.
+    pub window_debts: Vec<WindowDebt>,
+    pub unconfirmed: Units,
+    /// If Redis shows this many units used, it has seen the unconfirmed ones.
     pub level: Units,
     pub life: Span,
-    /// Places the doubted units in an account's open window.
+    /// Places the unconfirmed units in an account's open window.
     pub at: Receipt,
     /// Some of it stays in the cache for now.
     pub is_partial: bool,
@@ -43,8 +43,8 @@ pub fn debtors(table: &Table<impl Shared>, set: SetId, policy: &Policy, now: Now
         let key = |identity: u128| Key { digest: id.0 ^ identity, plain: unpaid.plain_key };
         let mut counter =
             Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)?;
-        if let Some(bill) = unpaid.bills.last().filter(|_| counter.is_account()) {
-            counter.quota = bill.quota(counter.quota.period);
+        if let Some(debt) = unpaid.window_debts.last().filter(|_| counter.is_account()) {
+            counter.quota = debt.quota(counter.quota.period);
         }
         Some(counter)
     });
@@ -63,17 +63,19 @@ pub fn collect(
         let tally = entry.open(counter, weight, now)?;
         entry.record(&tally);
         let mut unpaid = entry.unpaid.take().unwrap_or_default();
-        let (owed, bills) = (Units(std::mem::take(&mut unpaid.owed)), unpaid.bills.take_due());
-        let is_settled = now.monotonic - unpaid.doubted_at >= DOUBT_SETTLES_AFTER;
-        let doubted = Units(if is_settled { std::mem::take(&mut unpaid.doubted) } else { 0 });
-        let is_paying = owed > Units::ZERO || !bills.is_empty();
+        let (owed, window_debts) =
+            (Units(std::mem::take(&mut unpaid.owed)), unpaid.window_debts.take_due());
+        let is_settled = now.monotonic - unpaid.unconfirmed_at >= LOST_AFTER;
+        let unconfirmed =
+            Units(if is_settled { std::mem::take(&mut unpaid.unconfirmed) } else { 0 });
+        let is_paying = owed > Units::ZERO || !window_debts.is_empty();
         // The level that settles a doubt counts these units too, so it must wait for their call.
         if is_paying {
-            unpaid.doubted_at = now.monotonic;
+            unpaid.unconfirmed_at = now.monotonic;
         }
         entry.unpaid = Some(unpaid).filter(|unpaid| !unpaid.is_empty());
 
-        // Redis may have counted a doubted call a timeout before the cache did, and the charge
+        // Redis may have counted a unconfirmed call a timeout before the cache did, and the charge
         // may take another to arrive.
         let later = entry.clock(now) + 2 * timeout.0;
         let level =
@@ -83,13 +85,16 @@ pub fn collect(
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
         let is_changed = is_paying || !is_partial;
         let at = tally.receipt();
-        Some((is_changed, Debt { owed, bills, doubted, level, life, at, is_partial, origin }))
+        Some((
+            is_changed,
+            Debt { owed, window_debts, unconfirmed, level, life, at, is_partial, origin },
+        ))
     })
 }
 
 /// For units that the cache has just counted, though their call may have run. Another worker's reply
 /// may have brought them in already.
-pub fn note_doubt(
+pub fn note_unconfirmed(
     table: &Table<impl Shared>,
     counter: &Counter,
     units: Units,
@@ -116,8 +121,8 @@ pub fn restore(
             entry.unpaid.as_ref().map_or(terms.weight, |it| Weight::even(it.weight.max(1)));
         let mut tally = entry.open(counter, weight, now)?;
         // Redis's state has come in meanwhile, in which the debt would seem to have lapsed.
-        // It may have counted doubted units already.
-        let is_owed = terms.liability == Liability::Owed;
+        // It may have counted unconfirmed units already.
+        let is_owed = terms.debt_kind == DebtKind::Owed;
         if is_owed && origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
             tally.record(weight.weigh(units), at);
         }
@@ -127,28 +132,29 @@ pub fn restore(
     });
 }
 
-/// Makes a debt of a deferred hold's final cost, of which Redis may have seen `doubted`.
+/// Makes a debt of a deferred hold's final cost, of which Redis may have seen `unconfirmed`.
 pub fn assume(
     table: &Table<impl Shared>,
     counter: &Counter,
     hold: Hold,
     cost: Units,
-    doubted: Units,
+    unconfirmed: Units,
     now: Now,
 ) {
     let weight = hold.terms.weight;
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, weight, now)?;
         if hold.origin.is_replaced_in(entry) {
-            tally.record(weight.weigh(cost - doubted), hold.receipt);
+            tally.record(weight.weigh(cost - unconfirmed), hold.receipt);
         }
         entry.record(&tally);
-        for (units, liability) in [(doubted, Liability::Doubted), (cost - doubted, Liability::Owed)]
+        for (units, debt_kind) in
+            [(unconfirmed, DebtKind::Unconfirmed), (cost - unconfirmed, DebtKind::Owed)]
         {
             if units > Units::ZERO {
                 entry.incur(
                     counter,
-                    Terms { weight, liability },
+                    Terms { weight, debt_kind },
                     (units.0, hold.receipt),
                     &tally,
                     now,

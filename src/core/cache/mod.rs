@@ -1,35 +1,33 @@
 //! The burst cache: the counters that a proxy keeps for itself, shared by its workers.
 
+pub mod ahead;
 pub mod bans;
-mod bills;
 pub mod client_limits;
 pub mod debt;
 mod entry;
-mod journal;
-pub mod lead;
 mod namespace;
-mod report;
-mod set;
+mod reply_buffer;
 mod shared;
 mod table;
 pub mod traffic;
-mod varint;
 mod weight;
+mod window_debts;
 
-pub use bills::Bill;
-pub use debt::Liability;
+pub use debt::DebtKind;
 pub use namespace::Namespace;
-pub use report::Report;
 pub use shared::Shared;
-pub use table::{SetId, Table};
+pub use table::Table;
 pub use weight::Weight;
 
-use entry::{Entry, Kind, Version};
-use journal::Journal;
+use entry::Version;
+use reply_buffer::ReplyBuffer;
 
 use crate::limit::{Balance, Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::{Policy, Store};
 use crate::request::{Counter, CounterId};
+pub use crate::stored::cells::SetId;
+use crate::stored::entry::{Entry, Kind, WindowDebt};
+pub use crate::stored::report::Report;
 use crate::time::{Monotonic, Now, SECOND, Span};
 
 /// Permits that were taken in the same sixteenth of a lease share an owner.
@@ -38,14 +36,14 @@ const OWNERS_PER_LEASE: i64 = 16;
 pub struct BurstCache<S> {
     pub table: Table<S>,
     /// Only with Redis.
-    journal: Option<Journal>,
+    reply_buffer: Option<ReplyBuffer>,
 }
 
 /// The terms on which this proxy counts alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub weight: Weight,
-    pub liability: Liability,
+    pub debt_kind: DebtKind,
 }
 
 /// Units that the cache has taken for a request.
@@ -81,14 +79,14 @@ pub struct Mirrored {
 
 impl Terms {
     /// For units that Redis knows of already.
-    pub const PLAIN: Self = Self { weight: Weight::ONE, liability: Liability::None };
+    pub const PLAIN: Self = Self { weight: Weight::ONE, debt_kind: DebtKind::None };
 }
 
 impl<S: Shared> BurstCache<S> {
     pub fn new(shared: S, policy: &Policy) -> Self {
         let namespace = Namespace::of(policy, &shared);
-        let journal = (policy.store == Store::Redis).then(Journal::default);
-        Self { table: Table::new(shared, namespace, policy.local.max_keys), journal }
+        let reply_buffer = (policy.store == Store::Redis).then(ReplyBuffer::default);
+        Self { table: Table::new(shared, namespace, policy.local.max_keys), reply_buffer }
     }
 
     /// Says whether `cost` fits, and with `takes` takes it.
@@ -114,7 +112,7 @@ impl<S: Shared> BurstCache<S> {
                 false => capacity + Units::ONE,
             };
             let fits =
-                tally.fits((needed + weight.weigh(entry.lead.units)).min(capacity.max(needed)));
+                tally.fits((needed + weight.weigh(entry.ahead.units)).min(capacity.max(needed)));
             let hold = (fits && takes).then(|| {
                 tally.overdraw(units, owner);
                 let receipt =
@@ -147,7 +145,7 @@ impl<S: Shared> BurstCache<S> {
         self.table.edit(counter.id(), now, open)
     }
 
-    /// Turns a hold of `deposit` into one of `cost`. Gives the refund that Redis needs, if the debt for
+    /// Schedule a hold of `deposit` into one of `cost`. Gives the refund that Redis needs, if the debt for
     /// those units has left the cache already.
     pub fn settle(
         &self,
@@ -162,7 +160,7 @@ impl<S: Shared> BurstCache<S> {
             return None;
         }
         self.table.edit(counter.id(), now, |entry| {
-            if hold.terms.liability == Liability::Deferred && hold.origin.is_replaced_in(entry) {
+            if hold.terms.debt_kind == DebtKind::Deferred && hold.origin.is_replaced_in(entry) {
                 return None;
             }
             let mut tally = entry.open(counter, hold.terms.weight, now)?;
@@ -175,7 +173,7 @@ impl<S: Shared> BurstCache<S> {
             tally.apply(Op::correction(deposit_weighed, cost_weighed, quota, grant)?);
             let mut repaid = Units::ZERO;
             if tally.used() != used_before || counter.is_account() {
-                if hold.terms.liability == Liability::Owed {
+                if hold.terms.debt_kind == DebtKind::Owed {
                     repaid = (deposit - cost - entry.owed()).max(Units::ZERO);
                 }
                 entry.incur(counter, hold.terms, ((cost - deposit).0, hold.receipt), &tally, now);
@@ -193,7 +191,7 @@ impl<S: Shared> BurstCache<S> {
         weight: Weight,
         now: Now,
     ) -> Option<Hold> {
-        let terms = hold.map_or(Terms { weight, liability: Liability::None }, |hold| hold.terms);
+        let terms = hold.map_or(Terms { weight, debt_kind: DebtKind::None }, |hold| hold.terms);
         let (units, owner) = (terms.weight.weigh(Units::ONE), local_owner(counter, now));
         self.table.edit(counter.id(), now, |entry| {
             let mut tally = entry.open(counter, terms.weight, now)?;
@@ -227,41 +225,41 @@ impl<S: Shared> BurstCache<S> {
             tally.apply(op);
             // The debt is no part of this, and must not fade for want of units that count.
             let owed =
-                entry.unpaid.as_ref().map_or(0, |it| (it.owed + it.doubted) * it.weight.max(1));
+                entry.unpaid.as_ref().map_or(0, |it| (it.owed + it.unconfirmed) * it.weight.max(1));
             tally.overdraw(Units(owed - tally.used()), Owner::default());
             entry.record(&tally);
             Some((true, ()))
         });
     }
 
-    /// Notes what Redis reported, for an outage to go on from. It answers for `caught_up` of the lead.
+    /// Notes what Redis reported, for an outage to go on from. It answers for `caught_up` of the units ahead.
     pub fn mirror(&self, id: CounterId, report: &Report, caught_up: Units, now: Now) -> Mirrored {
         let mirrored = self.table.edit(id, now, |entry| {
             let has_debt = entry.unpaid.is_some();
             let is_missed = has_debt && !report.is_stale_beside(entry.reported_at);
-            let is_changed = entry.lead.shorten(caught_up) | entry.mirror(report, now);
+            let is_changed = entry.ahead.shorten(caught_up) | entry.mirror(report, now);
             Some((is_changed, Mirrored { has_debt, is_missed }))
         });
         mirrored.unwrap_or_default()
     }
 
     /// The same for a rule that only an outage reads the cache for. [`Self::publish`] must follow.
-    pub fn mirror_in_journal(&self, id: CounterId, report: &Report) {
-        self.journal.iter().for_each(|journal| journal.add(id, report));
+    pub fn mirror_later(&self, id: CounterId, report: &Report) {
+        self.reply_buffer.iter().for_each(|reply_buffer| reply_buffer.add(id, report));
     }
 
     pub fn publish(&self, now: Now) {
-        self.journal.iter().for_each(|journal| journal.publish(&self.table, now));
+        self.reply_buffer.iter().for_each(|reply_buffer| reply_buffer.publish(&self.table, now));
     }
 
     /// Whether [`Self::publish`] has more to do.
-    pub fn is_filing(&self) -> bool {
-        self.journal.as_ref().is_some_and(Journal::is_filing)
+    pub fn is_flushing(&self) -> bool {
+        self.reply_buffer.as_ref().is_some_and(ReplyBuffer::is_flushing)
     }
 
-    /// Leaves nothing in the journal.
+    /// Leaves nothing in the reply buffer.
     pub fn catch_up(&self, now: Now) {
-        self.journal.iter().for_each(|journal| journal.catch_up(&self.table, now));
+        self.reply_buffer.iter().for_each(|reply_buffer| reply_buffer.catch_up(&self.table, now));
     }
 
     fn catch_up_for(&self, counter: &Counter, now: Now) {

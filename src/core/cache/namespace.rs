@@ -1,9 +1,8 @@
-//! The names of a policy's cells in shared data. They are part of the stored format.
-
-use serde::{Deserialize, Serialize};
+//! The names of a policy's cells in shared data.
 
 use super::Shared;
 use crate::policy::{Identity, Policy, Store};
+use crate::stored::cells::{self, Places};
 
 /// What one domain keeps about one place to count in. With a version, since shared data outlives
 /// policies and modules, and is common to plugins.
@@ -12,22 +11,15 @@ pub struct Namespace {
     prefix: String,
 }
 
-/// The places that a domain has been used with in this process.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Places {
-    names: Vec<String>,
-    /// A byte of the stored format that means nothing now.
-    reserved: bool,
-}
-
 impl Namespace {
     pub fn of(policy: &Policy, shared: &impl Shared) -> Self {
         let usual = Self::register(policy, policy.redis.address(), shared);
         // A copy of Redis's counter must not overwrite one that is counted here, so whichever of the
         // two stores comes second moves out.
         let is_local = policy.store == Store::Local;
-        let first = shared
-            .edit(&usual.cell("store"), |first: &mut Option<bool>| *first.get_or_insert(is_local));
+        let first = shared.edit(&usual.cell(cells::FIRST_STORE), |first: &mut Option<bool>| {
+            *first.get_or_insert(is_local)
+        });
         match first == Some(is_local) {
             true => usual,
             false => Self::register(policy, policy.redis.address() + "\nsecond store", shared),
@@ -37,12 +29,13 @@ impl Namespace {
     /// The first place gets the domain's plain names.
     fn register(policy: &Policy, name: String, shared: &impl Shared) -> Self {
         let domain = Identity::domain_prefix(&policy.domain);
-        let number = shared.edit(&format!("{domain}clusters"), |Places { names, .. }| {
-            names.iter().position(|known| *known == name).unwrap_or_else(|| {
-                names.push(name.clone());
-                names.len() - 1
-            })
-        });
+        let number =
+            shared.edit(&format!("{domain}{}", cells::PLACES), |Places { names, .. }| {
+                names.iter().position(|known| *known == name).unwrap_or_else(|| {
+                    names.push(name.clone());
+                    names.len() - 1
+                })
+            });
         match number.unwrap_or(0) {
             0 => Self { prefix: domain },
             number => Self { prefix: format!("{domain}cluster{number}:") },

@@ -3,15 +3,14 @@
 
 use std::cell::Cell;
 
-use super::entry::Entry;
-use super::{Namespace, Report, Shared, set};
+use super::{Namespace, Report, Shared};
 use crate::request::CounterId;
+use crate::stored::cells::SetId;
+use crate::stored::entry::Entry;
+use crate::stored::set;
 use crate::time::Now;
 
 const MAX_WAYS: usize = 32;
-
-/// The number of one of the cache's sets.
-pub type SetId = u32;
 
 pub struct Table<S> {
     pub shared: S,
@@ -49,7 +48,7 @@ impl<S: Shared> Table<S> {
     }
 
     /// Files reports that are all of one set.
-    pub(super) fn file(&self, reports: &[(CounterId, &Report)], now: Now) {
+    pub(super) fn flush(&self, reports: &[(CounterId, &Report)], now: Now) {
         let Some((first, _)) = reports.first() else { return };
         let evictions = self.shared.update(&self.cell(self.set_of(*first)), |stored| {
             let (mut changed, mut evictions) = (None, 0);

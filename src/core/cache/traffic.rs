@@ -3,9 +3,9 @@
 //! Redis counts the whole fleet's. Each reply shows how far that count has moved since this proxy
 //! last saw it, and how much of the move was this proxy's own.
 
-use super::entry::Entry;
 use super::{Kind, Shared, Table};
 use crate::request::Counter;
+use crate::stored::entry::Entry;
 use crate::time::{Monotonic, Now, Span};
 
 /// Counts are held in parts of this many.

@@ -4,11 +4,12 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::job::{CheckId, Completion, Job};
+use super::job::{CheckId, Job};
 use super::signal::{Metric, Signal, Signals};
-use crate::redis::heartbeat::Pulse;
-use crate::redis::{Cause, Failure};
+use crate::redis::heartbeat::HeartbeatReply;
+use crate::redis::{Cause, CounterState, Failure};
 use crate::request::Counter;
+use crate::time::Monotonic;
 
 pub(super) enum Event {
     /// A job for Redis.
@@ -17,13 +18,14 @@ pub(super) enum Event {
         calls: usize,
     },
 
-    Completed(Job, Box<Completion>),
+    /// With the time at which its call was sent.
+    Completed(Job, Box<CounterState>, Monotonic),
     Failed(Job, Failure),
     /// A check's call is still out, but its request must not wait any longer.
     Overdue(CheckId),
     CallSucceeded,
     CallFailed(Cause),
-    Probed(Result<Box<Pulse>, Cause>),
+    Probed(Result<Box<HeartbeatReply>, Cause>),
 
     RedisDown,
     RedisUp,

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::cache::{Liability, Origin, traffic};
+use crate::cache::{DebtKind, Origin, traffic};
 use crate::limit::{Algorithm, MAX_AMOUNT, Op, Quota, Units};
-use crate::redis::{Cause, Failure, Occasion, Question, Standing};
+use crate::redis::{Cause, Failure, Item, ItemKind};
 use crate::request::Counter;
 use crate::time::{Monotonic, Now, Span};
 
@@ -44,18 +44,12 @@ pub(super) enum Purpose {
         expires: Monotonic,
     },
     Repay {
-        liability: Liability,
+        debt_kind: DebtKind,
         origin: Origin,
     },
     Prefetch,
     /// Adds to the fleet's count of a counter's requests.
     CountTraffic,
-}
-
-/// What a job found.
-pub(super) struct Completion {
-    pub standing: Standing,
-    pub sent_at: Monotonic,
 }
 
 impl Job {
@@ -95,20 +89,20 @@ impl Job {
         })
     }
 
-    pub fn question(&self) -> Question<'_> {
-        let occasion = match self.purpose {
-            Purpose::Decide(_) => Occasion::Decision,
-            Purpose::CatchUp { .. } | Purpose::Prefetch => Occasion::Admission,
-            Purpose::CountTraffic => Occasion::Traffic,
+    pub fn item(&self) -> Item<'_> {
+        let kind = match self.purpose {
+            Purpose::Decide(_) => ItemKind::Decision,
+            Purpose::CatchUp { .. } | Purpose::Prefetch => ItemKind::Admission,
+            Purpose::CountTraffic => ItemKind::Traffic,
             Purpose::Reassert(_) | Purpose::Adjust { .. } | Purpose::Repay { .. } => {
-                Occasion::Other
+                ItemKind::Other
             }
         };
-        Question { counter: &self.counter, op: self.op, occasion }
+        Item { counter: &self.counter, op: self.op, kind }
     }
 
     pub fn algorithm(&self) -> Algorithm {
-        self.question().algorithm()
+        self.item().algorithm()
     }
 
     /// The check that must hear how this job went.

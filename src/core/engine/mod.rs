@@ -22,19 +22,19 @@ mod ledger;
 mod link;
 mod requests;
 
-pub use health::{Briefing, Introduction, Pauses};
+pub use health::{FirstStatus, ProxyInfo};
 pub use job::RequestId;
 pub use link::StreamLoss;
 pub use signal::{Metric, RuleCount, Signal};
 pub use timers::{Timer, Timers};
-pub use verdict::{Allowance, Decider, Outcome, Settlement, StatementLine, Verdict};
+pub use verdict::{Allowance, Decider, Outcome, QuotaUsage, Settlement, Verdict};
 
 use std::rc::Rc;
 
 use self::answers::Answers;
 use self::event::{Event, Output};
 use self::health::Health;
-use self::job::{Completion, Job, Purpose};
+use self::job::{Job, Purpose};
 use self::ledger::Ledger;
 use self::link::Link;
 use self::requests::{Context, Requests};
@@ -42,9 +42,10 @@ use self::ticker::{FAST_TICK, Ticker};
 use crate::cache::{BurstCache, Shared, Weight, traffic};
 use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, Policy, RuleId, Store};
-use crate::redis::{Cause, Failure, Standing};
+use crate::redis::{Cause, CounterState, Failure};
 use crate::request::Claim;
-use crate::time::{Now, Span};
+use crate::stored::cells::Pauses;
+use crate::time::{Monotonic, Now, Span};
 
 pub struct Engine<S> {
     policy: Rc<Policy>,
@@ -62,7 +63,7 @@ pub struct Engine<S> {
 
 impl<S: Shared + Clone> Engine<S> {
     /// `seed` must be random: it keeps this worker's permits apart from every other's.
-    pub fn new(policy: Rc<Policy>, shared: S, seed: u64, own: Introduction) -> Self {
+    pub fn new(policy: Rc<Policy>, shared: S, seed: u64, own: ProxyInfo) -> Self {
         let (cache, owner) = (BurstCache::new(shared.clone(), &policy), Owner::from_seed(seed));
         Self {
             requests: Requests::new(owner.next()),
@@ -88,14 +89,14 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     /// While it is awaited, the host must hold back any request that could be refused.
-    pub fn briefing(&self) -> Briefing {
-        self.health.briefing
+    pub fn first_status(&self) -> FirstStatus {
+        self.health.first_status
     }
 
-    /// The host has no more requests that waited for the briefing.
-    pub fn end_briefing(&mut self) {
-        if self.health.briefing == Briefing::Overdue {
-            self.health.briefing = Briefing::Given;
+    /// The host has no more requests that waited for the first status.
+    pub fn stop_awaiting_status(&mut self) {
+        if self.health.first_status == FirstStatus::Overdue {
+            self.health.first_status = FirstStatus::Known;
         }
     }
 
@@ -140,8 +141,8 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     /// What the looks of a request that has its verdict have found.
-    pub fn statement(&self, id: RequestId) -> Vec<StatementLine> {
-        self.requests.statement(id)
+    pub fn quota_report(&self, id: RequestId) -> Vec<QuotaUsage> {
+        self.requests.quota_report(id)
     }
 
     /// Takes what the response says about one rule.
@@ -214,8 +215,6 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// The policy has been replaced, and no more requests will come.
     pub fn retire(&mut self, now: Now) {
-        // Its successor may be of a release that has no journal.
-        self.cache.catch_up(now);
         self.ledger.retire();
         self.answers.retire(now, &mut self.out);
         self.route(now);
@@ -287,14 +286,16 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// How long from now to tick, if the timer must be set again.
     pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
-        let (clock, deadline) =
-            (self.ticker.clock(now), self.link.next_deadline().or(self.health.briefing_deadline()));
+        let (clock, deadline) = (
+            self.ticker.clock(now),
+            self.link.next_deadline().or(self.health.first_status_deadline()),
+        );
         let is_calling =
             !(self.health.is_down() || (self.ledger.is_empty() && self.link.awaits_nothing()));
         let is_busy = deadline.is_some()
             || is_calling
             || self.answers.needs_ticks()
-            || self.cache.is_filing();
+            || self.cache.is_flushing();
         let departure = self.link.next_departure().filter(|due| *due > now.monotonic);
         self.timers.set(Timer::Deadline, deadline.map(|due| now.monotonic + (due - clock)));
         self.timers.set(Timer::Departure, departure);
@@ -319,9 +320,11 @@ impl<S: Shared + Clone> Engine<S> {
                 }
                 Event::Probe { calls } => self
                     .health
-                    .beats(calls, &self.policy, now)
-                    .for_each(|beat| self.link.probe(beat)),
-                Event::Completed(job, completion) => self.on_completed(&job, &completion, now),
+                    .heartbeats(calls, &self.policy, now)
+                    .for_each(|heartbeat| self.link.probe(heartbeat)),
+                Event::Completed(job, state, sent_at) => {
+                    self.on_completed(&job, &state, sent_at, now)
+                }
                 Event::Failed(job, failure) => self.on_failed(job, failure, now),
                 Event::Overdue(check) => {
                     self.with_requests(now, |requests, cx| requests.on_overdue(check, cx))
@@ -342,15 +345,15 @@ impl<S: Shared + Clone> Engine<S> {
         }
     }
 
-    fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now) {
-        let (counter, standing @ Standing { tally, .. }) = (&job.counter, &completion.standing);
+    fn on_completed(&mut self, job: &Job, state: &CounterState, sent_at: Monotonic, now: Now) {
+        let (counter, tally) = (&job.counter, &state.tally);
         if let (Purpose::CountTraffic, Op::Charge { units, .. }) = (job.purpose, job.op) {
             let sample =
                 traffic::Sample { own: units.0, total: tally.used(), window: tally.receipt().0 };
             return traffic::observe(&self.cache.table, counter, sample, now);
         }
-        self.answers.on_completed(job, completion, now, &mut self.out);
-        let mirrored = mirror::record(&self.cache, job, standing, self.ledger.has_debts(), now);
+        self.answers.on_completed(job, state, sent_at, now, &mut self.out);
+        let mirrored = mirror::record(&self.cache, job, state, self.ledger.has_debts(), now);
         if mirrored.has_debt {
             self.ledger.collect(counter, &self.cache, now, &mut self.out);
         }
@@ -358,7 +361,7 @@ impl<S: Shared + Clone> Engine<S> {
             if mirrored.is_missed {
                 self.requests.on_cache_missed(check);
             }
-            self.with_requests(now, |requests, cx| requests.on_completed(check, standing, cx));
+            self.with_requests(now, |requests, cx| requests.on_completed(check, state, cx));
         }
     }
 
@@ -424,7 +427,7 @@ impl<S: Shared + Clone> Engine<S> {
     }
 
     fn can_ask_redis(&self) -> bool {
-        !self.health.is_down() && self.health.briefing != Briefing::Overdue
+        !self.health.is_down() && self.health.first_status != FirstStatus::Overdue
     }
 
     fn replicas(&self) -> i64 {

@@ -1,8 +1,8 @@
 //! What the engine has for the metrics and the log.
 
-use super::Pauses;
 use crate::policy::{Attribute, Rule, RuleId};
 use crate::redis::Cause;
+use crate::stored::cells::Pauses;
 use crate::time::Span;
 
 /// A count is added to one of the last few signals if it can, since each costs a call to the host.

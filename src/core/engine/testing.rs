@@ -5,10 +5,10 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::event::{Event, Output};
-use super::job::{Completion, Job};
+use super::job::Job;
 use crate::limit::{Op, Tally, Units};
 use crate::policy::Policy;
-use crate::redis::Standing;
+use crate::redis::CounterState;
 use crate::redis::call::Status;
 use crate::request::{Claim, Counter, Key, Payment};
 pub use crate::sandbox::Memory;
@@ -51,13 +51,11 @@ pub fn claim(policy: &Policy, client: u128) -> Claim {
 }
 
 /// What Redis would answer, on an empty counter that `op` has been applied to.
-pub fn completion(counter: &Counter, op: Op, status: Status) -> Completion {
+pub fn reply_to(counter: &Counter, op: Op, status: Status) -> CounterState {
     let mut tally = Tally::open(counter.algorithm(), &[], &counter.quota, 0).unwrap();
     tally.apply(op);
     let (state, quota, redis_time) = (tally.state(), counter.quota, RedisTime(0));
-    let standing =
-        Standing { status, state, tally, quota, client_limit: None, ban: None, redis_time };
-    Completion { standing, sent_at: Monotonic(0) }
+    CounterState { status, state, tally, quota, client_limit: None, ban: None, redis_time }
 }
 
 /// Empties the output, and gives the jobs that were in it.

@@ -75,7 +75,7 @@ pub struct Allowance {
 }
 
 /// How a caller stands under one limit, for `quotaEndpoint`.
-pub struct StatementLine {
+pub struct QuotaUsage {
     pub counter: Rc<Counter>,
     pub balance: Balance,
     /// It is the proxy's own copy, for want of Redis.

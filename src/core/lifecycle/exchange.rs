@@ -14,9 +14,9 @@ pub(super) struct Exchange {
     pub id: RequestId,
     pub watch: Watch,
     /// Whether another filter may meet the request after this one.
-    has_company: bool,
+    may_meet_another: bool,
     /// The request is for the `quotaEndpoint`, so Weir answers it even if it passes.
-    is_inquiry: bool,
+    is_quota_request: bool,
     charges: OwnCharges,
     /// `None` while the request is held.
     verdict: Option<Verdict>,
@@ -30,14 +30,14 @@ pub(super) enum Described {
 }
 
 impl Exchange {
-    pub fn new(id: RequestId, claims: &[Claim], has_company: bool) -> Self {
+    pub fn new(id: RequestId, claims: &[Claim], may_meet_another: bool) -> Self {
         let (watch, charges) = (Watch::new(claims), OwnCharges::of(claims));
-        Self { id, watch, has_company, is_inquiry: false, charges, verdict: None }
+        Self { id, watch, may_meet_another, is_quota_request: false, charges, verdict: None }
     }
 
     /// The response will be Weir's own, and so says nothing of any cost.
-    pub fn make_inquiry(&mut self) {
-        (self.is_inquiry, self.watch) = (true, Watch::default());
+    pub fn make_quota_request(&mut self) {
+        (self.is_quota_request, self.watch) = (true, Watch::default());
     }
 
     /// Says whether a held request goes on now. A later verdict only updates the access log.
@@ -56,11 +56,11 @@ impl Exchange {
         let flow = if !verdict.outcome.passes() {
             host.reply(&LocalReply::refusal(&verdict, &caller()));
             Flow::Pause
-        } else if self.is_inquiry {
-            host.reply(&LocalReply::statement(&engine.statement(self.id), &caller()));
+        } else if self.is_quota_request {
+            host.reply(&LocalReply::quota_report(&engine.quota_report(self.id), &caller()));
             Flow::Pause
         } else {
-            if self.has_company {
+            if self.may_meet_another {
                 self.charges.note(host, charger, self.id, &verdict);
             }
             write_request_headers(host, &verdict);

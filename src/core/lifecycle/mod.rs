@@ -5,18 +5,18 @@
 
 mod body_reader;
 mod charges;
-mod company;
 mod exchange;
 mod host;
 mod limiter;
 mod metrics;
 mod notes;
-mod remarks;
-mod residency;
+mod other_filters;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod unloading;
 mod waker;
+mod warnings;
 
 pub use host::{
     Body, ContextId, Flow, Headers, Host, HttpId, MetricId, MetricKind, QueueId, StreamId,

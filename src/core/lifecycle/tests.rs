@@ -47,7 +47,7 @@ fn count_passing(sandbox: &mut Sandbox, chain: &[ContextId], requests: usize) ->
     (0..requests).filter(|_| passes(sandbox, chain)).count()
 }
 
-/// An admitted request whose chain a redirect has ended, after the limiter has stopped looking for company.
+/// An admitted request whose chain a redirect has ended, after the limiter has stopped looking for other filters.
 fn redirected(sandbox: &mut Sandbox, root: ContextId) -> Client {
     assert_eq!(count_passing(sandbox, &[root], 200), 200);
     let client = client();

@@ -132,7 +132,7 @@ function account.load(c)
   c.edges = { before, start, finish, following, last }
   if not (load_book(c) and load_credit(c)) then return false end
   local stored = c.book or NO_WINDOW
-  local time = (c.op == REFUND or c.op == CHARGE) and c.mark or now
+  local time = (c.op == REFUND or c.op == CHARGE) and c.receipt or now
   -- A time that is yet to come is a proxy's guess, unless Redis's own clock has stepped back.
   if stored.ends <= time then time = min(time, now) end
   local w = find_window(c, time)

@@ -35,17 +35,20 @@ function bucket.load(c)
   end
   local used, progress, at, rate, epoch = unpack_from('<ddddd', packed)
   local is_sound = used % 1 + progress % 1 + at % 1 + rate % 1 + epoch % 1 == 0
-    and used >= 0 and progress >= 0 and at >= 0 and rate >= 1 and epoch >= 0
+    and used >= 0 and progress >= 0 and at >= 0 and rate >= 0 and epoch >= 0
     and used < 2 ^ 53 and progress < c.period and at < 2 ^ 53 and rate < 2 ^ 53 and epoch < 2 ^ 53
   if not is_sound then return false end
+  -- Release 0.3.0 could store a rate of 0, which would never refill.
+  c.changed, c.rate = rate ~= c.limit, rate > 0 and rate or c.limit
   if now > at then
+    rate = c.rate
     local whole = 0
     local total = (now - at) * rate + progress
     if total < c.period then progress = total else whole, progress = divide(now - at, rate, progress, c.period) end
     if whole < used then used = used - whole else used, progress = 0, 0 end
     at = now
   end
-  c.used, c.progress, c.at, c.epoch, c.changed = used, progress, at, epoch, rate ~= c.limit
+  c.used, c.progress, c.at, c.epoch = used, progress, at, epoch
   return true
 end
 
@@ -55,7 +58,7 @@ function bucket.take(c, units)
 end
 
 function bucket.refund(c, units, receipt)
-  c.kept_rate = c.packed ~= '' and unpack_from('<d', c.packed, 25)
+  c.kept_rate = c.packed ~= '' and c.rate
   if receipt == c.epoch then c.used = math.max(c.used - units, 0) end
   if c.used == 0 then c.progress = 0 end
 end

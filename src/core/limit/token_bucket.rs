@@ -32,9 +32,11 @@ impl Bucket {
             [] => [0, 0, now, quota.limit, now],
             stored => *stored.first_chunk::<STATE_LENGTH>()?,
         };
-        if rate < 1 || progress >= quota.period {
+        if rate < 0 || progress >= quota.period {
             return None;
         }
+        // Release 0.3.0 could store a rate of 0, which would never refill.
+        let rate = if rate > 0 { rate } else { quota.limit };
         // The time since the last request refills at the rate of that request, as the key's
         // expiry assumed. A clock that stepped back refills nothing until it has caught up.
         let (used, progress) = match divide((now - at).max(0), rate, progress, quota.period) {

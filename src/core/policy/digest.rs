@@ -1,21 +1,15 @@
 //! Digests, by which a proxy tells what it runs. The policy itself may hold API keys.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 use super::{Policy, Rule, Window};
 use crate::sort;
-
-/// Of 48 bits, to be exact in Lua and in Prometheus.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Digest(pub i64);
+use crate::stored::names::Digest;
 
 /// Something that a proxy does because of its policy, and that a command may depend on.
 #[derive(Clone, Copy)]
-pub enum Ability<'a> {
+pub enum Capability<'a> {
     /// It has this very rule.
     Rule(&'a Rule),
     Pause(&'a Rule),
@@ -91,13 +85,7 @@ fn spell(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-impl fmt::Display for Digest {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:012x}", self.0)
-    }
-}
-
-impl Ability<'_> {
+impl Capability<'_> {
     pub fn digest(self) -> Digest {
         let clients = |rule: &Rule| rule.lasting.as_ref().unwrap_or(&rule.clients).hash;
         match self {
@@ -113,17 +101,17 @@ impl Ability<'_> {
 }
 
 impl Policy {
-    pub fn abilities(&self) -> Vec<Digest> {
+    pub fn capabilities(&self) -> Vec<Digest> {
         let mut all = vec![self.digest];
         for rule in &self.rules {
-            let counts = rule.windows.iter().map(|window| Ability::Count(window));
-            let adjusts = rule.windows.iter().map(|window| Ability::Adjust(rule, window));
-            let abilities = [Ability::Rule(rule), Ability::Pause(rule)]
+            let counts = rule.windows.iter().map(|window| Capability::Count(window));
+            let adjusts = rule.windows.iter().map(|window| Capability::Adjust(rule, window));
+            let capabilities = [Capability::Rule(rule), Capability::Pause(rule)]
                 .into_iter()
                 .chain(counts)
-                .chain(rule.has_bans().then_some(Ability::Ban(rule)))
+                .chain(rule.has_bans().then_some(Capability::Ban(rule)))
                 .chain(adjusts.filter(|_| rule.adjustable));
-            all.extend(abilities.map(Ability::digest));
+            all.extend(capabilities.map(Capability::digest));
         }
         all
     }

@@ -2,23 +2,9 @@
 
 use std::fmt::Write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sha2::{Digest, Sha256};
-
 use super::{KeyPart, Settings};
+use crate::stored::names::Identity;
 use crate::time::Micros;
-
-/// What could be taken for a separator, a hash tag or a pattern.
-const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-/// Two versions of a rule share their counters exactly if this is the same. It is part of the
-/// stored format.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub hash: u128,
-    /// What the rule's keys in Redis begin with.
-    pub key_prefix: String,
-}
 
 /// The fields of a rule that bear on its identity, apart from the period.
 pub(super) struct Shape<'a> {
@@ -33,14 +19,6 @@ pub(super) struct Shape<'a> {
 }
 
 impl Identity {
-    /// The version of the stored format.
-    pub const FORMAT: u32 = 1;
-
-    /// What all of a domain's keys begin with.
-    pub fn domain_prefix(domain: &str) -> String {
-        format!("weir:{}:{}:", Self::FORMAT, utf8_percent_encode(domain, ESCAPED_IN_KEYS))
-    }
-
     /// A rule's bans have the period 0, since they hold for all its windows.
     pub(super) fn of(rule: &Shape, period: Micros) -> Self {
         let Shape { domain, name, settings, zone, shadow, .. } = *rule;
@@ -49,8 +27,9 @@ impl Identity {
         let period = if settings.algorithm().leases() { 0 } else { period };
         let (algorithm, spring) = (settings.algorithm().name(), settings.spring_id_prefix());
         let shape = serde_json::json!([domain, name, algorithm, key, period, zone, shadow, spring]);
-        Self::hashed(
-            rule,
+        Self::new(
+            rule.domain,
+            rule.name,
             &if rule.is_local_beside_redis { serde_json::json!([shape]) } else { shape },
         )
     }
@@ -58,17 +37,7 @@ impl Identity {
     /// For what outlasts every edit that leaves the rule's name and key alone.
     pub(super) fn lasting(rule: &Shape) -> Self {
         let key: Vec<Vec<String>> = rule.key.iter().map(spell).collect();
-        Self::hashed(rule, &serde_json::json!([rule.domain, rule.name, key]))
-    }
-
-    fn hashed(&Shape { domain, name, .. }: &Shape, shape: &serde_json::Value) -> Self {
-        let digest = Sha256::digest(shape.to_string());
-        let hash: [u8; 16] = digest.first_chunk().copied().unwrap_or_default();
-
-        let name = utf8_percent_encode(name, ESCAPED_IN_KEYS);
-        let short_hash = hex::encode(hash.split_at(4).0);
-        let key_prefix = format!("{}{name}:{short_hash}:", Self::domain_prefix(domain));
-        Self { hash: u128::from_be_bytes(hash), key_prefix }
+        Self::new(rule.domain, rule.name, &serde_json::json!([rule.domain, rule.name, key]))
     }
 }
 

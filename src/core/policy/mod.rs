@@ -20,15 +20,14 @@ mod read;
 mod refusal;
 mod rule;
 mod scalar;
-mod slots;
 mod unit;
 
 pub use account::{Account, QuotaEndpoint};
 pub use attribute::Attribute;
 pub use condition::{Clause, Condition, Literal, Tests};
-pub use digest::{Ability, Digest};
+pub use digest::Capability;
 pub use document::{Document, MAX_POLICY_BYTES};
-pub use identity::{Identity, metric_word};
+pub use identity::metric_word;
 pub use index::{Index, Places};
 pub use llm::{Llm, ModelCall, ModelPrice, Price, Tokens, tokens_in};
 pub use networks::Networks;
@@ -41,13 +40,13 @@ pub use rule::{
     Tolerance,
 };
 pub use scalar::{duration_text, parse_duration, parse_term};
-pub use slots::hash_slot;
 pub use unit::Unit;
 
 use std::rc::Rc;
 
 use serde_json::Value;
 
+pub use crate::stored::names::{Digest, Identity};
 use crate::time::Span;
 
 const MAX_BODY_FIELDS: usize = 64;
@@ -75,7 +74,7 @@ pub struct Policy {
     /// Whether any rule may refuse in the format of some API.
     pub has_dialects: bool,
     /// Whether this is what [`Self::without_rules`] left.
-    pub is_shed: bool,
+    pub is_unloaded: bool,
     pub warnings: Vec<Finding>,
 }
 
@@ -161,7 +160,7 @@ impl Policy {
             rules: Vec::new(),
             index: Index::default(),
             matchers: Vec::new(),
-            is_shed: true,
+            is_unloaded: true,
             warnings: Vec::new(),
             ..*self
         }

@@ -1,10 +1,9 @@
 //! A set of addresses that can be searched in logarithmic time.
 
+use crate::sort;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-
-use crate::sort;
 
 /// In order, and with none inside another.
 #[derive(Clone)]

@@ -1,5 +1,8 @@
 //! A place in the document. Reading one records any fault and gives `None`, so that the rest is
 //! still read and every fault is reported at once.
+//!
+//! Its functions are never inlined. Copies of them in every field's reader would make the module larger, and
+//! one function that V8 takes tens of MB to compile.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -66,6 +69,7 @@ impl<'a> Node<'a> {
         self.record(&self.findings.warnings, message.into());
     }
 
+    #[inline(never)]
     fn record(&self, list: &RefCell<Vec<Finding>>, message: String) {
         let mut list = list.borrow_mut();
         if list.len() < MAX_FINDINGS {
@@ -73,6 +77,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    #[inline(never)]
     pub fn child(&self, name: &str) -> Self {
         let separator = if self.path.is_empty() { "" } else { "." };
         let path = format!("{}{separator}{}", self.path, shown(name));
@@ -80,6 +85,7 @@ impl<'a> Node<'a> {
     }
 
     /// One value stands for a list of one.
+    #[inline(never)]
     pub fn list(&self) -> Vec<Self> {
         let Value::Array(items) = self.value else { return vec![self.clone()] };
         let item =
@@ -113,15 +119,16 @@ impl<'a> Node<'a> {
 
 impl<'a> Fields<'a> {
     /// A null, which is what a template leaves of an unset value, is no field.
+    #[inline(never)]
     pub fn get(&self, name: &str) -> Option<Node<'a>> {
         self.0.value.get(name).filter(|value| !value.is_null()).map(|_| self.0.child(name))
     }
 
+    #[inline(never)]
     pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
     }
 
-    // Inlined, a rule's readers make one function, which V8 takes tens of MB to compile.
     #[inline(never)]
     pub fn optional<T>(&self, name: &str, read: impl FnOnce(&Node<'a>) -> Option<T>) -> Option<T> {
         read(&self.get(name)?)

@@ -5,53 +5,31 @@
 //! a new shape follows, plus 1 if it ends its group.
 
 use super::resp::{self, Value};
-use super::{Cause, Failure, Script, values};
-use crate::limit::{Algorithm, MAX_USED, Op, Quota, State, Units};
-use crate::time::{RedisTime, Span};
+use super::{Cause, Failure, Item, Script};
+use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
+use crate::stored::values;
+use crate::time::RedisTime;
 
 /// How many shapes a call can name. The script has the same number.
 const MAX_SHAPES: usize = 16;
-
-/// One operation on one counter.
-pub struct Item<'a> {
-    pub algorithm: Algorithm,
-    pub name: &'a [u8],
-    pub quota: &'a Quota,
-    pub op: Op,
-    /// For a take, what must be left.
-    pub needs: Units,
-    /// The takes of a group succeed together or not at all.
-    pub ends_group: bool,
-    /// The rest is for `clients.lua`, and `question.rs` fills it in.
-    pub flags: u16,
-    pub other_keys: &'a [Vec<u8>],
-    pub ban_for: Span,
-    pub label: Option<&'a [u8]>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     NoRoom,
     Done,
-    /// It fits, but another of its group does not, or it has no limit.
+    /// Nothing was taken, because another item of its group does not fit or the client has no limit.
     Unused,
     BadKey,
-    /// When the ban ends follows the state.
+    /// The time at which the ban ends follows the state.
     Banned,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct ItemResult {
-    pub status: Status,
-    /// As Redis now holds it.
-    pub state: State,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Ran {
         now: RedisTime,
-        results: Vec<ItemResult>,
+        /// For each item, with its counter's state as Redis now holds it.
+        results: Vec<(Status, State)>,
     },
     /// Nothing ran. The call must be sent again with the script's source.
     NoScript,
@@ -63,7 +41,7 @@ pub struct Call {
     key_count: usize,
     keys: Vec<u8>,
     items: Vec<u8>,
-    /// Each is sent once, and then named by its place.
+    /// Each shape is sent once, and later items name it by its place here.
     shapes: Vec<Shape>,
     padding: usize,
 }
@@ -76,28 +54,8 @@ struct Shape {
     key_count: u8,
     flags: u16,
     quota: Quota,
-    /// The units, the mark, the ceiling, and the length of a ban or whatever else the operation needs.
+    /// The units, the receipt, the ceiling, and the length of a ban or whatever else the operation needs.
     numbers: [i64; 4],
-}
-
-impl<'a> Item<'a> {
-    /// One that is a group by itself.
-    pub fn alone(algorithm: Algorithm, name: &'a [u8], quota: &'a Quota, op: Op) -> Self {
-        let (flags, other_keys, ban_for, label) = Default::default();
-        let needs = if let Op::Take { cost, .. } = op { cost } else { Units::ZERO };
-        Self {
-            algorithm,
-            name,
-            quota,
-            op,
-            needs,
-            ends_group: true,
-            flags,
-            other_keys,
-            ban_for,
-            label,
-        }
-    }
 }
 
 impl Call {
@@ -116,13 +74,12 @@ impl Call {
         call
     }
 
-    pub fn push(&mut self, item: &Item) {
+    /// The takes of a group succeed together or not at all.
+    pub fn push(&mut self, item: Item, ends_group: bool) {
         let keys_before = self.key_count;
-        item.algorithm.key_suffixes().iter().for_each(|suffix| self.push_key(item.name, suffix));
-        item.other_keys.iter().for_each(|name| self.push_key(name, ""));
-
-        let shape = Shape::of(item, (self.key_count - keys_before) as u8);
-        let last = u8::from(item.ends_group);
+        let (flags, label) = item.keys(|name, suffix| self.push_key(name, suffix));
+        let shape = Shape::of(item, flags, (self.key_count - keys_before) as u8);
+        let last = u8::from(ends_group);
         match self.shapes.iter().position(|known| *known == shape) {
             Some(place) => self.items.push((place as u8 + 1) << 1 | last),
             None => {
@@ -131,7 +88,7 @@ impl Call {
                 self.shapes.extend((self.shapes.len() < MAX_SHAPES).then_some(shape));
             }
         }
-        if let Some(text) = item.label {
+        if let Some(text) = label {
             self.items.extend((text.len() as u16).to_le_bytes());
             self.items.extend_from_slice(text);
         }
@@ -164,13 +121,17 @@ impl Call {
 }
 
 impl Shape {
-    fn of(item: &Item, key_count: u8) -> Self {
+    fn of(item: Item, flags: u16, key_count: u8) -> Self {
+        let (counter, algorithm) = (item.counter, item.algorithm());
         const NOW: i64 = (1 << 53) - 1;
-        let mut extra = item.ban_for.0;
-        let (op, units, mark, ceiling) = match item.op {
-            Op::Take { cost, owner } => {
-                (1, cost.0, if item.algorithm.leases() { owner.0 } else { 0 }, item.needs.0.max(1))
-            }
+        let mut extra = counter.rule.ban_for.unwrap_or_default().0;
+        let (op, units, receipt, ceiling) = match item.op {
+            Op::Take { cost, owner } => (
+                1,
+                cost.0,
+                if algorithm.leases() { owner.0 } else { 0 },
+                counter.needs(cost).0.max(1),
+            ),
             Op::Refund { units, receipt } => {
                 extra = 0;
                 (2, units.0, receipt.0, 0)
@@ -183,7 +144,7 @@ impl Shape {
                 extra = ceiling.is_none().into();
                 (3, units.0, at.0, ceiling.map_or(MAX_USED, |it| it.0.min(MAX_USED)))
             }
-            Op::Charge { units, ceiling, .. } if item.algorithm == Algorithm::Account => {
+            Op::Charge { units, ceiling, .. } if algorithm == Algorithm::Account => {
                 (3, units.0, NOW, ceiling.0.min(MAX_USED))
             }
             Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
@@ -193,8 +154,8 @@ impl Shape {
             Op::Confirm { units } => (7, units.0, 0, 0),
             Op::Ban { until } => (8, 0, until.0, 0),
         };
-        let (flags, numbers) = (item.flags, [units, mark, ceiling, extra]);
-        Self { op, algorithm: item.algorithm, key_count, flags, quota: *item.quota, numbers }
+        let quota = if item.op == Op::Look { item.readable(counter.quota) } else { counter.quota };
+        Self { op, algorithm, key_count, flags, quota, numbers: [units, receipt, ceiling, extra] }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -215,7 +176,7 @@ impl Reply {
             Value::Bulk(bytes) => read_results(bytes, item_count),
             Value::Other => None,
         };
-        reply.unwrap_or(Self::Failed(Failure::in_doubt(Cause::Other)))
+        reply.unwrap_or(Self::Failed(Failure::maybe_after_running(Cause::Other)))
     }
 }
 
@@ -230,7 +191,7 @@ fn read_results(bytes: &[u8], item_count: usize) -> Option<Reply> {
         let status =
             *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey, Status::Banned]
                 .get(usize::from(status))?;
-        results.push(ItemResult { status, state: values::unpack(state)? });
+        results.push((status, values::unpack(state)?));
         rest = tail;
     }
     let now = values::number(now).filter(|now| *now >= 0).map(RedisTime)?;

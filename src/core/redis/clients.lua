@@ -1,6 +1,6 @@
 -- What the script keeps about a client beside its counters: a ban, a limit of its own, the limit that
 -- the policy last gave it, and the values of its key. The driver builds this only for an item that has
--- one of them. question.rs is the other end.
+-- one of them. item.rs is the other end.
 local weir, OPS, STATUSES = ...
 local now, read, is_whole, keys, items = weir.now, weir.read, weir.is_whole, KEYS, ARGV[1]
 local pack, unpack_from, band = struct.pack, struct.unpack, bit.band
@@ -103,9 +103,6 @@ function clients.check(c)
   local packed = recall(c, c.limit_key, c.limit_copy, end_of_limit)
   if packed == nil then return STATUSES.BAD_KEY end
   if packed then take_own_limit(c, packed) end
-  if c.limit == 0 and not c.algorithm.counts_at_zero then
-    return c.op == OPS.TAKE and STATUSES.NO_ROOM or STATUSES.UNUSED
-  end
   return c.limit == UNLIMITED and STATUSES.UNUSED or nil
 end
 
@@ -122,7 +119,7 @@ function clients.punish(c)
   if c.status == STATUSES.NO_ROOM then
     if has(c, BANS_ON_REFUSAL) then ban(c, now + c.extra) end
   elseif c.status == STATUSES.DONE and c.op == OPS.BAN then
-    if c.mark > now then ban(c, math.min(c.mark, now + c.extra)) end
+    if c.receipt > now then ban(c, math.min(c.receipt, now + c.extra)) end
   elseif c.status == STATUSES.DONE and c.op == OPS.CONFIRM and c.used + c.units >= c.capacity then
     ban(c, now + c.extra)
   end

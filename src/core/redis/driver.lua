@@ -110,28 +110,28 @@ end
 local function adjust(c)
   local algorithm, op, units, life = c.algorithm, c.op, c.units, c.period
   if op == CHARGE then
-    units, life = math.min(units, c.ceiling - c.used), c.mark
+    units, life = math.min(units, c.ceiling - c.used), c.receipt
   elseif op == REFUND then
-    algorithm.refund(c, units, c.mark)
+    algorithm.refund(c, units, c.receipt)
     return true
   elseif op == RENEW then
-    algorithm.renew(c, c.mark)
+    algorithm.renew(c, c.receipt)
     return true
   elseif op == LOOK then
     c.changed = false
   elseif op == RESET then
     weir.clear(c)
   end
-  if units > 0 then algorithm.take(c, units, life, c.mark) end
+  if units > 0 then algorithm.take(c, units, life, c.receipt) end
   return units > 0
 end
 
 local function new_item(position)
   local op, code, key_count, flags, detail_count,
-    limit, capacity, period, units, mark, ceiling, extra, detail, after = unpack_from(SHAPE, items, position)
+    limit, capacity, period, units, receipt, ceiling, extra, detail, after = unpack_from(SHAPE, items, position)
   return {
     op = op, algorithm = algorithms[code] or weir.algorithm(code), key_count = key_count, flags = flags,
-    limit = limit, capacity = capacity, period = period, units = units, mark = mark, ceiling = ceiling,
+    limit = limit, capacity = capacity, period = period, units = units, receipt = receipt, ceiling = ceiling,
     extra = extra, detail = detail, details = after - 8, detail_count = detail_count, position = position,
     group = 0, key = 0, last_key = 0, used = 0, packed = '', changed = false, status = 0, expires = 0,
     ban_ends = false,
@@ -141,7 +141,7 @@ end
 -- Tables are costly to make, so the items of one shape share one. Each group has its own number.
 local shapes, group, size, groups, refused, clients = {}, {}, 0, 1, false, nil
 local reply, replies, position, next_key = { pack('<d', now) }, 1, 1, 1
--- So are strings. An answer's prefix is its status and its size, which are mostly those of the one before.
+-- Strings are costly too. An answer begins with its status and size, so it reuses the last one's if it can.
 local prefix, told_status, told_size
 while position <= #items do
   local head = byte(items, position)
@@ -165,7 +165,10 @@ while position <= #items do
     position = clients.read(c, position)
     status = clients.check(c)
   end
-  if not status then
+  if not status and c.limit == 0 and not algorithm.counts_at_zero then
+    -- A limit of 0 has no rate to refill at, so the counter stays as other limits have left it.
+    status = op == TAKE and NO_ROOM or (op == BAN or op == RESET) and DONE or UNUSED
+  elseif not status then
     status = DONE
     if op ~= RESET and not algorithm.load(c) then
       status, c.packed = BAD_KEY, ''
@@ -187,7 +190,7 @@ while position <= #items do
       if refused and c.status == DONE then c.status = UNUSED end
       if has_client then clients.punish(c) end
       if c.status == DONE and c.op == TAKE and c.units > 0 then
-        c.algorithm.take(c, c.units, c.period, c.mark)
+        c.algorithm.take(c, c.units, c.period, c.receipt)
         c.algorithm.save(c)
       elseif (c.status == DONE and adjust(c)) or c.changed then
         c.algorithm.save(c)

@@ -30,7 +30,7 @@ impl Failure {
         Self { cause, maybe_ran: false }
     }
 
-    pub const fn in_doubt(cause: Cause) -> Self {
+    pub const fn maybe_after_running(cause: Cause) -> Self {
         Self { cause, maybe_ran: true }
     }
 
@@ -48,7 +48,7 @@ impl Failure {
         match code.unwrap_or_default() {
             // Envoy's "no upstream host" and "upstream failure".
             "no" => Self::before_running(Cause::Connection),
-            "upstream" => Self::in_doubt(Cause::Connection),
+            "upstream" => Self::maybe_after_running(Cause::Connection),
             "NOAUTH" | "WRONGPASS" | "NOPERM" => Self::before_running(Cause::Auth),
             "READONLY" | "MISCONF" | "NOREPLICAS" | "MASTERDOWN" => {
                 Self::before_running(Cause::ReadOnly)
@@ -61,10 +61,10 @@ impl Failure {
             _ if text.contains("unauthenticated") => Self::before_running(Cause::Auth),
             // A command that the ACL forbids stops the script part of the way through.
             _ if ["ACL", "The user executing", "NOPERM"].iter().any(|it| text.contains(it)) => {
-                Self::in_doubt(Cause::Auth)
+                Self::maybe_after_running(Cause::Auth)
             }
             "UNSUPPORTED" => Self::before_running(Cause::Unsupported),
-            _ => Self::in_doubt(Cause::Other),
+            _ => Self::maybe_after_running(Cause::Other),
         }
     }
 }

@@ -1,80 +1,62 @@
 //! What a proxy tells Redis once a second, and what it learns. `heartbeat.lua` is the other end.
 
-use serde::{Deserialize, Serialize};
-
 use super::call::Call;
-use super::keys::FleetKeys;
-use super::values;
-use crate::limit::Owner;
 use crate::policy::Digest;
+use crate::stored::cells::{Canary, Listing};
+use crate::stored::names::FleetKeys;
+use crate::stored::values;
 use crate::time::{RedisTime, Span};
 
 #[derive(Clone, Debug)]
-pub struct Beat {
+pub struct Heartbeat {
     /// Each has another hash slot, and so may reach another shard.
     pub number: usize,
-    pub known_mark: Mark,
+    pub known_canary: Canary,
     /// Only for number 0.
-    pub presence: Option<Presence>,
+    pub registration: Option<Registration>,
     pub follows_auth_failure: bool,
 }
 
-/// Shows whether a Redis still has the data that it had.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub since: RedisTime,
-    pub renewed: RedisTime,
-}
-
 #[derive(Clone, Debug)]
-pub struct Presence {
+pub struct Registration {
     pub listing: Listing,
     /// The proxy's earlier listings, whose policies it has replaced.
     pub replaced: Vec<Listing>,
     /// Empty once Redis has them.
-    pub abilities: Vec<Digest>,
+    pub capabilities: Vec<Digest>,
     /// With how long each has left.
     pub pauses: Vec<(Digest, Span)>,
 }
 
-/// One policy on one proxy. It is a stored format: in Redis as a JSON list, and in shared data.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
-    pub proxy: Owner,
-    pub policy: Digest,
-    pub version: String,
-    pub name: String,
-}
-
-/// The reply to a beat.
+/// The reply to a heartbeat.
 #[derive(Clone, Debug)]
-pub struct Pulse {
+pub struct HeartbeatReply {
     pub number: usize,
-    pub mark: Mark,
+    pub canary: Canary,
     pub fleet: Option<Fleet>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Fleet {
     pub proxies: i64,
-    pub has_abilities: bool,
+    pub has_capabilities: bool,
     pub pauses: Vec<(Digest, Span)>,
 }
 
-impl Beat {
+impl Heartbeat {
     pub fn call(&self, domain: &str) -> Call {
         let names = FleetKeys::new(domain, self.number);
-        let mut keys = vec![names.mark()];
-        let mut argument = values::pack(&[self.known_mark.since.0, self.known_mark.renewed.0]);
-        if let Some(Presence { listing, replaced, abilities, pauses }) = &self.presence {
-            let abilities_key = names.abilities(listing.policy);
-            keys.extend([names.proxies.clone(), names.roster(), names.pauses(), abilities_key]);
+        let mut keys = vec![names.canary()];
+        let mut argument = values::pack(&[self.known_canary.since.0, self.known_canary.renewed.0]);
+        if let Some(Registration { listing, replaced, capabilities, pauses }) = &self.registration {
+            let capabilities_key = names.capabilities(listing.policy);
+            keys.extend([names.proxies.clone(), names.roster(), names.pauses(), capabilities_key]);
             argument.extend(values::pack(&[listing.proxy.0]));
             listing.write(&mut argument);
             argument.extend(values::pack(&[replaced.len() as i64]));
             replaced.iter().for_each(|listing| listing.write(&mut argument));
-            argument.extend((8 * abilities.len() as u32).to_le_bytes());
-            abilities.iter().for_each(|digest| argument.extend(values::pack(&[digest.0])));
+            argument.extend((8 * capabilities.len() as u32).to_le_bytes());
+            capabilities.iter().for_each(|digest| argument.extend(values::pack(&[digest.0])));
             argument.extend(values::pack(&[pauses.len() as i64]));
             pauses
                 .iter()
@@ -87,15 +69,15 @@ impl Beat {
         call
     }
 
-    pub fn pulse(&self, numbers: &[i64], now: RedisTime) -> Option<Pulse> {
+    pub fn reply(&self, numbers: &[i64], now: RedisTime) -> Option<HeartbeatReply> {
         let (&[since, renewed], rest) = numbers.split_first_chunk()?;
-        let fleet = rest.split_first_chunk().map(|(&[proxies, has_abilities], pauses)| {
+        let fleet = rest.split_first_chunk().map(|(&[proxies, has_capabilities], pauses)| {
             let pause = |&[subject, ends]: &[i64; 2]| (Digest(subject), RedisTime(ends) - now);
             let pauses = pauses.as_chunks().0.iter().map(pause).collect();
-            Fleet { proxies, has_abilities: has_abilities == 1, pauses }
+            Fleet { proxies, has_capabilities: has_capabilities == 1, pauses }
         });
-        let mark = Mark { since: RedisTime(since), renewed: RedisTime(renewed) };
-        Some(Pulse { number: self.number, mark, fleet })
+        let canary = Canary { since: RedisTime(since), renewed: RedisTime(renewed) };
+        Some(HeartbeatReply { number: self.number, canary, fleet })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The names of keys in Redis. They are part of the stored format.
+//! Which keys in Redis are a counter's. `stored::names` spells them.
 
 use std::rc::Rc;
 
@@ -7,13 +7,10 @@ use rustc_hash::FxHashMap;
 use sha2::{Digest as _, Sha256};
 
 use crate::limit::Algorithm;
-use crate::policy::{Digest, Identity, Rule, Window};
+use crate::policy::{Identity, Rule, Window};
 use crate::request::{Counter, Key};
-
-pub const SPRING_PREFIX: &str = "request_rate_limiter.{";
-pub const BAN: &str = ":ban";
-pub const LIMIT: &str = ":limit";
-pub const BOOK: &str = ":book";
+use crate::stored::names::SPRING_PREFIX;
+use crate::stored::names::suffix::*;
 
 /// A counter's name. Its keys are this with each of the algorithm's suffixes.
 pub fn counter_name(counter: &Counter) -> Vec<u8> {
@@ -24,22 +21,19 @@ pub fn suffixed(name: &[u8], algorithm: Algorithm) -> Vec<Vec<u8>> {
     algorithm.key_suffixes().iter().map(|suffix| [name, suffix.as_bytes()].concat()).collect()
 }
 
-/// Where the whole fleet's requests for a counter are counted, for `localShare: observed`.
 pub fn traffic_name(counter: &Counter) -> Vec<u8> {
-    beside_counter(counter, ":traffic")
+    beside_counter(counter, TRAFFIC)
 }
 
-/// Where the units that responses have confirmed are counted, for `banFor` with `countStatuses`.
 pub fn confirmed_name(counter: &Counter) -> Vec<u8> {
-    beside_counter(counter, ":confirmed")
+    beside_counter(counter, CONFIRMED)
 }
 
-/// Where the limit that an override or an attribute last gave the client is noted.
 pub fn plan_name(counter: &Counter) -> Vec<u8> {
-    beside_counter(counter, ":plan")
+    beside_counter(counter, PLAN)
 }
 
-/// One for all of a rule's limits, in their hash slot.
+/// One ban serves all of a rule's periods.
 pub fn ban_name(counter: &Counter) -> Vec<u8> {
     match counter.rule.shared_with_spring() {
         Some(_) => beside_counter(counter, BAN),
@@ -51,13 +45,11 @@ pub fn ban_copy_name(counter: &Counter) -> Option<Vec<u8>> {
     lasting_name(counter, BAN)
 }
 
-/// Where `weir ban` keeps its reason.
 pub fn reason_name(counter: &Counter) -> Vec<u8> {
-    lasting_name(counter, ":reason")
-        .unwrap_or_else(|| [&ban_name(counter), &b":reason"[..]].concat())
+    lasting_name(counter, REASON)
+        .unwrap_or_else(|| [&ban_name(counter), REASON.as_bytes()].concat())
 }
 
-/// Where `weir set-limit` puts the client's own limit for the counter's period.
 pub fn limit_name(counter: &Counter) -> Vec<u8> {
     beside_counter(counter, LIMIT)
 }
@@ -66,21 +58,18 @@ pub fn limit_copy_name(counter: &Counter) -> Option<Vec<u8>> {
     lasting_name(counter, &for_period(&counter.window, LIMIT))
 }
 
-/// Where an account has its latest window.
 pub fn book_name(counter: &Counter) -> Vec<u8> {
     account_name(counter, &for_period(&counter.window, BOOK), BOOK)
 }
 
-/// Where it has the earlier ones.
 pub fn history_name(counter: &Counter) -> Vec<u8> {
-    account_name(counter, &for_period(&counter.window, ":history"), ":history")
+    account_name(counter, &for_period(&counter.window, HISTORY), HISTORY)
 }
 
 pub fn credit_name(counter: &Counter) -> Vec<u8> {
-    account_name(counter, ":credit", ":credit")
+    account_name(counter, CREDIT, CREDIT)
 }
 
-/// Where `weir credit` notes that it has added what an `--id` names.
 pub fn purchase_name(counter: &Counter, id: &str) -> Vec<u8> {
     let id = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(id));
     [&credit_name(counter), &b":"[..], id.as_bytes(), b":id"].concat()
@@ -92,11 +81,10 @@ fn account_name(counter: &Counter, lasting: &str, otherwise: &str) -> Vec<u8> {
     name.unwrap_or_else(|| beside_counter(counter, otherwise))
 }
 
-/// Where `showKey` keeps the client's values. Spring's keys have them in their names.
 pub fn label_name(counter: &Counter) -> Option<Vec<u8>> {
     let rule = &counter.rule;
     (rule.show_key && !rule.key.is_empty() && rule.shared_with_spring().is_none())
-        .then(|| weir_name(&rule.clients, counter, counter.key.digest, ":client"))
+        .then(|| weir_name(&rule.clients, counter, counter.key.digest, LABEL))
 }
 
 /// Every key that holds the counter, its confirmed units or its ban.
@@ -121,7 +109,7 @@ fn beside_counter(counter: &Counter, suffix: &str) -> Vec<u8> {
     }
 }
 
-/// One that holds for as long as the rule's name and key do.
+/// A name that holds for as long as the rule's name and key do.
 fn lasting_name(counter: &Counter, suffix: &str) -> Option<Vec<u8>> {
     let client = if counter.rule.key.is_empty() { 0 } else { counter.key.digest };
     Some(weir_name(counter.rule.lasting.as_ref()?, counter, client, suffix))
@@ -132,18 +120,8 @@ fn for_period(window: &Window, suffix: &str) -> String {
 }
 
 fn weir_name(identity: &Identity, counter: &Counter, digest: u128, suffix: &str) -> Vec<u8> {
-    let mut client = *b"{______________________}";
-    let [_, inside @ .., _] = &mut client;
-    _ = BASE64_URL_SAFE_NO_PAD.encode_slice(digest.to_be_bytes(), inside);
-    let mut name = Vec::with_capacity(identity.key_prefix.len() + 48);
-    name.extend_from_slice(identity.key_prefix.as_bytes());
-    // Only a name's first braces choose its slot.
-    if let Some(tag) = counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot)) {
-        name.extend(b"{".iter().chain(tag.as_bytes()).chain(b"}"));
-    }
-    name.extend(client);
-    name.extend(suffix.bytes());
-    name
+    let tag = counter.shared_slot().and_then(|slot| counter.rule.hash_tags.get(slot));
+    identity.key_name(tag.map(String::as_str), digest, suffix)
 }
 
 /// Tells from a key's name whose it is.
@@ -203,38 +181,5 @@ impl<'a> Reader<'a> {
         });
         let (window, suffix) = by_period.or(Some((window.or(rule.windows.first())?, suffix)))?;
         Some(Name { rule, window, key, suffix })
-    }
-}
-
-/// What a domain's heartbeats keep, all in one hash slot.
-pub struct FleetKeys {
-    /// The set in which the proxies count themselves.
-    pub proxies: String,
-}
-
-impl FleetKeys {
-    /// Numbers above 0 are for probes of other hash slots, which have only a mark.
-    pub fn new(domain: &str, number: usize) -> Self {
-        Self { proxies: format!("{}proxies:{number}", Identity::domain_prefix(domain)) }
-    }
-
-    pub fn mark(&self) -> String {
-        self.beside("mark")
-    }
-
-    pub fn roster(&self) -> String {
-        self.beside("roster")
-    }
-
-    pub fn pauses(&self) -> String {
-        self.beside("pauses")
-    }
-
-    pub fn abilities(&self, policy: Digest) -> String {
-        self.beside(&format!("policy:{policy}"))
-    }
-
-    fn beside(&self, name: &str) -> String {
-        format!("{0}:{name}{{{0}}}", self.proxies)
     }
 }

@@ -30,7 +30,7 @@ pub enum Payment {
 
 /// Why a request cannot be counted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Objection {
+pub enum RejectReason {
     Missing(Attribute),
     /// Repeated with different values, so that the upstream might believe either.
     Ambiguous(Attribute),
@@ -44,7 +44,7 @@ pub enum Objection {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rejection {
     pub rule: Rc<Rule>,
-    pub objection: Objection,
+    pub reason: RejectReason,
 }
 
 impl Claim {
@@ -87,7 +87,7 @@ impl Claim {
     }
 }
 
-impl Objection {
+impl RejectReason {
     pub fn status(&self) -> u32 {
         match self {
             Self::Missing(_) => 403,
@@ -101,7 +101,7 @@ impl Objection {
 }
 
 /// Completes "the request ...".
-impl fmt::Display for Objection {
+impl fmt::Display for RejectReason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Missing(attribute) => return write!(formatter, "lacks {attribute}"),

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{Key, digest};
+use super::{CounterId, Key};
 use crate::limit::{Algorithm, Quota, Units};
 use crate::policy::{Identity, Policy, Rule, Window};
+use crate::stored::digest;
 use crate::time::{Span, Wall};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,10 +17,6 @@ pub struct Counter {
     /// An operator has paused its rule, which then counts as if in shadow.
     pub is_paused: bool,
 }
-
-/// Names a counter inside the proxy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CounterId(pub u128);
 
 impl Counter {
     pub fn new(rule: &Rc<Rule>, window: &Rc<Window>, key: &Key, quota: Quota) -> Self {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::{self, Summary, Unreadable};
-use super::key_parts::{self, Flaw};
-use super::{Claim, CounterId, Key, Objection, Payment, Rejection, Remark, Request, Scope};
+use super::key_parts::{self, KeyWarning};
+use super::{Claim, CounterId, Key, Payment, RejectReason, Rejection, Request, Scope, Warning};
 use crate::policy::{Attribute, OnUnreadable, QuotaEndpoint, Rule};
 use crate::sort;
 use crate::time::Wall;
@@ -35,22 +35,22 @@ pub enum Judgement {
     Unmetered,
     /// The key is missing and the rule skips such requests.
     Skipped,
-    Objects(Objection),
+    Rejects(RejectReason),
     /// The request is for the `quotaEndpoint`, which reports on this rule.
     Reported,
 }
 
 /// The key that was last worked out. Rules in a row often have the same, and a value can be long.
-type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, Objection>, Option<Flaw<'a>>)>;
+type LastKey<'a> = Option<(&'a Rule, Result<Option<Key>, RejectReason>, Option<KeyWarning<'a>>)>;
 
 impl<'a> Request<'a> {
-    /// The claims of the rules that apply, rule by rule, and the objections of those that cannot count it.
+    /// The claims of the rules that apply, rule by rule, and the reasons of those that cannot count it.
     pub fn claims(&self, wall: Wall) -> (Vec<Claim>, Vec<Rejection>) {
         let (mut claims, mut rejections): (Vec<Claim>, Vec<Rejection>) = Default::default();
         let mut of_records: FxHashMap<CounterId, usize> = FxHashMap::default();
-        let mut reject = |rule: &Rc<Rule>, objection| {
+        let mut reject = |rule: &Rc<Rule>, reason| {
             if !rejections.iter().any(|it| it.rule.id == rule.id) {
-                rejections.push(Rejection { rule: Rc::clone(rule), objection });
+                rejections.push(Rejection { rule: Rc::clone(rule), reason });
             }
         };
         self.judge_all(wall, |rule, judgement| match judgement {
@@ -70,7 +70,7 @@ impl<'a> Request<'a> {
                         .and_then(|place| claims.get_mut(*place))
                     {
                         Some(earlier) => earlier.absorb(claim),
-                        None if is_full => reject(rule, Objection::Body(Unreadable::TooLarge)),
+                        None if is_full => reject(rule, RejectReason::Body(Unreadable::TooLarge)),
                         None => {
                             of_records.insert(claim.counter.id(), claims.len());
                             claims.push(claim);
@@ -78,7 +78,7 @@ impl<'a> Request<'a> {
                     }
                 }
             }
-            Judgement::Objects(objection) => reject(rule, objection),
+            Judgement::Rejects(reason) => reject(rule, reason),
             _ => {}
         });
         if !of_records.is_empty() {
@@ -100,13 +100,13 @@ impl<'a> Request<'a> {
             wanted.any(|rule| body.fault(&rule.body_fields) == Some(Unreadable::NotRead))
         };
         if body.is_some_and(is_unread) {
-            self.remark(Remark::UnreadBody);
+            self.warn(Warning::UnreadBody);
         }
         let records = body.into_iter().flat_map(|body| body.records()).map(Some);
         let scopes =
             records.chain(body.is_none_or(|body| body.records().next().is_none()).then_some(None));
 
-        let (mut is_judged, inquiry) = (FxHashSet::default(), self.inquiry());
+        let (mut is_judged, quota_endpoint) = (FxHashSet::default(), self.quota_endpoint());
         for record in scopes {
             let (mut groups_taken, mut last_key) = (Vec::new(), None);
             for rule in rules() {
@@ -114,20 +114,20 @@ impl<'a> Request<'a> {
                     self.policy.body.on_unreadable == OnUnreadable::Refuse && reads_body(rule)
                 });
                 let judgement = match fault.and_then(|body| body.fault(&rule.body_fields)) {
-                    _ if inquiry.is_some_and(|it| it.rules.contains(&rule.id)) => {
+                    _ if quota_endpoint.is_some_and(|it| it.rules.contains(&rule.id)) => {
                         Judgement::Reported
                     }
                     _ if rule.group.as_ref().is_some_and(|group| groups_taken.contains(&group)) => {
                         Judgement::Displaced
                     }
-                    Some(fault) => Judgement::Objects(Objection::Body(fault)),
+                    Some(fault) => Judgement::Rejects(RejectReason::Body(fault)),
                     None => {
                         self.judge_with(rule, Scope { endpoint: None, record }, wall, &mut last_key)
                     }
                 };
                 let applies = matches!(
                     judgement,
-                    Judgement::Applies { .. } | Judgement::Unlimited { .. } | Judgement::Objects(_)
+                    Judgement::Applies { .. } | Judgement::Unlimited { .. } | Judgement::Rejects(_)
                 );
                 // To displace a later rule is to exempt from it, so letter case counts here.
                 let displaces = |_: &&String| {
@@ -151,7 +151,7 @@ impl<'a> Request<'a> {
     }
 
     /// The policy's `quotaEndpoint`, if the request is for it.
-    pub fn inquiry(&self) -> Option<&'a QuotaEndpoint> {
+    pub fn quota_endpoint(&self) -> Option<&'a QuotaEndpoint> {
         let endpoint = self.policy.quota_endpoint.as_ref()?;
         (self.is_method("GET") && self.qualifies(&endpoint.matches, Scope::default()))
             .then_some(endpoint)
@@ -212,7 +212,7 @@ impl<'a> Request<'a> {
             .map(|by_override| Judgement::Unlimited { by_override });
         if rule.llm.is_some() && !self.is_method("POST") {
             return match body::is_tunnel(self) {
-                true => unlimited.unwrap_or(Judgement::Objects(Objection::Upgrade)),
+                true => unlimited.unwrap_or(Judgement::Rejects(RejectReason::Upgrade)),
                 false => Judgement::Unmetered,
             };
         }
@@ -230,8 +230,8 @@ impl<'a> Request<'a> {
         };
         *last_key = Some((rule, key.clone(), flaw));
         match flaw {
-            Some(Flaw::Missing(attribute)) => self.remark(Remark::MissingKey(rule, attribute)),
-            Some(Flaw::Rounded(attribute)) => self.remark(Remark::RoundedKey(rule, attribute)),
+            Some(KeyWarning::Missing(attribute)) => self.warn(Warning::MissingKey(rule, attribute)),
+            Some(KeyWarning::Rounded(attribute)) => self.warn(Warning::RoundedKey(rule, attribute)),
             None => {}
         }
         match key
@@ -239,12 +239,12 @@ impl<'a> Request<'a> {
         {
             Ok(Some(claims)) => Judgement::Applies { claims, by_override },
             Ok(None) => unlimited.unwrap_or(Judgement::Skipped),
-            Err(objection) => unlimited.unwrap_or(Judgement::Objects(objection)),
+            Err(reason) => unlimited.unwrap_or(Judgement::Rejects(reason)),
         }
     }
 
     /// The client of a request that is taken to be within the rule.
-    pub fn key_under(&self, rule: &Rule, scope: Scope) -> Result<Option<Key>, Objection> {
+    pub fn key_under(&self, rule: &Rule, scope: Scope) -> Result<Option<Key>, RejectReason> {
         key_parts::key(self, rule, scope, &mut None)
     }
 }

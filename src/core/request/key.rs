@@ -5,8 +5,8 @@ use std::fmt::Write;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::percent_decode_str;
 
-use super::digest;
 use crate::policy::{Attribute, Rule};
+use crate::stored::digest;
 
 /// A longer label is cut short, and ends in the digest.
 const MAX_LABEL_BYTES: usize = 200;
@@ -15,7 +15,6 @@ const ABSENT: &str = "(none)";
 const MASKED: &str = "(masked)";
 const BEFORE_DIGEST: char = '~';
 
-/// Its digest is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     /// The same for rules that count by the same values, so that they share a hash slot.
@@ -28,13 +27,7 @@ pub struct Key {
 impl Key {
     /// `parts` has, for each part of the rule's key, which of its choices was present and its value.
     pub fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
-        let mut bytes = Vec::with_capacity(64);
-        for (choice, value) in parts {
-            let [a, b, c, d] = (value.as_ref().len() as u32).to_be_bytes();
-            bytes.extend([*choice, a, b, c, d]);
-            bytes.extend_from_slice(value.as_ref());
-        }
-        let digest = digest::of_key(&bytes);
+        let digest = digest::of_parts(parts);
         let plain = match parts.first() {
             Some((_, value)) if rule.shared_with_spring().is_some() => value.as_ref().to_vec(),
             _ if rule.show_key => label(rule, parts, digest).into_bytes(),
@@ -121,7 +114,7 @@ fn label(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)], digest: u128) -> String 
     masked(rule, &label, digest)
 }
 
-/// Hides the credentials in a label, which a proxy of another release may have stored.
+/// Hides the credentials in a label, which may have been stored before the rule masked them.
 fn masked(rule: &Rule, label: &str, digest: u128) -> String {
     if !rule.key.iter().any(|part| part.first_of.iter().any(|it| part.masks(it))) {
         return label.to_owned();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Key, Objection, Request, Scope, address};
+use super::{Key, RejectReason, Request, Scope, address};
 use crate::policy::{Attribute, KeyPart, OnMissingKey, Rule};
 use crate::sort;
 use crate::text;
@@ -16,7 +16,7 @@ type Chosen<'a> = (u8, Cow<'a, [u8]>);
 
 /// What is amiss with an attribute of a key.
 #[derive(Clone, Copy)]
-pub(super) enum Flaw<'r> {
+pub(super) enum KeyWarning<'r> {
     Missing(&'r Attribute),
     Rounded(&'r Attribute),
 }
@@ -26,8 +26,8 @@ pub(super) fn key<'r>(
     request: &Request,
     rule: &'r Rule,
     scope: Scope,
-    flaw: &mut Option<Flaw<'r>>,
-) -> Result<Option<Key>, Objection> {
+    flaw: &mut Option<KeyWarning<'r>>,
+) -> Result<Option<Key>, RejectReason> {
     let mut parts = smallvec::SmallVec::<[Chosen; 2]>::new();
     for part in &rule.key {
         let found = first_present(request, part, scope)?;
@@ -35,15 +35,15 @@ pub(super) fn key<'r>(
         let Some(attribute) = part.first_of.get(place) else { continue };
         match &found {
             Some((_, value)) if is_rounded(request, attribute, value) => {
-                *flaw = Some(Flaw::Rounded(attribute))
+                *flaw = Some(KeyWarning::Rounded(attribute))
             }
             Some(_) => {}
             None if request.is_preflight() => return Ok(None),
             None => {
-                *flaw = Some(Flaw::Missing(attribute));
+                *flaw = Some(KeyWarning::Missing(attribute));
                 match rule.on_missing_key {
                     OnMissingKey::Skip => return Ok(None),
-                    OnMissingKey::Deny => return Err(Objection::Missing(attribute.clone())),
+                    OnMissingKey::Deny => return Err(RejectReason::Missing(attribute.clone())),
                     OnMissingKey::Share => {}
                 }
             }
@@ -55,7 +55,7 @@ pub(super) fn key<'r>(
     let empties_tag =
         rule.shared_with_spring() == Some("") && matches!(*key.plain, [] | [b'}', ..]);
     if empties_tag || key.plain.len() > MAX_PLAIN_KEY_BYTES {
-        return Err(Objection::Unstorable);
+        return Err(RejectReason::Unstorable);
     }
     Ok(Some(key))
 }
@@ -70,7 +70,7 @@ fn first_present<'v>(
     request: &'v Request,
     part: &KeyPart,
     scope: Scope<'v>,
-) -> Result<Option<Chosen<'v>>, Objection> {
+) -> Result<Option<Chosen<'v>>, RejectReason> {
     for (attribute, choice) in part.first_of.iter().zip(0..=u8::MAX) {
         let value = match attribute {
             Attribute::Ip => {
@@ -96,7 +96,7 @@ pub(super) fn sole_value<'v>(
     attribute: &Attribute,
     ignore_case: bool,
     scope: Scope<'v>,
-) -> Result<Value<'v>, Objection> {
+) -> Result<Value<'v>, RejectReason> {
     let mut values = request.values(attribute, scope);
     if *attribute == Attribute::Path {
         values.truncate(1);
@@ -110,7 +110,7 @@ pub(super) fn sole_value<'v>(
         return Ok(Some(values.join(&0xff).into()));
     }
     if values.iter().any(|value| Some(value) != values.first()) {
-        return Err(Objection::Ambiguous(attribute.clone()));
+        return Err(RejectReason::Ambiguous(attribute.clone()));
     }
     Ok(values.into_iter().next().filter(|value| !value.is_empty()))
 }

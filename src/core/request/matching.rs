@@ -2,13 +2,15 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use super::Request;
 use super::body::Record;
-use super::small_map::SmallMap;
 use crate::policy::{
     Attribute, Clause, Condition, Index, Literal, Matcher, MatcherId, PatternId, Places, Tests,
 };
-use crate::{sort, uri};
+use crate::sort;
+use crate::uri;
 
 /// A set of an attribute's readings, one bit for each. The last bit stands for all from there on.
 type Readings = u64;
@@ -22,7 +24,7 @@ pub struct Scope<'a> {
     pub record: Option<Record<'a>>,
 }
 
-/// How to treat a request that can be read in several ways. Doubt always goes against it.
+/// How to treat a request that can be read in several ways. The choice is never in the client's favour.
 #[derive(Clone, Copy, PartialEq)]
 enum Needs {
     AnyReading,
@@ -32,13 +34,13 @@ enum Needs {
 /// The patterns that an attribute matches.
 #[derive(Default)]
 pub(super) struct Hits {
-    by_pattern: SmallMap<PatternId, Readings>,
+    by_pattern: FxHashMap<PatternId, Readings>,
     all: Readings,
     /// There were too many readings to tell apart.
     is_blurred: bool,
 }
 
-pub(super) type KnownHits = SmallMap<MatcherId, Option<Rc<Hits>>>;
+pub(super) type KnownHits = FxHashMap<MatcherId, Rc<Hits>>;
 
 impl Hits {
     fn of(matcher: &Matcher, request: &Request, scope: Scope) -> Self {
@@ -55,13 +57,15 @@ impl Hits {
         for (place, value) in values.iter().enumerate() {
             let reading = 1 << place.min(last_bit);
             hits.all |= reading;
-            matcher.find(value, &mut |pattern| *hits.by_pattern.entry(pattern) |= reading);
+            matcher.find(value, &mut |pattern| {
+                *hits.by_pattern.entry(pattern).or_default() |= reading
+            });
         }
         hits
     }
 
     fn readings(&self, pattern: PatternId) -> Readings {
-        self.by_pattern.get(pattern).copied().unwrap_or(0)
+        self.by_pattern.get(&pattern).copied().unwrap_or(0)
     }
 
     /// The readings that pass. An absent attribute has one.
@@ -108,10 +112,10 @@ impl Request<'_> {
             }
             _ => id,
         };
-        let known = self.hits.borrow().get(place).cloned().flatten();
+        let known = self.hits.borrow().get(&place).cloned();
         known.unwrap_or_else(|| {
             let hits = Rc::new(Hits::of(matcher, self, scope));
-            *self.hits.borrow_mut().entry(place) = Some(Rc::clone(&hits));
+            self.hits.borrow_mut().insert(place, Rc::clone(&hits));
             hits
         })
     }

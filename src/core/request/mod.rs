@@ -4,7 +4,6 @@ mod address;
 pub mod body;
 mod claim;
 mod counter;
-mod digest;
 mod fields;
 mod forwarded;
 mod header_map;
@@ -17,10 +16,9 @@ mod matching;
 pub mod metadata;
 mod model;
 mod pricing;
-mod small_map;
 
-pub use claim::{Claim, Objection, Payment, Rejection};
-pub use counter::{Counter, CounterId};
+pub use claim::{Claim, Payment, RejectReason, Rejection};
+pub use counter::Counter;
 pub use header_map::HeaderMap;
 pub use json_rpc::Calls;
 pub use judging::Judgement;
@@ -39,6 +37,7 @@ use smallvec::SmallVec;
 
 use self::fields::Fields;
 use crate::policy::{Attribute, Policy, Rule, address_bytes};
+pub use crate::stored::names::CounterId;
 use crate::uri;
 
 /// What a proxy knows of a request besides its headers.
@@ -62,7 +61,7 @@ pub trait Source {
 
 /// Something about a request that shows a policy or its proxy to be set up wrongly.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Remark<'a> {
+pub enum Warning<'a> {
     MissingKey(&'a Rule, &'a Attribute),
     /// A number with more digits than Envoy keeps.
     RoundedKey(&'a Rule, &'a Attribute),
@@ -87,7 +86,7 @@ pub struct Request<'a> {
     hits: RefCell<matching::KnownHits>,
     /// What stands for the body of a request that has none.
     query_as_form: OnceCell<body::Summary>,
-    remarks: RefCell<Vec<Remark<'a>>>,
+    warnings: RefCell<Vec<Warning<'a>>>,
 }
 
 impl<'a> Request<'a> {
@@ -103,7 +102,7 @@ impl<'a> Request<'a> {
             cookies,
             hits: RefCell::default(),
             query_as_form: OnceCell::new(),
-            remarks: RefCell::default(),
+            warnings: RefCell::default(),
         }
     }
 
@@ -112,15 +111,15 @@ impl<'a> Request<'a> {
     }
 
     /// What judging it has shown.
-    pub fn remarks(&self) -> Vec<Remark<'a>> {
-        self.remarks.take()
+    pub fn warnings(&self) -> Vec<Warning<'a>> {
+        self.warnings.take()
     }
 
-    fn remark(&self, remark: Remark<'a>) {
-        let mut remarks = self.remarks.borrow_mut();
+    fn warn(&self, warning: Warning<'a>) {
+        let mut warnings = self.warnings.borrow_mut();
         // Only a batch has a rule judged twice.
-        if !(self.policy.reads_body && remarks.contains(&remark)) {
-            remarks.push(remark);
+        if !(self.policy.reads_body && warnings.contains(&warning)) {
+            warnings.push(warning);
         }
     }
 
@@ -147,7 +146,7 @@ impl<'a> Request<'a> {
             let peer = self.source.property(Property::PeerAddress);
             let headers = |name: &str| self.headers(name).collect();
             let client = address::find(peer.as_deref(), &self.policy.client_ip, headers);
-            client.unreadable.into_iter().for_each(|it| self.remark(Remark::UnreadableAddress(it)));
+            client.unreadable.into_iter().for_each(|it| self.warn(Warning::UnreadableAddress(it)));
             client.address
         })
     }

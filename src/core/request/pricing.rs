@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Claim, Counter, Key, Objection, Payment, Remark, Request, Scope, key_parts};
+use super::{Claim, Counter, Key, Payment, RejectReason, Request, Scope, Warning, key_parts};
 use crate::limit::{MAX_AMOUNT, Quota, Units};
 use crate::policy::{Account, Amount, Limit, Plan, Rule, Unit, Window};
 use crate::time::Wall;
@@ -15,7 +15,7 @@ impl<'a> Request<'a> {
         key: &Key,
         scope: Scope,
         wall: Wall,
-    ) -> Result<Vec<Claim>, Objection> {
+    ) -> Result<Vec<Claim>, RejectReason> {
         let plan = self.plan(rule, scope).1.or((!rule.adjustable).then_some(&rule.plan));
         self.price(rule, plan, key, scope, wall)
     }
@@ -45,7 +45,7 @@ impl<'a> Request<'a> {
         key: &Key,
         scope: Scope,
         wall: Wall,
-    ) -> Result<Vec<Claim>, Objection> {
+    ) -> Result<Vec<Claim>, RejectReason> {
         let (limits, plan) =
             (plan.map_or(&[][..], |plan| &plan.limits), plan.unwrap_or(&rule.plan));
         let repeats = scope
@@ -94,12 +94,12 @@ impl<'a> Request<'a> {
             Err(_) => None,
         };
         if day.is_none() {
-            self.remark(Remark::InvalidAnchor(rule, attribute));
+            self.warn(Warning::InvalidAnchor(rule, attribute));
         }
         day.or(Some(usual))
     }
 
-    fn amount(&self, amount: &Amount, unit: Unit, scope: Scope) -> Result<i64, Objection> {
+    fn amount(&self, amount: &Amount, unit: Unit, scope: Scope) -> Result<i64, RejectReason> {
         let Amount::From { attribute, default, min, max } = amount else {
             return Ok(amount.usual());
         };

@@ -17,7 +17,7 @@ pub(super) struct Dialect {
 }
 
 /// What every format says.
-pub(super) struct Complaint<'a> {
+pub(super) struct ApiError<'a> {
     pub rule: &'a str,
     pub status: u32,
     pub message: &'a str,
@@ -39,7 +39,7 @@ impl Dialect {
     }
 }
 
-impl Complaint<'_> {
+impl ApiError<'_> {
     pub fn is_worth_retrying(&self) -> bool {
         self.wait <= LONGEST_HONOURED
     }

@@ -3,8 +3,8 @@
 mod dialects;
 mod grpc;
 pub mod headers;
+mod quota_report;
 mod reply;
-mod statement;
 pub mod usage;
 mod watch;
 

@@ -3,14 +3,14 @@
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
-use super::dialects::{Complaint, Dialect};
+use super::dialects::{ApiError, Dialect};
 use super::grpc::{self, Code};
 use super::headers::{self, Headers};
-use super::statement;
-use crate::engine::{Outcome, StatementLine, Verdict};
+use super::quota_report;
+use crate::engine::{Outcome, QuotaUsage, Verdict};
 use crate::limit::Wait;
 use crate::policy::{Cors, Format, Rule};
-use crate::request::{Objection, Request};
+use crate::request::{RejectReason, Request};
 use crate::time::{MILLISECOND, SECOND, whole_seconds};
 
 const ESCAPED_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
@@ -132,8 +132,8 @@ impl<'a> LocalReply<'a> {
     }
 
     /// For a request that cannot be counted.
-    pub fn rejection(rule: &Rule, objection: &Objection, caller: &Caller) -> Self {
-        let (status, detail) = (objection.status(), &format!("The request {objection}"));
+    pub fn rejection(rule: &Rule, reason: &RejectReason, caller: &Caller) -> Self {
+        let (status, detail) = (reason.status(), &format!("The request {reason}"));
         let code = match status {
             403 => Code::PermissionDenied,
             503 => Code::Unavailable,
@@ -145,13 +145,13 @@ impl<'a> LocalReply<'a> {
     }
 
     /// The answer of the `quotaEndpoint`.
-    pub fn statement(lines: &[StatementLine], caller: &Caller) -> Self {
+    pub fn quota_report(lines: &[QuotaUsage], caller: &Caller) -> Self {
         let headers = [("content-type", "application/json"), ("cache-control", "no-store")];
         let reply = Self {
             status: 200,
             grpc_status: None,
             headers: headers.map(|(name, value)| (name, value.into())).into(),
-            body: statement::document(lines).into_bytes(),
+            body: quota_report::document(lines).into_bytes(),
             details: "weir_quota_endpoint".to_owned(),
         };
         match lines.iter().find(|line| line.counter.rule.refusal.cors.is_some()) {
@@ -252,21 +252,21 @@ impl Problem<'_> {
     /// The body, if the rule refuses in some API's own format.
     fn in_dialect(&self, caller: &Caller, message: &str, reply: &mut LocalReply) -> Option<String> {
         let (Self { rule, status, wait, .. }, dialect) = (*self, caller.dialect.as_ref()?);
-        let complaint = Complaint { rule: &rule.name, status, message, wait };
+        let error = ApiError { rule: &rule.name, status, message, wait };
         let document = match rule.refusal.format.or(rule.llm.as_ref().map(|_| dialect.by_path))? {
             Format::Problem => return None,
-            Format::OpenAi => complaint.openai(),
-            Format::Anthropic => complaint.anthropic(),
-            Format::Gemini => complaint.gemini(),
+            Format::OpenAi => error.openai(),
+            Format::Anthropic => error.anthropic(),
+            Format::Gemini => error.gemini(),
             Format::JsonRpc => {
                 let body;
-                (reply.status, body) = complaint.json_rpc(dialect.calls.as_ref());
+                (reply.status, body) = error.json_rpc(dialect.calls.as_ref());
                 return Some(body);
             }
         };
         reply
             .headers
-            .extend((!complaint.is_worth_retrying()).then(|| ("x-should-retry", "false".into())));
+            .extend((!error.is_worth_retrying()).then(|| ("x-should-retry", "false".into())));
         Some(document.to_string())
     }
 

@@ -7,23 +7,22 @@ use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 use weir_core::limit::{Algorithm, Balance, Op, Owner, Receipt, Sources, Tally, Units};
 use weir_core::policy::Policy;
-use weir_core::redis::books::Window;
-use weir_core::redis::call::{Call, Reply, Status};
-use weir_core::redis::{Occasion, Question, Script, Standing, keys, resp};
+use weir_core::redis::call::Status;
+use weir_core::redis::{CounterState, Script, keys};
 use weir_core::request::{Counter, Request};
+use weir_core::stored::books::Window;
 use weir_core::time::{DAY, HOUR, Micros, Wall, YEAR};
 
-use super::on_virtual_clock;
 use crate::fixtures::{START, request, rule, seeded};
 use crate::support::Redis;
+use crate::virtual_redis::{VirtualRedis, on_virtual_clock};
 
 const ZONES: [&str; 4] = ["UTC", "Europe/Berlin", "America/Havana", "Australia/Lord_Howe"];
 
 struct Client {
     policy: Policy,
     name: String,
-    script: Script,
-    connection: redis::Connection,
+    redis: VirtualRedis,
     /// The Rust twin's.
     state: Vec<i64>,
 }
@@ -34,11 +33,8 @@ impl Client {
             "key: query.user, algorithm: fixedWindow, timeZone: {zone}, per: 1mo, keep: 10y, adjustable: true, overage: {overage},
              limit: {{from: query.limit, default: 0}}, anchor: {{from: query.day, default: 1}}"
         ));
-        let (source, mut connection) =
-            (on_virtual_clock(Script::assemble(0)), redis.connect().unwrap());
-        let sha1 = redis::cmd("SCRIPT").arg("LOAD").arg(&source).query(&mut connection).unwrap();
-        let (name, script) = (fastrand::u64(..).to_string(), Script { source, sha1 });
-        Self { policy, name, script, connection, state: Vec::new() }
+        let name = fastrand::u64(..).to_string();
+        Self { policy, name, redis: VirtualRedis::on(redis), state: Vec::new() }
     }
 
     fn counter(&self, limit: i64, anchor: i8, now: Micros) -> Counter {
@@ -46,43 +42,28 @@ impl Client {
         Counter::clone(&Request::new(&self.policy, &facts).claims(Wall(now)).0[0].counter)
     }
 
-    fn set_clock(&mut self, now: Micros) {
-        redis::cmd("SET").arg("now").arg(now).exec(&mut self.connection).unwrap();
-    }
-
-    fn in_lua(&mut self, counter: &Counter, op: Op, now: Micros) -> Standing {
-        let (question, mut call, mut bytes) =
-            (Question { counter, op, occasion: Occasion::Decision }, Call::default(), Vec::new());
-        question.push(&mut call, true);
-        call.write(&mut bytes, &self.script, false);
-        self.set_clock(now);
-        let reply =
-            redis::ConnectionLike::req_packed_command(&mut self.connection, &bytes).unwrap();
-        let redis::Value::BulkString(reply) = &reply else { panic!("{reply:?}") };
-        let Reply::Ran { mut results, now } = Reply::read(&resp::Value::Bulk(reply), 1) else {
-            panic!("{reply:?}")
-        };
-        question.standing(results.remove(0), now).unwrap()
+    fn in_lua(&mut self, counter: &Counter, op: Op, now: Micros) -> CounterState {
+        super::in_lua(&mut self.redis, counter, op, now)
     }
 
     /// Gives the charge's receipt and sources, if it passed.
     #[track_caller]
     fn apply(&mut self, counter: &Counter, op: Op, now: Micros) -> Option<(Receipt, Balance)> {
         let mut tally = Tally::open(Algorithm::Account, &self.state, &counter.quota, now).unwrap();
-        let (passed, standing) = (tally.apply(op), self.in_lua(counter, op, now));
-        let (mut in_rust, in_lua) = (tally.balance().unwrap(), standing.tally.balance().unwrap());
+        let (passed, state) = (tally.apply(op), self.in_lua(counter, op, now));
+        let (mut in_rust, in_lua) = (tally.balance().unwrap(), state.tally.balance().unwrap());
         let is_late = op.admitted().is_some_and(|(_, at)| at.0 < in_rust.start);
         self.state = tally.state().to_vec();
         // Only Redis knows how much allowance a closed window had left.
         if is_late {
             (in_rust, self.state) = (
                 Balance { credit_left: in_lua.credit_left, sources: in_lua.sources, ..in_rust },
-                standing.state.to_vec(),
+                state.state.to_vec(),
             );
             self.state.truncate(6);
         }
-        assert_eq!((passed, in_rust), (standing.status == Status::Done, in_lua), "{op:?} at {now}");
-        passed.then(|| (standing.tally.receipt(), in_lua))
+        assert_eq!((passed, in_rust), (state.status == Status::Done, in_lua), "{op:?} at {now}");
+        passed.then(|| (state.tally.receipt(), in_lua))
     }
 
     fn take(&mut self, counter: &Counter, cost: i64, now: Micros) -> Option<(Receipt, Balance)> {
@@ -96,10 +77,9 @@ impl Client {
             keys::credit_name(&counter),
             keys::purchase_name(&counter, &fastrand::u64(..).to_string()),
         ];
-        self.set_clock(now);
         let mut command = redis::cmd("EVAL");
-        command.arg(on_virtual_clock(script)).arg(2).arg(&keys).arg(&[units, term]);
-        let [outcome, .., total]: [i64; 4] = command.query(&mut self.connection).unwrap();
+        command.arg(on_virtual_clock(&script.source)).arg(2).arg(&keys).arg(&[units, term, now]);
+        let [outcome, .., total]: [i64; 4] = self.redis.query(0, &command);
         assert_eq!(outcome, 1);
         self.state.resize(6, 0);
         self.state[5] = total;
@@ -107,9 +87,8 @@ impl Client {
 
     fn windows(&mut self) -> Vec<Window> {
         let counter = self.counter(0, 1, START);
-        let [history, book] = [keys::history_name, keys::book_name].map(|name| {
-            redis::cmd("GET").arg(name(&counter)).query::<Vec<u8>>(&mut self.connection).unwrap()
-        });
+        let [history, book] = [keys::history_name, keys::book_name]
+            .map(|name| self.redis.query::<Vec<u8>>(0, redis::cmd("GET").arg(name(&counter))));
         Window::from_history(&history)
             .unwrap()
             .into_iter()

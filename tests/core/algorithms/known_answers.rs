@@ -49,7 +49,8 @@ fn a_long_limit_admits_no_more_in_any_period_unless_it_asks_for_a_plain_bucket()
 fn a_plain_bucket_s_units_seed_the_window_once() {
     let mut day = counter("limit: 1000, per: 1d, algorithm: tokenBucket");
     assert!(day.take(0, 600).passed);
-    (day.twins.algorithm, day.quota.detail) = (Algorithm::BoundedBucket, Detail::Bounded);
+    day.twins.set_algorithm(Algorithm::BoundedBucket);
+    day.quota.detail = Detail::Bounded;
     let hours = |count: i64| count * HOUR / MILLISECOND;
     assert_eq!(
         [(12, 401), (12, 400), (23, 1), (25, 601), (25, 600)]

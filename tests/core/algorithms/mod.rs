@@ -8,19 +8,28 @@ mod models;
 mod traces;
 
 use weir_core::limit::{Algorithm, Op, Owner, Quota, Reading, Tally, Units};
-use weir_core::redis::call::{Call, Item, Reply, Status};
-use weir_core::redis::{Script, resp};
+use weir_core::policy::Window;
+use weir_core::redis::call::{Call, Reply, Status};
+use weir_core::redis::{CounterState, Item, ItemKind, Script, resp};
+use weir_core::request::Counter;
 use weir_core::time::Micros;
 
+use crate::fixtures::{request, rule};
 use crate::support::Redis;
+use crate::virtual_redis::VirtualRedis;
 
-/// It takes the time from the key `now`.
-fn on_virtual_clock(script: Script) -> String {
-    format!(
-        "local redis = (function(...)\n{}end)(redis)\n{}",
-        include_str!("clock.lua"),
-        script.source
-    )
+/// Runs one operation in Lua, as a request's would be run.
+fn in_lua(redis: &mut VirtualRedis, counter: &Counter, op: Op, now: Micros) -> CounterState {
+    thread_local!(static SCRIPT: Script = Script::assemble(0));
+    let (item, mut call, mut bytes) =
+        (Item { counter, op, kind: ItemKind::Decision }, Call::default(), Vec::new());
+    call.push(item, true);
+    SCRIPT.with(|script| call.write(&mut bytes, script, !redis.has_scripts(0)));
+    let reply = redis.run(0, &bytes, now);
+    let Reply::Ran { mut results, now } = Reply::read(&resp::read(&reply).unwrap().0, 1) else {
+        panic!("{}", String::from_utf8_lossy(&reply))
+    };
+    item.read(results.remove(0), now).expect("the key is sound")
 }
 
 /// What an operation did to a counter.
@@ -36,50 +45,64 @@ pub struct Step {
 
 /// One counter, kept in Rust and in Redis. Every operation must have the same effect on both.
 pub struct Twins {
-    algorithm: Algorithm,
+    counter: Counter,
     state: Vec<i64>,
-    name: String,
-    script: Script,
-    connection: redis::Connection,
+    redis: VirtualRedis,
 }
 
 impl Twins {
     pub fn new(algorithm: Algorithm, redis: &Redis) -> Self {
-        let source = on_virtual_clock(Script::assemble(0));
-        let mut connection = redis.connect().unwrap();
-        let sha1 = redis::cmd("SCRIPT").arg("LOAD").arg(&source).query(&mut connection).unwrap();
-        Self {
-            algorithm,
-            state: Vec::new(),
-            name: fastrand::u64(..).to_string(),
-            script: Script { source, sha1 },
-            connection,
-        }
+        let policy = rule("key: query.user, limit: 1, per: 1s");
+        let claim = request(format!("/?user={}", fastrand::u64(..))).claim(&policy);
+        let counter = Counter::clone(&claim.counter);
+        let mut twins = Self { counter, state: Vec::new(), redis: VirtualRedis::on(redis) };
+        twins.set_algorithm(algorithm);
+        twins
+    }
+
+    /// The counter keeps its name.
+    pub fn set_algorithm(&mut self, algorithm: Algorithm) {
+        self.counter.window = Window { algorithm, ..Window::clone(&self.counter.window) }.into();
     }
 
     #[track_caller]
     pub fn apply(&mut self, quota: &Quota, op: Op, now: Micros) -> Step {
-        let mut tally = Tally::open(self.algorithm, &self.state, quota, now).unwrap();
+        self.counter.quota = *quota;
+        let found = in_lua(&mut self.redis, &self.counter, op, now);
+        let in_lua = step(&found.tally, found.status == Status::Done, op);
+        // Under a limit of 0, Rust never opens the counter. Later steps show that Lua left it alone too.
+        let Some(mut tally) = self.open(quota, now) else {
+            assert_eq!((quota.limit, in_lua.passed), (0, matches!(op, Op::Ban { .. } | Op::Reset)));
+            self.state.retain(|_| op != Op::Reset);
+            return Step { reading: Reading::CLOSED, ..in_lua };
+        };
         let passed = tally.apply(op);
         if tally.changed() {
             self.state = tally.state().to_vec();
         }
         if let Op::Refund { .. } = op {
             // It keeps the rate that was stored, so it is read as the next request would read it.
-            tally = Tally::open(self.algorithm, &self.state, quota, now).unwrap();
+            tally = self.open(quota, now).unwrap();
         }
-        let (status, state) = self.in_lua(quota, op, now);
-        let in_lua = step(
-            &Tally::open(self.algorithm, &state, quota, now).unwrap(),
-            status == Status::Done,
-            op,
-        );
         assert_eq!(
             step(&tally, passed, op),
             in_lua,
             "Rust, then Lua: {op:?} at {now} under {quota:?}"
         );
         in_lua
+    }
+
+    fn open(&self, quota: &Quota, now: Micros) -> Option<Tally> {
+        Tally::open(self.counter.algorithm(), &self.state, quota, now)
+    }
+
+    /// Puts a state in both, as an earlier release may have stored it.
+    pub fn plant(&mut self, state: &[i64]) {
+        self.state = state.to_vec();
+        self.redis.plant(
+            &weir_core::redis::keys::counter_name(&self.counter),
+            &weir_core::stored::values::pack(state),
+        );
     }
 
     #[track_caller]
@@ -93,27 +116,11 @@ impl Twins {
 
     /// Whether a take would pass, without making it.
     pub fn would_pass(&self, quota: &Quota, cost: i64, now: Micros) -> bool {
-        Tally::open(self.algorithm, &self.state, quota, now).unwrap().fits(Units(cost))
+        self.open(quota, now).unwrap().fits(Units(cost))
     }
 
     pub fn state_length(&self) -> usize {
         self.state.len()
-    }
-
-    fn in_lua(&mut self, quota: &Quota, op: Op, now: Micros) -> (Status, Vec<i64>) {
-        let (mut call, mut bytes) =
-            (Call::default(), redis::cmd("SET").arg("now").arg(now).get_packed_command());
-        call.push(&Item::alone(self.algorithm, self.name.as_bytes(), quota, op));
-        call.write(&mut bytes, &self.script, false);
-        let replies =
-            redis::ConnectionLike::req_packed_commands(&mut self.connection, &bytes, 1, 1).unwrap();
-        let redis::Value::BulkString(reply) = &replies[0] else { panic!("{replies:?}") };
-        let Reply::Ran { mut results, .. } = Reply::read(&resp::Value::Bulk(reply), 1) else {
-            panic!("{reply:?}")
-        };
-        let outcome = results.remove(0);
-        assert_ne!(outcome.status, Status::BadKey);
-        (outcome.status, outcome.state.to_vec())
     }
 }
 

@@ -5,12 +5,13 @@ use proptest::test_runner::TestRunner;
 use weir_core::limit::{
     Algorithm, Boundaries, Detail, MAX_AMOUNT, Op, Owner, Quota, Receipt, Units, Wait,
 };
-use weir_core::time::{MILLISECOND, SECOND, Span, YEAR};
+use weir_core::policy::Policy;
+use weir_core::time::{MILLISECOND, SECOND, Span, Wall, YEAR};
 
 use super::Twins;
 use super::models::{Admission, assert_within_limit};
-use crate::fixtures::{START, seeded};
-use crate::support::Redis;
+use crate::fixtures::{START, request, seeded};
+use crate::support::{Redis, yaml};
 
 /// Amounts are in thousandths of the capacity, and times in thousandths of the period.
 #[derive(Clone, Debug)]
@@ -21,31 +22,46 @@ enum Event {
     Renew(prop::sample::Index),
     Charge(i64, bool),
     Retune(Quota),
+    /// An operation under an override whose limit is 0.
+    Closed(Op),
 }
 
+const CLOSED_OPS: [Op; 3] =
+    [Op::Take { cost: Units::ONE, owner: Owner(1) }, Op::Ban { until: Wall(0) }, Op::Reset];
+
+/// Any amount that a policy takes, and often one at an end of the range.
+fn amounts() -> impl Strategy<Value = i64> + Clone {
+    prop_oneof![1 => Just(0), 8 => 1..12_i64, 2 => 1..100_000_i64, 3 => 1..=MAX_AMOUNT, 1 => Just(MAX_AMOUNT)]
+}
+
+/// The policy's own reader makes these, so they are all that it accepts and no more.
 fn quotas(algorithm: Algorithm) -> impl Strategy<Value = Quota> + Clone {
-    let amount = || prop_oneof![4 => 1..12_i64, 1 => 1..100_000_i64, 2 => 1..=MAX_AMOUNT];
-    let period = prop_oneof![Just(SECOND), MILLISECOND..100 * SECOND, MILLISECOND..=YEAR];
-    (amount(), amount(), period, 0..3_i64).prop_map(move |(limit, burst, period, delay)| {
-        let limit = if algorithm.leases() { limit % 6 + 1 } else { limit };
-        let period = if algorithm == Algorithm::SpringCloudGateway { SECOND } else { period };
-        let slowest =
-            (i128::from(limit) * i128::from(10 * YEAR / period)).min(MAX_AMOUNT.into()) as i64;
-        let capacity = if matches!(
-            algorithm,
-            Algorithm::TokenBucket | Algorithm::LeakyBucket | Algorithm::SpringCloudGateway
-        ) {
-            burst.min(slowest)
-        } else {
-            limit
+    const YEAR_MS: i64 = YEAR / MILLISECOND;
+    let periods = prop_oneof![1 => Just(1), 4 => Just(1_000), 4 => 1..100_000_i64, 4 => 1..=YEAR_MS, 1 => Just(YEAR_MS)];
+    let read = move |(limit, burst, period, delay): (i64, i64, i64, i64)| {
+        let (name, per) = (algorithm.name(), format!("per: {period}ms"));
+        let fields = match algorithm {
+            Algorithm::TokenBucket => format!("{per}, burst: {burst}"),
+            Algorithm::LeakyBucket => format!(
+                "{per}, queue: {burst}, maxDelay: {}ms",
+                (period * delay / 2).min(86_400_000)
+            ),
+            Algorithm::Concurrency => format!("lease: {period}ms"),
+            Algorithm::SpringCloudGateway => {
+                format!("per: 1s, burst: {burst}, key: ip, routeId: r")
+            }
+            _ => per,
         };
-        let detail = match algorithm {
-            Algorithm::LeakyBucket => Detail::MaxDelay(period * delay / 2),
-            Algorithm::BoundedBucket => Detail::Bounded,
-            _ => Detail::None,
-        };
-        Quota { limit, capacity, period, detail }
-    })
+        let text = format!(
+            "{{domain: test, rules: {{name: rule, algorithm: {name}, limit: {limit}, {fields}}}}}"
+        );
+        let policy = Policy::from_value(&yaml(&text)).ok()?;
+        let quota = request("/").claim(&policy).counter.quota;
+        // A policy gives this one only to long periods, but it works for any.
+        let is_bounded = algorithm == Algorithm::BoundedBucket;
+        Some(if is_bounded { Quota { detail: Detail::Bounded, ..quota } } else { quota })
+    };
+    (amounts(), amounts(), periods, 0..3_i64).prop_filter_map("the policy is valid", read)
 }
 
 /// An account has tests of its own.
@@ -89,7 +105,7 @@ fn run(algorithm: Algorithm, redis: &Redis, mut quota: Quota, events: &[Event]) 
                                 && !twins.would_pass(&quota, cost, now + wait - 1)
                         );
                     }
-                    wait => assert_eq!(wait == Wait::Never, cost > quota.capacity),
+                    wait => assert_eq!(wait == Wait::Never, cost.max(1) > quota.capacity),
                 }
             }
             Event::Wait(share) => now += quota.period * share / 1000 + share % 7,
@@ -126,6 +142,9 @@ fn run(algorithm: Algorithm, redis: &Redis, mut quota: Quota, events: &[Event]) 
                     now,
                 );
             }
+            Event::Closed(op) => {
+                _ = twins.apply(&Quota { limit: 0, capacity: 0, ..quota }, op, now)
+            }
             // Spring's keys expire by the old limit and refill by the new, as they do in Spring.
             Event::Retune(Quota { limit, capacity, .. })
                 if algorithm == Algorithm::SpringCloudGateway =>
@@ -159,6 +178,7 @@ fn rust_and_lua_agree_through_refunds_debts_and_changed_limits() {
             1 => any::<prop::sample::Index>().prop_map(Event::Renew),
             1 => (0..3000_i64, any::<bool>()).prop_map(|(share, is_capped)| Event::Charge(share, is_capped)),
             1 => quotas(algorithm).prop_map(Event::Retune),
+            1 => prop::sample::select(CLOSED_OPS.as_slice()).prop_map(Event::Closed),
         ];
         let traces =
             (quotas(algorithm), prop::option::of(-3..3_i64), prop::collection::vec(events, 0..60));
@@ -217,5 +237,17 @@ fn a_sliding_window_stays_small_and_holds_a_unit_at_most_a_fiftieth_too_long() {
         let reset = twins.take(&quota, 1, now).reading.reset;
         assert!((SECOND..=SECOND + SECOND / 50).contains(&reset));
         assert!(twins.state_length() <= 2 * 52);
+    }
+}
+
+#[test]
+fn a_bucket_that_was_stored_with_a_rate_of_0_heals() {
+    let redis = Redis::start();
+    let quota = Quota { limit: 120, capacity: 120, period: 60 * SECOND, ..Quota::default() };
+    for algorithm in [Algorithm::TokenBucket, Algorithm::LeakyBucket] {
+        let mut twins = Twins::new(algorithm, &redis);
+        twins.plant(&[120, 0, START, 0, START]);
+        assert_eq!(twins.take(&quota, 0, START + SECOND).used, 118);
+        assert_eq!(twins.take(&quota, 1, START + 60 * SECOND).used, 1);
     }
 }

@@ -1,61 +1,40 @@
-//! An account in the simulation's Redis: a Rust twin for each of its windows.
+//! The credit that the simulation's clients buy, and the books that Redis is left with.
 
-use weir_core::limit::{Algorithm, Balance, Op, Quota, Sources, Tally};
-use weir_core::time::{Micros, SECOND};
+use std::collections::BTreeSet;
 
+use weir_core::redis::{Script, keys};
+use weir_core::request::Counter;
+use weir_core::stored::books::Window;
+use weir_core::stored::values;
+use weir_core::time::YEAR;
+
+use super::scenario::MAIN;
+use super::world::World;
 use crate::fixtures::START;
+use crate::virtual_redis::{VirtualRedis, on_virtual_clock};
 
-/// Each client buys so much credit at each of these times.
-pub const PURCHASE: i64 = 15;
-pub const PURCHASES: [Micros; 2] = [0, START + 4 * SECOND];
+pub const PURCHASE: i64 = 30;
 
-#[derive(Default)]
-pub struct Books {
-    pub windows: Vec<Balance>,
-    pub credit_left: i64,
-    pub purchases: usize,
+pub fn buy_credit(world: &mut World) {
+    let script = Script::new(0, include_str!("../../../src/cli/operate/credit.lua"), "");
+    let counters = world.requests.iter().flat_map(|it| &it.claims).map(|claim| &claim.counter);
+    let names = |it: &Counter| [keys::credit_name(it), keys::purchase_name(it, "first")];
+    for keys in counters.filter(|it| it.is_account()).map(|it| names(it)).collect::<BTreeSet<_>>() {
+        let mut command = redis::cmd("EVAL");
+        command
+            .arg(on_virtual_clock(&script.source))
+            .arg(2)
+            .arg(&keys)
+            .arg(&[PURCHASE, YEAR, START]);
+        world.redis.borrow_mut().query::<()>(MAIN, &command);
+    }
 }
 
-fn state(
-    Balance { allowance, ends, start, credit, overage, .. }: Balance,
-    credit_left: i64,
-) -> Vec<i64> {
-    vec![allowance, ends, start, credit, overage, credit_left]
-}
-
-impl Books {
-    /// The window that an operation is about.
-    pub fn open(&mut self, quota: &Quota, op: Op, now: Micros) -> Tally {
-        let due = PURCHASES.iter().filter(|time| **time <= now).count().max(self.purchases);
-        self.credit_left += PURCHASE * (due - std::mem::replace(&mut self.purchases, due)) as i64;
-        let time = match op {
-            Op::Record { at, .. } | Op::Return { at, .. } => {
-                if self.windows.last().is_some_and(|it| at.0 < it.ends) {
-                    at.0
-                } else {
-                    at.0.min(now)
-                }
-            }
-            _ => now,
-        };
-        let latest = self.windows.last().filter(|it| time == now && now < it.ends);
-        let window = latest.or(self.windows.iter().find(|it| (it.start..it.ends).contains(&time)));
-        let state = state(window.copied().unwrap_or_default(), self.credit_left);
-        Tally::open(Algorithm::Account, &state, quota, time).unwrap()
-    }
-
-    /// Gives the reply.
-    pub fn close(&mut self, tally: &Tally) -> Vec<i64> {
-        let balance = tally.balance().unwrap();
-        if tally.changed() {
-            self.windows.retain(|it| it.start != balance.start);
-            self.windows
-                .insert(self.windows.partition_point(|it| it.start < balance.start), balance);
-            self.credit_left = balance.credit_left;
-        }
-        let Sources { credit, overage, overdraft } = balance.sources;
-        let mut reply = state(self.windows.last().copied().unwrap_or_default(), self.credit_left);
-        reply.extend([tally.receipt().0, credit, overage, overdraft]);
-        reply
-    }
+/// An account's windows, and the credit that it has left.
+pub fn read(redis: &mut VirtualRedis, counter: &Counter) -> (Vec<Window>, i64) {
+    let [history, book, credit] = [keys::history_name, keys::book_name, keys::credit_name]
+        .map(|name| redis.query::<Vec<u8>>(MAIN, redis::cmd("GET").arg(name(counter))));
+    let mut windows = Window::from_history(&history).unwrap();
+    windows.extend(Window::from_book(&book).map(|(window, _)| window));
+    (windows, values::unpack(&credit).unwrap()[0])
 }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use weir_core::engine::{Decider, Outcome};
-use weir_core::limit::{Balance, Tally};
+use weir_core::limit::Tally;
 use weir_core::redis::keys;
 use weir_core::request::Counter;
+use weir_core::stored::books::Window;
+use weir_core::stored::values;
 use weir_core::time::{MILLISECOND, Micros, SECOND};
 
-use super::books::PURCHASE;
+use super::books::{self, PURCHASE};
 use super::client::Request;
 use super::scenario::{Failure, IDLE, MAIN, NEIGHBOUR, TIMEOUT, Weather};
-use super::world::World;
+use super::wire::Change;
+use super::world::{Fate, World};
 use crate::fixtures::START;
 
 /// Ticks come up to 4 ms late, and are set in whole milliseconds.
@@ -31,7 +34,7 @@ pub fn check(mut world: World) {
     for ((rule, _), (counter, requests)) in &accounts {
         match *rule {
             "user" | "team" => every_unit_is_accounted_for(world, counter, requests),
-            "logins" | "tokens" | "trial" | "ahead" => {
+            "logins" | "tokens" | "trial" | "ahead" | "idle" => {
                 costs_are_conserved(world, rule, counter, requests)
             }
             "billed" | "metered" => {
@@ -42,7 +45,6 @@ pub fn check(mut world: World) {
             "jail" => a_ban_holds(world, requests),
             "burst" => a_burst_is_no_outage(world, counter, requests),
             "twice" => each_filter_s_limit_holds_and_they_charge_once(world, counter, requests),
-            "idle" => an_idle_policy_pays_its_debts(world, counter, requests),
             _ => {}
         }
     }
@@ -55,22 +57,31 @@ pub fn check(mut world: World) {
 
 /// What Redis was left with.
 fn charged(world: &World, counter: &Counter) -> i64 {
-    let rule = &counter.rule;
+    let redis = &mut *world.redis.borrow_mut();
     if counter.is_account() {
-        let books = world.redis[MAIN].books.get(&keys::counter_name(counter));
-        return books.iter().flat_map(|books| &books.windows).map(Balance::used).sum();
+        return books::read(redis, counter).0.iter().map(Window::used).sum();
     }
-    let state = world.redis[if rule.name == "idle" { IDLE } else { MAIN }]
-        .states
-        .get(&keys::counter_name(counter));
-    Tally::open(
-        counter.algorithm(),
-        state.map_or(&[], Vec::as_slice),
-        &counter.quota,
-        START + world.scenario.end(),
-    )
-    .unwrap()
-    .used()
+    let server = if counter.rule.name == "idle" { IDLE } else { MAIN };
+    let keys = keys::suffixed(&keys::counter_name(counter), counter.algorithm());
+    let state = redis.query::<Vec<Vec<u8>>>(server, redis::cmd("MGET").arg(keys)).concat();
+    let (state, end) = (values::unpack(&state).unwrap(), START + world.scenario.end());
+    Tally::open(counter.algorithm(), &state, &counter.quota, end).unwrap().used()
+}
+
+/// How far below and above the truth a counter may be. A call whose answer is lost is never repeated
+/// (guarantees 2 and 5), so each of its items can be out by its own units, in one direction.
+fn slack(world: &World, counter: &Counter) -> (i64, i64) {
+    let name = keys::counter_name(counter);
+    let lost = world.unanswered_items.values().flatten().filter(|(item, _)| item.key == name);
+    lost.fold((0, 0), |(below, above), (item, fate)| match (item.change, fate) {
+        // Weir would rather miss these than charge them twice.
+        (Change::Take | Change::Charge, Fate::NeverRan) => (below + item.units, above),
+        // With no receipt, it cannot be refunded if its request then costs less.
+        (Change::Take | Change::Charge, Fate::Ran) | (Change::Refund, Fate::NeverRan) => {
+            (below, above + item.units)
+        }
+        (Change::Refund, Fate::Ran) | (Change::Other, _) => (below, above),
+    })
 }
 
 /// Whether every call either runs or is known not to have.
@@ -86,37 +97,19 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
         _ => *deposit,
     };
     let (charged, cost) = (charged(world, counter), requests.iter().map(final_cost).sum::<i64>());
-    if is_lossless(world) {
-        return assert_eq!(charged, cost, "{rule}: what Redis holds, and what was admitted");
-    }
-    // A call whose outcome is unknown is never repeated, so it may leave the deposit or nothing.
-    let outage = &world.scenario.outages[0].0;
-    let is_in_doubt = |(request, _): &&(&Request, i64)| {
-        let near_start = outage.start - TIMEOUT..outage.start + 4 * TIMEOUT + SECOND;
-        let is_near =
-            near_start.contains(&request.arrived) || near_start.contains(&request.ended.unwrap());
-        world.scenario.weather == Weather::Rough
-            || is_near
-            || (outage.start..outage.end + SECOND).contains(&request.arrived)
-                && (!was_immediate(request) || is_by(request, Decider::Ahead))
-    };
-    let doubts = requests.iter().filter(is_in_doubt);
-    let (less, more) = doubts.fold((0, 0), |(less, more), it| (less + final_cost(it), more + it.1));
-    let range = cost - less..=cost + more;
-    assert!(
-        rule == "ahead" || range.contains(&charged),
-        "{rule}: Redis holds {charged}, not {range:?}"
-    );
+    let (below, above) = slack(world, counter);
+    let range = cost - below..=cost + above;
+    assert!(range.contains(&charged), "{rule}: Redis holds {charged} for {cost}, not {range:?}");
 }
 
 /// Guarantee 10.
 fn the_books_balance(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
-    let Some(books) = world.redis[MAIN].books.get(&keys::counter_name(counter)) else { return };
-    let spent: i64 = books.windows.iter().map(|window| window.credit).sum();
-    assert!(books.credit_left >= 0, "10: credit was spent twice");
-    assert_eq!(spent + books.credit_left, PURCHASE * books.purchases as i64, "10: credit was lost");
+    let (windows, credit_left) = books::read(&mut world.redis.borrow_mut(), counter);
+    let spent: i64 = windows.iter().map(|window| window.credit).sum();
+    assert!(credit_left >= 0, "10: credit was spent twice");
+    assert_eq!(spent + credit_left, PURCHASE, "10: credit was lost");
 
-    for window in books.windows.iter().filter(|_| is_lossless(world) && !world.clock_stepped()) {
+    for window in windows.iter().filter(|_| is_lossless(world) && !world.clock_stepped()) {
         // A proxy knows Redis's clock only to within a round trip.
         let (start, end, slack) = (window.start - START, window.ends - START, longest_delay(world));
         let units = |is_inside: &dyn Fn(Micros, Micros) -> bool| {
@@ -140,14 +133,9 @@ fn each_filter_s_limit_holds_and_they_charge_once(
     let admitted = requests.iter().filter(|it| it.0.passed()).count() as i64;
     if world.scenario.weather == Weather::Calm {
         assert_eq!((admitted, charged(world, counter)), (10, 10), "twice");
-    } else if is_lossless(world) {
-        assert!(charged(world, counter) <= admitted, "twice: charged more than {admitted}");
-    }
-}
-
-fn an_idle_policy_pays_its_debts(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
-    if world.scenario.weather != Weather::Rough {
-        assert_eq!(charged(world, counter), requests.len() as i64, "5: an idle policy's debts");
+    } else {
+        let most = admitted + slack(world, counter).1;
+        assert!(charged(world, counter) <= most, "twice: charged more than {most}");
     }
 }
 
@@ -286,9 +274,12 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
                 let here = units(&|it| {
                     it.passed() && it.worker / scenario.workers == proxy && it.arrived < span.end
                 });
-                let in_doubt =
+                let maybe_after_running =
                     units(&|it| it.passed() && !was_immediate(it) && is_by(it, Decider::Fallback));
-                assert!(here <= limit + in_doubt, "5: one proxy admitted {here}; {context}");
+                assert!(
+                    here <= limit + maybe_after_running,
+                    "5: one proxy admitted {here}; {context}"
+                );
             }
             let certain = units(&|it| {
                 it.passed()
@@ -302,14 +293,7 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
         }
         Weather::Rough => {}
     }
-    // A request that was turned away can stay charged only if a call about it was lost.
-    let maybe_lost = units(&|it| {
-        !it.passed() && !was_immediate(it) && (scenario.sharded || !is_by(it, Decider::Redis))
-    });
-    assert!(
-        charged <= admitted + if is_lossless(world) { 0 } else { maybe_lost },
-        "5: charged twice; {context}"
-    );
+    assert!(charged <= admitted + slack(world, counter).1, "5: charged twice; {context}");
 }
 
 /// Guarantees 1 and 8.
@@ -375,10 +359,10 @@ fn every_request_is_answered_in_time(world: &World) {
             own.map(|it| it.arrived).min().unwrap()
         });
         let is_new = |since: Micros| (since..since + TIMEOUT).contains(&request.arrived);
-        let briefing =
+        let first_status =
             if is_new(first) || scenario.replaced_at.is_some_and(is_new) { TIMEOUT } else { 0 };
         assert!(
-            answered.is_some_and(|time| time - request.arrived <= longest + briefing),
+            answered.is_some_and(|time| time - request.arrived <= longest + first_status),
             "4: waited too long: {request:?}"
         );
 

@@ -1,5 +1,6 @@
 //! Plays the part of Envoy's event loop and the network, around a sandbox for each worker.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -7,16 +8,17 @@ use fastrand::Rng;
 use weir_core::lifecycle::{ContextId, QueueId, StreamId};
 use weir_core::policy::Policy;
 use weir_core::sandbox::{Effect, Sandbox};
+use weir_core::stored::slots::hash_slot;
 use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::client::Request;
-use super::redis::{Redis, commands};
 use super::scenario::{
     Failure, LAST_REQUEST, MAIN, SECOND_FILTER, SERVICE_TIME, Scenario, Weather,
 };
-use super::traffic;
+use super::{traffic, wire};
 use crate::fixtures::{Memory, START, at};
 use crate::support::yaml;
+use crate::virtual_redis::{VirtualRedis, commands};
 
 pub struct World {
     pub scenario: Scenario,
@@ -25,8 +27,12 @@ pub struct World {
     texts: [String; 4],
     pub workers: Vec<Worker>,
     pub memories: Vec<Memory>,
-    /// By policy. The second filter has the first.
-    pub redis: [Redis; 4],
+    /// With a server for each policy, but for the second filter's, which shares the main one's.
+    pub redis: RefCell<VirtualRedis>,
+    /// Each server runs one call at a time.
+    busy_until: [Micros; 4],
+    /// The items whose answer has not reached their sender, or said only that they may have run.
+    pub unanswered_items: BTreeMap<MessageId, Vec<(wire::Item, Fate)>>,
     pub requests: Vec<Request>,
     /// The most messages that any stream has had unanswered.
     pub most_unanswered: usize,
@@ -60,6 +66,15 @@ pub struct Root {
     last_reply: Micros,
 }
 
+type MessageId = usize;
+
+/// What became of an item in Redis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Ran,
+    NeverRan,
+}
+
 /// A worker and one of its roots.
 type Place = (usize, ContextId);
 
@@ -74,21 +89,25 @@ pub enum Event {
     Tick(Place, u32),
     /// With the root's policy, since it may be gone by then.
     Reach(Place, usize, StreamId, Vec<u8>),
-    Reply(Place, StreamId, Option<Vec<u8>>),
+    /// With the message that it answers, if it says for certain what became of that.
+    Reply(Place, StreamId, Option<Vec<u8>>, Option<MessageId>),
     FlushScripts,
     StepClock(Micros),
     ReplacePolicy,
 }
 
 impl World {
-    pub fn run(scenario: Scenario) -> Self {
+    pub fn run(scenario: Scenario, mut redis: VirtualRedis) -> Self {
+        redis.flush_all();
         let texts = scenario.policies.each_ref().map(|text| yaml(text).to_string());
         let mut world = Self {
             policies: texts.each_ref().map(|it| Policy::from_json(it.as_bytes()).unwrap().into()),
             texts,
             workers: Vec::new(),
             memories: (0..scenario.proxies).map(|_| Memory::default()).collect(),
-            redis: Default::default(),
+            redis: redis.into(),
+            busy_until: [0; _],
+            unanswered_items: BTreeMap::new(),
             requests: Vec::new(),
             most_unanswered: 0,
             random: Rng::with_seed(!scenario.seed),
@@ -107,6 +126,7 @@ impl World {
             (0..world.scenario.running).rev().for_each(|policy| world.configure(worker, policy));
         }
         world.plan();
+        super::books::buy_credit(&mut world);
         let end = world.scenario.end();
         while let Some(((time, _), event)) =
             world.events.pop_first().filter(|((time, _), _)| *time < end)
@@ -222,7 +242,12 @@ impl World {
             Event::Reach(place, policy, stream, message) => {
                 self.reach_redis(place, policy, stream, message)
             }
-            Event::Reply((worker, root), stream, message) => {
+            Event::Reply((worker, root), stream, message, answered) => {
+                let is_heard =
+                    self.workers[worker].sandbox.with_limiter(root, |it| it.has_stream(stream));
+                answered
+                    .filter(|_| is_heard == Some(true))
+                    .and_then(|id| self.unanswered_items.remove(&id));
                 *self.workers[worker].unanswered.get_mut(&stream).unwrap() -= 1;
                 self.on(worker, |sandbox| {
                     sandbox.with_limiter(root, |limiter| match message {
@@ -231,7 +256,7 @@ impl World {
                     })
                 });
             }
-            Event::FlushScripts => self.redis[MAIN].has_scripts = [false; 2],
+            Event::FlushScripts => self.redis.borrow_mut().flush_scripts(MAIN),
             // It ends one microsecond behind, to leave a trace.
             Event::StepClock(lag) => self.lag = lag.max(1),
             Event::ReplacePolicy => (0..self.workers.len()).for_each(|it| self.configure(it, MAIN)),
@@ -278,30 +303,51 @@ impl World {
     fn reach_redis(&mut self, place: Place, policy: usize, stream: StreamId, message: Vec<u8>) {
         let commands = commands(&message);
         let (is_lost, is_cut) = (self.is_unlucky(60), self.is_unlucky(60));
-        let redis = &mut self.redis[if policy == SECOND_FILTER { MAIN } else { policy }];
-        let replies = match self.scenario.outage_at(policy, self.now) {
+        let server = if policy == SECOND_FILTER { MAIN } else { policy };
+        let (replies, fate, is_clear) = match self.scenario.outage_at(policy, self.now) {
             Some((span, Failure::Frozen)) => {
                 return self.schedule(span.end, Event::Reach(place, policy, stream, message));
             }
-            Some((_, Failure::Refusing)) => b"-upstream failure\r\n".repeat(commands.len()),
-            Some((_, Failure::ReadOnly)) => b"-READONLY replica\r\n".repeat(commands.len()),
-            None if is_lost => Vec::new(),
+            Some((_, Failure::Refusing)) => {
+                (b"-upstream failure\r\n".repeat(commands.len()), Fate::NeverRan, false)
+            }
+            Some((_, Failure::ReadOnly)) => {
+                (b"-READONLY replica\r\n".repeat(commands.len()), Fate::NeverRan, true)
+            }
+            None if is_lost => (Vec::new(), Fate::NeverRan, false),
             None => {
-                let keys: usize = commands.iter().map(|command| command.len() - 4).sum();
-                redis.busy_until = redis.busy_until.max(self.now) + keys as Micros * SERVICE_TIME;
-                let (time, sharded) =
-                    (START + self.now - self.lag, self.policies[policy].redis.sharded);
-                commands.iter().flat_map(|command| redis.run(command, time, sharded)).collect()
+                for keys in commands.iter().map(|command| &command[3..command.len() - 1]) {
+                    let is_in_one_slot =
+                        keys.iter().all(|key| hash_slot(key) == hash_slot(keys[0]));
+                    assert!(
+                        is_in_one_slot || !self.policies[policy].redis.sharded,
+                        "a call spans slots"
+                    );
+                    self.busy_until[server] =
+                        self.busy_until[server].max(self.now) + keys.len() as Micros * SERVICE_TIME;
+                }
+                (
+                    self.redis.borrow_mut().run(server, &message, START + self.now - self.lag),
+                    Fate::Ran,
+                    true,
+                )
             }
         };
-        let time = redis.busy_until.max(self.now) + self.hop();
+        let fate_of = |command: &Vec<&[u8]>| {
+            if self.redis.borrow_mut().has_script(server, command) { fate } else { Fate::NeverRan }
+        };
+        let items = commands
+            .iter()
+            .flat_map(|it| wire::items(it).into_iter().zip(std::iter::repeat(fate_of(it))));
+        self.scheduled += 1;
+        let id = self.scheduled;
+        self.unanswered_items.insert(id, items.collect());
+        let time = self.busy_until[server].max(self.now) + self.hop();
         if let Some(Root { last_reply, .. }) = self.root(place) {
             *last_reply = time.max(*last_reply);
-            let time = *last_reply;
-            self.schedule(
-                time,
-                Event::Reply(place, stream, (!is_lost && !is_cut).then_some(replies)),
-            );
+            let (time, replies) = (*last_reply, (!is_lost && !is_cut).then_some(replies));
+            let answered = (is_clear && replies.is_some()).then_some(id);
+            self.schedule(time, Event::Reply(place, stream, replies, answered));
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, value_name = "STRATEGY", ignore_case = true)]
     pub(super) fail_strategy: Option<FailStrategy>,
     /// A copy of the module for the body reader, which Istio pulls without --image-pull-secret [default: --image]
-    #[arg(long, visible_alias = "bridge-image", value_name = "oci://REF", value_parser = parse_image)]
+    #[arg(long, value_name = "oci://REF", value_parser = parse_image)]
     pub(super) reader_image: Option<String>,
     /// Print a TrafficExtension (Istio 1.30 and later) in place of a WasmPlugin
     #[arg(long)]

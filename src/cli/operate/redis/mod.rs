@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use redis::{Cmd, FromRedisValue, Role, ServerError, Value};
-use weir_core::policy::{Policy, hash_slot};
-use weir_core::redis::keys::FleetKeys;
+use weir_core::policy::Policy;
 use weir_core::redis::{Cause, Failure, Script};
+use weir_core::stored::names::FleetKeys;
+use weir_core::stored::slots::hash_slot;
 use weir_core::time::{RedisTime, SECOND};
 
 use self::link::{Dialer, Link};
@@ -118,7 +119,8 @@ impl Redis {
             slots => slots.and_then(Result::ok).unwrap_or_default(),
         };
         if self.slots.is_empty() {
-            let probe = |number| Command::get(FleetKeys::new(&policy.domain, number).mark()).bytes;
+            let probe =
+                |number| Command::get(FleetKeys::new(&policy.domain, number).canary()).bytes;
             let probes: Vec<Vec<u8>> = (0..PROBES).map(probe).collect();
             let replies = self.exchange(0, &probes.iter().map(Vec::as_slice).collect::<Vec<_>>());
             ensure!(

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use weir_core::policy::{Identity, Policy, Rule};
 use weir_core::redis::keys::{self, Name};
 use weir_core::request::Counter;
+use weir_core::stored::names::SPRING_PREFIX;
 use weir_core::time::Wall;
 
 use super::Redis;
@@ -31,7 +32,7 @@ impl Redis {
             HASH_SLOTS - served
         );
         let (names, mut progress, mut read) = (keys::Reader::new(rules), Progress::new(), 0);
-        let spring = names.has_spring_keys().then(|| keys::SPRING_PREFIX.to_owned());
+        let spring = names.has_spring_keys().then(|| SPRING_PREFIX.to_owned());
         let starts: Vec<String> =
             [Identity::domain_prefix(&policy.domain)].into_iter().chain(spring).collect();
         for (node, start) in

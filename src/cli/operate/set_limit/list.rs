@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 use weir_core::policy::Policy;
 use weir_core::redis::keys;
-use weir_core::redis::values::{self, ClientLimit};
 use weir_core::request::Counter;
+use weir_core::stored::names::suffix;
+use weir_core::stored::values::{self, ClientLimit};
 use weir_core::time::RedisTime;
 
 use super::Arguments;
@@ -19,18 +20,18 @@ pub(super) fn run(arguments: &Arguments, policy: &Policy) -> Result<String> {
     let mut redis = arguments.deployment.connect(policy)?;
     redis.scan(
         (policy, &rules),
-        keys::LIMIT,
+        suffix::LIMIT,
         |name| name.rule.adjustable,
         |redis, counters| {
             let originals = redis.get_all(counters.iter().map(keys::limit_name))?;
             let copies =
                 counters.iter().map(|it| keys::limit_copy_name(it).unwrap_or(keys::limit_name(it)));
             let stored = originals.into_iter().zip(redis.get_all(copies)?);
-            let standings = look::look_at_each(redis, &counters)?;
-            for ((mut counter, standing), (original, copy)) in
-                counters.into_iter().zip(standings).zip(stored)
+            let states = look::look_at_each(redis, &counters)?;
+            for ((mut counter, state), (original, copy)) in
+                counters.into_iter().zip(states).zip(stored)
             {
-                let Some(own) = standing.and_then(|it| it.client_limit) else { continue };
+                let Some(own) = state.and_then(|it| it.client_limit) else { continue };
                 let value = if original.is_empty() {
                     values::copied(&copy).unwrap_or_default()
                 } else {

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use weir_core::limit::{Algorithm, Quota};
-use weir_core::policy::{Ability, Policy, parse_duration, shown};
+use weir_core::policy::{Capability, Policy, parse_duration, shown};
 use weir_core::redis::keys;
-use weir_core::redis::values::ClientLimit;
 use weir_core::request::Counter;
+use weir_core::stored::values::ClientLimit;
 use weir_core::time::{RedisTime, Span, YEAR};
 
 use super::changes::{self, Change};
@@ -100,9 +100,9 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let end = made.first().map(|_| "Proxies follow within a second.\n".to_owned());
     output::print(&lines.chain(end).collect::<String>())?;
     let counters: Vec<Counter> = made.iter().map(|it| it.counter.clone()).collect();
-    let standings = look::look_at_each(&mut redis, &counters).unwrap_or_default();
-    for (setting, standing) in made.iter().zip(standings) {
-        if let Some(left) = standing.and_then(|it| it.ban) {
+    let states = look::look_at_each(&mut redis, &counters).unwrap_or_default();
+    for (setting, state) in made.iter().zip(states) {
+        if let Some(left) = state.and_then(|it| it.ban) {
             let (subject, left) = (setting.subject(), output::rough_span(left));
             output::warn(format!(
                 "{subject} is banned, and so refused, for {left}; `weir reset` lifts that"
@@ -133,7 +133,7 @@ fn check_that_it_holds(
         for Counter { rule, window, .. } in &new {
             let lacking =
                 format!("has no `adjustable` rule `{}` with this key and period", rule.name);
-            fleet.require(&[Ability::Adjust(rule, window)], &lacking, is_forced)?;
+            fleet.require(&[Capability::Adjust(rule, window)], &lacking, is_forced)?;
         }
     }
     let durability = new.first().map(|_| redis.durability()).unwrap_or_default();

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 use weir_core::limit::Balance;
 use weir_core::policy::Rule;
-use weir_core::redis::books::Window;
 use weir_core::redis::keys::{self, Name};
 use weir_core::request::Counter;
+use weir_core::stored::books::Window;
+use weir_core::stored::names::suffix;
 use weir_core::time::Micros;
 
 use self::period::Period;
@@ -83,7 +84,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         None => {
             let is_wanted = |name: &Name| {
                 name.window == window
-                    && (name.suffix.is_empty() || name.suffix == keys::BOOK.as_bytes())
+                    && (name.suffix.is_empty() || name.suffix == suffix::BOOK.as_bytes())
             };
             let mut seen = FxHashSet::default();
             redis.scan((&policy, &[rule]), ENDINGS, is_wanted, |redis, mut counters| {
@@ -133,15 +134,15 @@ impl Reader {
     /// For an open window that was counted before its rule kept books, or under one that keeps none.
     fn read_counters(&mut self, redis: &mut Redis, mut counters: Vec<Counter>) -> Result<()> {
         look::label(redis, counters.iter_mut())?;
-        for (counter, standing) in counters.iter().zip(look::look_at_each(redis, &counters)?) {
+        for (counter, state) in counters.iter().zip(look::look_at_each(redis, &counters)?) {
             ensure!(
-                standing.is_some(),
+                state.is_some(),
                 "the counter of {} holds something that Weir did not write",
                 counter.client()
             );
-            let window = standing.map(|standing| {
-                let Balance { start, ends, allowance, .. } = standing.tally.as_balance();
-                Window { start, ends, limit: standing.quota.limit, allowance, ..Window::default() }
+            let window = state.map(|state| {
+                let Balance { start, ends, allowance, .. } = state.tally.as_balance();
+                Window { start, ends, limit: state.quota.limit, allowance, ..Window::default() }
             });
             self.period
                 .select(window.as_slice(), self.now)

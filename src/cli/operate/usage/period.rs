@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use weir_core::policy::{self, Rule, duration_text, shown};
-use weir_core::redis::books::Window;
+use weir_core::stored::books::Window;
 use weir_core::time::Micros;
 
 #[derive(Clone, Copy, PartialEq)]

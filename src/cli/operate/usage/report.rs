@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::Value;
-use weir_core::redis::books::Window;
 use weir_core::request::Counter;
+use weir_core::stored::books::Window;
 
 use crate::output;
 

@@ -8,10 +8,11 @@ mod tests;
 use self::prefetch::Pools;
 use self::refusals::Refusals;
 use super::event::{Event, Output};
-use super::job::{Completion, Job, Purpose};
+use super::job::{Job, Purpose};
 use super::verdict::{Decider, LocalAnswer};
 use crate::limit::{Op, Owner, Receipt, Units, Wait};
 use crate::policy::Store;
+use crate::redis::CounterState;
 use crate::redis::call::Status;
 use crate::request::{Claim, Payment};
 use crate::time::{Monotonic, Now};
@@ -94,20 +95,27 @@ impl Answers {
     }
 
     /// Every reply says how its counter stands.
-    pub fn on_completed(&mut self, job: &Job, completion: &Completion, now: Now, out: &mut Output) {
-        let standing = &completion.standing;
-        let is_done = standing.status == Status::Done;
+    pub fn on_completed(
+        &mut self,
+        job: &Job,
+        state: &CounterState,
+        sent_at: Monotonic,
+        now: Now,
+        out: &mut Output,
+    ) {
+        let is_done = state.status == Status::Done;
         self.refusals.observe(
             &job.counter,
-            completion,
+            state,
+            sent_at,
             !is_done || matches!(job.op, Op::Refund { .. }),
         );
         if job.counter.rule.prefetches() {
-            self.pools.observe(&job.counter, standing.tally.reading(Units::ONE), standing.quota);
+            self.pools.observe(&job.counter, state.tally.reading(Units::ONE), state.quota);
         }
         if let (Purpose::Prefetch, Op::Take { cost, .. }) = (job.purpose, job.op) {
             let units = if is_done { cost } else { Units::ZERO };
-            self.pools.receive(&job.counter, units, standing.tally.receipt(), completion.sent_at);
+            self.pools.receive(&job.counter, units, state.tally.receipt(), sent_at);
             if self.is_retired {
                 self.retire(now, out);
             }

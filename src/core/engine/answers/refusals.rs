@@ -5,9 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::engine::job::Completion;
 use crate::limit::{Quota, Reading, State, Tally};
-use crate::redis::Standing;
+use crate::redis::CounterState;
 use crate::request::{Claim, Counter, CounterId};
 use crate::time::{Monotonic, Now, RedisTime, Span};
 
@@ -39,17 +38,21 @@ impl Refusals {
     }
 
     /// Keeps a known key up to date, and with `begin` takes on a new one.
-    pub fn observe(&mut self, counter: &Counter, completion: &Completion, begin: bool) {
+    pub fn observe(
+        &mut self,
+        counter: &Counter,
+        state: &CounterState,
+        sent_at: Monotonic,
+        begin: bool,
+    ) {
         // Any other refusal under `banFor` must reach Redis, to start the ban.
-        let (id, rule, ban_is_known) =
-            (counter.id(), &counter.rule, completion.standing.ban.is_some());
+        let (id, rule, ban_is_known) = (counter.id(), &counter.rule, state.ban.is_some());
         let begins = (ban_is_known || (begin && !rule.refunds() && rule.ban_for.is_none()))
             && !counter.is_shadow()
             && self.known.len() < MAX_KEYS;
         if begins || self.known.contains_key(&id) {
-            let (sent_at, standing) = (completion.sent_at, &completion.standing);
-            let (&Standing { ban, quota, redis_time, .. }, state) =
-                (standing, standing.state.clone());
+            let (&CounterState { ban, quota, redis_time, .. }, state) =
+                (state, state.state.clone());
             let asked = (counter.quota.limit, counter.quota.capacity);
             self.known.insert(id, LastKnown { state, ban, asked, quota, sent_at, redis_time });
         }

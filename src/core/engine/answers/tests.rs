@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::engine::job::CheckId;
-use crate::engine::testing::{at, claim, completion, policy, submitted};
+use crate::engine::testing::{at, claim, policy, reply_to, submitted};
 
 /// Tells `answers` of a decision that left `used` units used.
 fn decide(answers: &mut Answers, claim: &Claim, used: i64, status: Status) {
@@ -14,7 +14,8 @@ fn decide(answers: &mut Answers, claim: &Claim, used: i64, status: Status) {
     };
     answers.on_completed(
         &job,
-        &completion(&claim.counter, op, status),
+        &reply_to(&claim.counter, op, status),
+        Monotonic(0),
         at(0),
         &mut Output::default(),
     );
@@ -43,7 +44,8 @@ fn a_busy_key_gets_a_block_which_goes_back_even_if_it_arrives_after_retirement()
     answers.retire(at(1), &mut out);
     answers.on_completed(
         &fetch,
-        &completion(&fetch.counter, fetch.op, Status::Done),
+        &reply_to(&fetch.counter, fetch.op, Status::Done),
+        Monotonic(0),
         at(2),
         &mut out,
     );

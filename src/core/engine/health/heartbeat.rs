@@ -1,35 +1,35 @@
 //! This worker's part in its process's heartbeat, which lists the proxy in Redis and brings back the
 //! count of the proxies, the pauses, and any sign of lost data.
 
-use super::pauses::Pauses;
-use super::turns::{Bid, HEARTBEAT_INTERVAL, RECOUNT, Turns};
+use super::schedule::{HEARTBEAT_INTERVAL, RECOUNT};
 use crate::cache::{Namespace, Shared};
 use crate::engine::event::Output;
 use crate::engine::signal::{Metric, Signal};
 use crate::limit::Owner;
 use crate::policy::Policy;
-use crate::redis::heartbeat::{Beat, Listing, Presence, Pulse};
+use crate::redis::heartbeat::{Heartbeat, HeartbeatReply, Registration};
+use crate::stored::cells::{self, Listing, Pauses, Schedule};
 use crate::time::{Monotonic, Span};
 
 const PAUSES_INTERVAL: Span = Span::milliseconds(250);
-/// The marks of one shard are all found lost within this.
+/// The canaries of one shard are all found lost within this.
 const ONE_LOSS: Span = Span::seconds(2);
 const MAX_NAME_BYTES: usize = 256;
 
 /// What a proxy says of itself.
 #[derive(Default)]
-pub struct Introduction {
+pub struct ProxyInfo {
     pub name: String,
     pub loaded_at: Monotonic,
 }
 
-pub(super) struct Heartbeat<S> {
+pub(super) struct Heartbeats<S> {
     shared: S,
-    turns_cell: String,
+    schedule_cell: String,
     pauses_cell: String,
     listing: Listing,
     loaded_at: Monotonic,
-    /// For the next beat to take off the roster.
+    /// For the next heartbeat to take off the roster.
     replaced: Vec<Listing>,
     pub next: Monotonic,
     /// From when every other proxy has had time to count this one, and this one them.
@@ -39,22 +39,15 @@ pub(super) struct Heartbeat<S> {
     last_loss: Monotonic,
 }
 
-/// How many hash slots a heartbeat visits.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
-    One,
-    All,
-}
-
-impl<S: Shared> Heartbeat<S> {
-    pub fn new(policy: &Policy, shared: S, namespace: &Namespace, own: Introduction) -> Self {
-        let Introduction { mut name, loaded_at } = own;
+impl<S: Shared> Heartbeats<S> {
+    pub fn new(policy: &Policy, shared: S, namespace: &Namespace, own: ProxyInfo) -> Self {
+        let ProxyInfo { mut name, loaded_at } = own;
         name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self {
             shared,
-            turns_cell: namespace.cell("turns"),
-            pauses_cell: namespace.cell("pauses"),
+            schedule_cell: namespace.cell(cells::SCHEDULE),
+            pauses_cell: namespace.cell(cells::PAUSES),
             listing: Listing { proxy: Owner::default(), policy: policy.digest, version, name },
             loaded_at,
             replaced: Vec::new(),
@@ -77,68 +70,71 @@ impl<S: Shared> Heartbeat<S> {
     /// For when Redis may have restarted empty.
     pub fn recount(&mut self, now: Monotonic) {
         self.counted_at = None;
-        self.edit_turns(|turns| turns.unbroken_since = now);
+        self.edit_schedule(|schedule| schedule.unbroken_since = now);
     }
 
     /// Whether every proxy has had time to be in the count.
     pub fn is_count_complete(&self, now: Monotonic) -> bool {
-        self.edit_turns(|turns| now - turns.unbroken_since > RECOUNT) == Some(true)
+        self.edit_schedule(|schedule| now - schedule.unbroken_since > RECOUNT) == Some(true)
     }
 
-    /// Whether a beat is due, and this worker is the first of its process to see that.
+    /// `None` unless a heartbeat is due, and this worker is the first of its process to see that. Otherwise
+    /// says whether it must visit every shard.
     pub fn claim(
         &mut self,
         last_request: Monotonic,
         is_urgent: bool,
         now: Monotonic,
-    ) -> Option<Reach> {
+    ) -> Option<bool> {
         if now < self.next && !is_urgent {
             return None;
         }
-        let bid =
-            Bid { listing: &self.listing, loaded_at: self.loaded_at, last_request, is_urgent };
-        let claimed = self.edit_turns(|turns| (turns.claim(&bid, now), turns.unbroken_since));
-        self.next = claimed.as_ref().map_or(now + HEARTBEAT_INTERVAL, |(award, _)| award.next);
-        self.counted_at = claimed.as_ref().map(|(_, since)| *since + RECOUNT);
-        let (award, _) = claimed.filter(|(award, _)| award.is_won)?;
-        self.replaced = award.replaced;
-        Some(if award.is_survey { Reach::All } else { Reach::One })
+        let times = (self.loaded_at, last_request);
+        let claimed = self.edit_schedule(|schedule| {
+            (schedule.claim(&self.listing, times, is_urgent, now), schedule.unbroken_since)
+        });
+        (self.next, self.counted_at) = (now + HEARTBEAT_INTERVAL, None);
+        let ((next, due), unbroken_since) = claimed?;
+        (self.next, self.counted_at) = (next, Some(unbroken_since + RECOUNT));
+        let due = due?;
+        self.replaced = due.replaced;
+        Some(due.visits_all_shards)
     }
 
-    pub fn beats(&mut self, count: usize, policy: &Policy, now: Monotonic) -> Vec<Beat> {
-        let mut turns = self.edit_turns(|turns| turns.clone()).unwrap_or_default();
-        let lacks_abilities =
-            turns.has_abilities(&self.listing) == Some(&mut false) && !policy.is_shed;
-        let mut presence = Some(Presence {
+    pub fn heartbeats(&mut self, count: usize, policy: &Policy, now: Monotonic) -> Vec<Heartbeat> {
+        let mut schedule = self.edit_schedule(|schedule| schedule.clone()).unwrap_or_default();
+        let lacks_capabilities =
+            schedule.has_capabilities(&self.listing) == Some(&mut false) && !policy.is_unloaded;
+        let mut registration = Some(Registration {
             listing: self.listing.clone(),
             replaced: std::mem::take(&mut self.replaced),
-            abilities: if lacks_abilities { policy.abilities() } else { Vec::new() },
+            capabilities: if lacks_capabilities { policy.capabilities() } else { Vec::new() },
             pauses: self.pauses.left(now),
         });
-        let beat = |number| {
-            let (known_mark, presence) = (turns.mark(number), presence.take());
-            Beat { number, known_mark, presence, follows_auth_failure: false }
+        let heartbeat = |number| {
+            let (known_canary, registration) = (schedule.canary(number), registration.take());
+            Heartbeat { number, known_canary, registration, follows_auth_failure: false }
         };
-        (0..count).map(beat).collect()
+        (0..count).map(heartbeat).collect()
     }
 
-    pub fn on_pulse(&mut self, pulse: &Pulse, now: Monotonic, out: &mut Output) {
-        let is_lost = self.edit_turns(|turns| {
+    pub fn on_reply(&mut self, reply: &HeartbeatReply, now: Monotonic, out: &mut Output) {
+        let is_lost = self.edit_schedule(|schedule| {
             if let Some((known, fleet)) =
-                turns.has_abilities(&self.listing).zip(pulse.fleet.as_ref())
+                schedule.has_capabilities(&self.listing).zip(reply.fleet.as_ref())
             {
-                *known = fleet.has_abilities;
+                *known = fleet.has_capabilities;
             }
-            turns.note_mark(pulse.number, pulse.mark)
+            schedule.note_canary(reply.number, reply.canary)
         });
         if is_lost == Some(true) && now - std::mem::replace(&mut self.last_loss, now) > ONE_LOSS {
             out.count(Metric::DataLosses);
             let text = "Redis has lost data, so counts, bans, credit and clients' own limits may be gone; give it persistence or a replica if they must last";
             out.signal(Signal::Warning(text.to_owned()));
         }
-        if let Some(fleet) = &pulse.fleet {
+        if let Some(fleet) = &reply.fleet {
             self.edit_pauses(now, out, |pauses| {
-                pauses.hear(&fleet.pauses, pulse.mark.renewed, now)
+                pauses.hear(&fleet.pauses, reply.canary.renewed, now)
             });
         }
     }
@@ -172,7 +168,7 @@ impl<S: Shared> Heartbeat<S> {
         (self.pauses, self.next_look_at_pauses) = (pauses, now + PAUSES_INTERVAL);
     }
 
-    fn edit_turns<T>(&self, change: impl FnMut(&mut Turns) -> T) -> Option<T> {
-        self.shared.edit(&self.turns_cell, change)
+    fn edit_schedule<T>(&self, change: impl FnMut(&mut Schedule) -> T) -> Option<T> {
+        self.shared.edit(&self.schedule_cell, change)
     }
 }

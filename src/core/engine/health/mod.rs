@@ -3,24 +3,23 @@
 mod breaker;
 mod heartbeat;
 mod pauses;
+mod schedule;
 mod status;
 #[cfg(test)]
 mod tests;
-mod turns;
 
-pub use heartbeat::Introduction;
-pub use pauses::Pauses;
+pub use heartbeat::ProxyInfo;
 
 use self::breaker::{Breaker, Diagnosis};
-use self::heartbeat::{Heartbeat, Reach};
-use self::status::Status;
+use self::heartbeat::Heartbeats;
 use super::event::{Event, Output};
 use super::signal::{Metric, Signal};
 use crate::cache::{Namespace, Shared};
 use crate::limit::Owner;
 use crate::policy::Policy;
 use crate::redis::Cause;
-use crate::redis::heartbeat::{Beat, Pulse};
+use crate::redis::heartbeat::{Heartbeat, HeartbeatReply};
+use crate::stored::cells::{self, Pauses, Status};
 use crate::time::{Monotonic, Now, Responsive, Span};
 
 /// Enough keys to land on every shard of most clusters.
@@ -28,14 +27,14 @@ const SHARDED_PROBE_CALLS: usize = 32;
 /// Between looks at what the other workers know, unless half the timeout is less.
 const STATUS_INTERVAL: Span = Span::milliseconds(250);
 /// How long another worker's failed probe is believed.
-const HEARSAY: Span = Span::seconds(3);
+const BELIEVED_FOR: Span = Span::seconds(3);
 /// With no request for this long, a worker leaves Redis alone.
 const DORMANT_AFTER: Span = Span::seconds(60);
 
 /// A worker that has been idle must learn what is paused before it refuses anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Briefing {
-    Given,
+pub enum FirstStatus {
+    Known,
     Awaited {
         since: Responsive,
     },
@@ -48,8 +47,8 @@ pub(super) struct Health<S> {
     status_cell: String,
     timeout: Span,
     breaker: Breaker,
-    heartbeat: Heartbeat<S>,
-    pub briefing: Briefing,
+    heartbeat: Heartbeats<S>,
+    pub first_status: FirstStatus,
     /// This process's name, or a candidate for it until the status has been read.
     proxy: Owner,
     /// `None` until the first. Envoy also runs an engine on its main thread, where the bridge cannot
@@ -68,14 +67,14 @@ impl<S: Shared + Clone> Health<S> {
         shared: S,
         namespace: &Namespace,
         candidate: Owner,
-        own: Introduction,
+        own: ProxyInfo,
     ) -> Self {
         let probe_calls = if policy.redis.sharded { SHARDED_PROBE_CALLS } else { 1 };
         Self {
-            heartbeat: Heartbeat::new(policy, shared.clone(), namespace, own),
-            briefing: Briefing::Given,
+            heartbeat: Heartbeats::new(policy, shared.clone(), namespace, own),
+            first_status: FirstStatus::Known,
             shared,
-            status_cell: namespace.cell("board"),
+            status_cell: namespace.cell(cells::STATUS),
             timeout: policy.redis.timeout,
             breaker: Breaker::new(policy.redis.timeout, probe_calls),
             proxy: candidate,
@@ -123,7 +122,7 @@ impl<S: Shared + Clone> Health<S> {
             self.next_poll = Monotonic::LONG_AGO;
             self.poll_status(now, clock, out);
             if !self.pauses(now, out).are_fresh(now.monotonic) && !self.is_down() {
-                self.briefing = Briefing::Awaited { since: clock };
+                self.first_status = FirstStatus::Awaited { since: clock };
             }
             self.send_probes(now, clock, out);
         }
@@ -143,8 +142,8 @@ impl<S: Shared + Clone> Health<S> {
         }
         self.poll_status(now, clock, out);
         self.heartbeat.poll_pauses(now.monotonic, out);
-        if self.briefing_deadline().is_some_and(|deadline| deadline <= clock) {
-            self.briefing = Briefing::Overdue;
+        if self.first_status_deadline().is_some_and(|deadline| deadline <= clock) {
+            self.first_status = FirstStatus::Overdue;
         }
         if let Some(diagnosis) = self.breaker.on_tick(clock) {
             out.count(Metric::RedisErrors(Cause::Timeout));
@@ -158,13 +157,13 @@ impl<S: Shared + Clone> Health<S> {
     }
 
     pub fn next_wait(&self, now: Now, clock: Responsive) -> Option<Span> {
-        let beats = self.breaker.is_quiet() && !self.is_dormant(now);
-        let heartbeat = beats.then(|| self.heartbeat.next - now.monotonic);
+        let heartbeats = self.breaker.is_quiet() && !self.is_dormant(now);
+        let heartbeat = heartbeats.then(|| self.heartbeat.next - now.monotonic);
         self.breaker.next_event().map(|due| due - clock).into_iter().chain(heartbeat).min()
     }
 
-    pub fn briefing_deadline(&self) -> Option<Responsive> {
-        if let Briefing::Awaited { since } = self.briefing {
+    pub fn first_status_deadline(&self) -> Option<Responsive> {
+        if let FirstStatus::Awaited { since } = self.first_status {
             Some(since + self.timeout)
         } else {
             None
@@ -172,15 +171,15 @@ impl<S: Shared + Clone> Health<S> {
     }
 
     /// What the probes of [`Event::Probe`] carry.
-    pub fn beats(
+    pub fn heartbeats(
         &mut self,
         count: usize,
         policy: &Policy,
         now: Now,
-    ) -> impl Iterator<Item = Beat> + use<S> {
+    ) -> impl Iterator<Item = Heartbeat> + use<S> {
         let follows_auth_failure = self.last_cause == Some(Cause::Auth);
-        let beats = self.heartbeat.beats(count, policy, now.monotonic).into_iter();
-        beats.map(move |beat| Beat { follows_auth_failure, ..beat })
+        let heartbeats = self.heartbeat.heartbeats(count, policy, now.monotonic).into_iter();
+        heartbeats.map(move |heartbeat| Heartbeat { follows_auth_failure, ..heartbeat })
     }
 
     pub fn on_call_succeeded(&mut self, now: Now) {
@@ -194,19 +193,21 @@ impl<S: Shared + Clone> Health<S> {
 
     pub fn on_probed(
         &mut self,
-        result: Result<&Pulse, Cause>,
+        result: Result<&HeartbeatReply, Cause>,
         now: Now,
         clock: Responsive,
         out: &mut Output,
     ) {
-        if let Ok(pulse) = result {
+        if let Ok(reply) = result {
             self.last_success = now.monotonic;
-            self.heartbeat.on_pulse(pulse, now.monotonic, out);
-            pulse.fleet.iter().for_each(|fleet| self.count_replicas(fleet.proxies, now));
+            self.heartbeat.on_reply(reply, now.monotonic, out);
+            reply.fleet.iter().for_each(|fleet| self.count_replicas(fleet.proxies, now));
         }
         // Only the first probe has the pauses, but the others may overtake it for want of the script.
-        if self.briefing != Briefing::Overdue && !result.is_ok_and(|pulse| pulse.fleet.is_none()) {
-            self.briefing = Briefing::Given;
+        if self.first_status != FirstStatus::Overdue
+            && !result.is_ok_and(|reply| reply.fleet.is_none())
+        {
+            self.first_status = FirstStatus::Known;
         }
         if let Some(diagnosis) = self.breaker.on_answer(result.map(drop), clock) {
             self.act_on(diagnosis, now, out);
@@ -252,7 +253,7 @@ impl<S: Shared + Clone> Health<S> {
             return;
         }
         let is_recent =
-            |failed_at: &Monotonic| now.monotonic - *failed_at < HEARSAY + self.timeout * 3;
+            |failed_at: &Monotonic| now.monotonic - *failed_at < BELIEVED_FOR + self.timeout * 3;
         match self
             .seen
             .failed_at
@@ -271,13 +272,13 @@ impl<S: Shared + Clone> Health<S> {
     }
 
     fn send_probes(&mut self, now: Now, clock: Responsive, out: &mut Output) {
-        let is_urgent = self.briefing_deadline().is_some();
+        let is_urgent = self.first_status_deadline().is_some();
         let last_request =
             self.last_request.filter(|_| self.breaker.is_quiet() && !self.is_dormant(now));
         let calls = match last_request
             .and_then(|last| self.heartbeat.claim(last, is_urgent, now.monotonic))
         {
-            Some(reach) => self.breaker.begin_heartbeat(reach == Reach::All, clock),
+            Some(is_thorough) => self.breaker.begin_heartbeat(is_thorough, clock),
             None => self.breaker.poll_probe(clock),
         };
         if calls > 0 {
@@ -333,7 +334,7 @@ impl<S: Shared + Clone> Health<S> {
 
     fn announce_outage(&mut self, out: &mut Output) {
         // None will come, and no request waits in a known outage.
-        self.briefing = Briefing::Given;
+        self.first_status = FirstStatus::Known;
         out.emit(Event::RedisDown);
     }
 

@@ -1,19 +1,11 @@
-//! What operators have paused, as the process last heard. A stored format.
-
-use serde::{Deserialize, Serialize};
+//! What operators have paused, as the process last heard.
 
 use crate::policy::{Digest, Rule};
+use crate::stored::cells::Pauses;
 use crate::time::{Monotonic, RedisTime, Span};
 
 /// A little more than the time between heartbeats.
 const FRESH_FOR: Span = Span::milliseconds(1_250);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pauses {
-    /// With when each ends.
-    subjects: Vec<(Digest, Monotonic)>,
-    heard: Option<(Monotonic, RedisTime)>,
-}
 
 impl Pauses {
     pub fn is_empty(&self) -> bool {

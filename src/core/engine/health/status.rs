@@ -1,27 +1,8 @@
-//! What the workers of a process tell each other about Redis. The fields are a stored format.
+//! What the workers of a process tell each other about Redis.
 
-use serde::{Deserialize, Serialize};
-
-use crate::limit::Owner;
 use crate::redis::Cause;
+use crate::stored::cells::Status;
 use crate::time::{Monotonic, Span};
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Status {
-    /// This process's name among the replicas.
-    pub proxy: Owner,
-    pub replicas: i64,
-    /// When a probe last failed, during an outage.
-    pub failed_at: Option<Monotonic>,
-    /// How many outages have ended.
-    pub recoveries: u32,
-    /// How many times a replaced policy has left work for its successor.
-    pub handovers: u32,
-    /// The causes logged in this outage, a bit for each.
-    logged: u32,
-    /// When each cause was last logged outside an outage.
-    mentioned_at: Vec<Option<Monotonic>>,
-}
 
 impl Status {
     /// Whether the cause is news, and so worth a line in the log.

@@ -2,7 +2,8 @@ use serde_json::json;
 
 use super::*;
 use crate::engine::testing::{Memory, at, clock, policy};
-use crate::redis::heartbeat::{Fleet, Mark};
+use crate::redis::heartbeat::Fleet;
+use crate::stored::cells::Canary;
 
 fn workers<const N: usize>(clusters: [&str; N]) -> [Health<Memory>; N] {
     let (mut policy, memory) = (policy(json!({})), Memory::default());
@@ -13,7 +14,7 @@ fn workers<const N: usize>(clusters: [&str; N]) -> [Health<Memory>; N] {
             memory.clone(),
             &Namespace::of(&policy, &memory),
             Owner(7),
-            Introduction::default(),
+            ProxyInfo::default(),
         )
     })
 }
@@ -25,10 +26,13 @@ fn tick(worker: &mut Health<Memory>, time: i64, answer: Result<i64, Cause>) -> u
     while let Some(event) = out.events.pop_front() {
         if let Event::Probe { .. } = event {
             probes += 1;
-            let fleet = |proxies| Fleet { proxies, has_abilities: true, pauses: Vec::new() };
-            let pulse =
-                answer.map(|it| Pulse { number: 0, mark: Mark::default(), fleet: Some(fleet(it)) });
-            worker.on_probed(pulse.as_ref().map_err(|it| *it), at(time), clock(time), &mut out);
+            let fleet = |proxies| Fleet { proxies, has_capabilities: true, pauses: Vec::new() };
+            let reply = answer.map(|it| HeartbeatReply {
+                number: 0,
+                canary: Canary::default(),
+                fleet: Some(fleet(it)),
+            });
+            worker.on_probed(reply.as_ref().map_err(|it| *it), at(time), clock(time), &mut out);
         }
     }
     probes
@@ -70,11 +74,11 @@ fn an_outage_reaches_the_workers_of_the_same_cluster_and_no_others() {
 fn news_of_an_outage_ends_the_wait_for_a_briefing() {
     let [mut finder, mut woken] = workers(["weir"; 2]);
     woken.on_request(at(990), clock(990), &mut Output::default());
-    assert!(matches!(woken.briefing, Briefing::Awaited { .. }));
+    assert!(matches!(woken.first_status, FirstStatus::Awaited { .. }));
     finder.on_request(at(1_000), clock(1_000), &mut Output::default());
     for _ in 0..2 {
         finder.on_probed(Err(Cause::Connection), at(1_000), clock(1_000), &mut Output::default());
     }
     woken.on_tick(false, at(1_045), clock(1_045), &mut Output::default());
-    assert_eq!((woken.is_down(), woken.briefing), (true, Briefing::Given));
+    assert_eq!((woken.is_down(), woken.first_status), (true, FirstStatus::Known));
 }

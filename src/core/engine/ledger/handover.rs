@@ -1,39 +1,18 @@
-//! What a replaced policy leaves in shared data for its successor. The types are a stored format.
+//! What a replaced policy leaves in shared data for its successor.
 //!
 //! When the module itself is replaced, Envoy deletes the old VM without waiting for it, and a lock
 //! would stay taken for its whole lease.
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use crate::cache::{SetId, Shared, Table};
+use crate::cache::{Shared, Table};
 use crate::engine::job::{Job, Purpose};
-use crate::limit::Op;
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
-use crate::time::{Monotonic, Now};
+use crate::stored::cells::{self, Adjustment, Debtors};
+use crate::time::Now;
 
 const MAX_ADJUSTMENTS: usize = 16_384;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Adjustment {
-    identity: u128,
-    digest: u128,
-    plain_key: Vec<u8>,
-    limit: i64,
-    capacity: i64,
-    op: Op,
-    expires: Monotonic,
-}
-
-/// Where the burst cache has debts.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Debtors {
-    /// The low bits of their identities.
-    pub rules: BTreeSet<u64>,
-    pub sets: BTreeSet<SetId>,
-}
 
 impl Adjustment {
     fn of(job: &Job) -> Option<Self> {
@@ -79,12 +58,12 @@ pub(super) fn leave(
     debtors: &Debtors,
     now: Now,
 ) -> usize {
-    table.shared.edit(&table.namespace.cell("debtors"), |left: &mut Debtors| {
+    table.shared.edit(&table.namespace.cell(cells::DEBTORS), |left: &mut Debtors| {
         left.rules.extend(&debtors.rules);
         left.sets.extend(&debtors.sets);
     });
     let dropped =
-        table.shared.edit(&table.namespace.cell("handover"), |left: &mut Vec<Adjustment>| {
+        table.shared.edit(&table.namespace.cell(cells::HANDOVER), |left: &mut Vec<Adjustment>| {
             left.retain(|adjustment| now.monotonic < adjustment.expires);
             left.extend(jobs.iter().filter_map(Adjustment::of));
             left.drain(..left.len().saturating_sub(MAX_ADJUSTMENTS)).count()
@@ -95,7 +74,7 @@ pub(super) fn leave(
 /// Takes what was left for this policy's rules. Another policy of the domain may have the rest.
 pub(super) fn take(table: &Table<impl Shared>, policy: &Policy, now: Now) -> (Vec<Job>, Debtors) {
     let jobs =
-        table.shared.edit(&table.namespace.cell("handover"), |left: &mut Vec<Adjustment>| {
+        table.shared.edit(&table.namespace.cell(cells::HANDOVER), |left: &mut Vec<Adjustment>| {
             let mut jobs = Vec::new();
             left.retain(|it| {
                 now.monotonic < it.expires
@@ -103,7 +82,7 @@ pub(super) fn take(table: &Table<impl Shared>, policy: &Policy, now: Now) -> (Ve
             });
             jobs
         });
-    let debtors = table.shared.edit(&table.namespace.cell("debtors"), |left: &mut Debtors| {
+    let debtors = table.shared.edit(&table.namespace.cell(cells::DEBTORS), |left: &mut Debtors| {
         let own = policy.identities().map(|identity| identity.hash as u64);
         let mut rules = BTreeSet::new();
         rules.extend(own.filter(|rule| left.rules.remove(rule)));

@@ -8,15 +8,15 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use self::handover::Debtors;
 use super::event::{Event, Output};
 use super::job::{Job, Purpose};
 use super::signal::Metric;
-use crate::cache::{BurstCache, Liability, SetId, Shared, Terms, Weight, debt};
+use crate::cache::{BurstCache, DebtKind, SetId, Shared, Terms, Weight, debt};
 use crate::limit::{Op, Units};
 use crate::policy::{OnRedisError, Policy};
 use crate::redis::{Cause, Failure};
 use crate::request::Counter;
+use crate::stored::cells::Debtors;
 use crate::time::{Monotonic, Now, Span};
 
 const SETS_PER_TICK: usize = 64;
@@ -82,7 +82,7 @@ impl Ledger {
         now: Now,
         out: &mut Output,
     ) {
-        if self.is_retired || (policy.is_shed && self.has_debts()) {
+        if self.is_retired || (policy.is_unloaded && self.has_debts()) {
             return;
         }
         let budget = out.events.len() + JOBS_PER_TICK;
@@ -120,31 +120,33 @@ impl Ledger {
         if debt.is_partial {
             self.on_indebted(counter, cache, now);
         }
-        let mut repay = |counter: Rc<Counter>, op: Op, liability| {
+        let mut repay = |counter: Rc<Counter>, op: Op, debt_kind| {
             if op.admitted().is_some_and(|(units, _)| units > Units::ZERO) {
-                let purpose = Purpose::Repay { liability, origin: debt.origin };
+                let purpose = Purpose::Repay { debt_kind, origin: debt.origin };
                 out.emit(Event::Submit(Job { counter, op, purpose }));
             }
         };
         let (capacity, life) = (Units(counter.quota.capacity), debt.life.min(counter.period()));
         let ceiling = counter.window.keep().map(|_| Units::MAX);
-        for bill in &debt.bills {
+        for due in &debt.window_debts {
             let billed =
-                Counter { quota: bill.quota(counter.quota.period), ..Counter::clone(counter) };
+                Counter { quota: due.quota(counter.quota.period), ..Counter::clone(counter) };
             repay(
                 billed.into(),
-                Op::Record { units: bill.units, ceiling, at: bill.at },
-                Liability::Owed,
+                Op::Record { units: due.units, ceiling, at: due.at },
+                DebtKind::Owed,
             );
         }
         let owed = Op::Charge { units: debt.owed, ceiling: capacity, life };
-        // Doubted units only top Redis up to what the cache counted, so they are never counted twice.
-        let doubted = match counter.is_account() {
-            true => Op::Record { units: debt.doubted, ceiling: Some(debt.level), at: debt.at },
-            false => Op::Charge { units: debt.doubted, ceiling: capacity.min(debt.level), life },
+        // Unconfirmed units only top Redis up to what the cache counted, so they are never counted twice.
+        let unconfirmed = match counter.is_account() {
+            true => Op::Record { units: debt.unconfirmed, ceiling: Some(debt.level), at: debt.at },
+            false => {
+                Op::Charge { units: debt.unconfirmed, ceiling: capacity.min(debt.level), life }
+            }
         };
-        repay(counter.clone(), owed, Liability::Owed);
-        repay(counter.clone(), doubted, Liability::Doubted);
+        repay(counter.clone(), owed, DebtKind::Owed);
+        repay(counter.clone(), unconfirmed, DebtKind::Unconfirmed);
     }
 
     /// Keeps a repayment or an adjustment for later, as far as that is safe. `weight` is that of a
@@ -161,9 +163,9 @@ impl Ledger {
         match (&mut job.purpose, job.op) {
             // Sending it again would meet the same key.
             _ if failure.cause == Cause::BadKey => {}
-            (Purpose::Repay { liability, origin }, op) if let Some(units) = op.admitted() => {
-                let liability = if failure.maybe_ran { Liability::Doubted } else { *liability };
-                let terms = Terms { weight, liability };
+            (Purpose::Repay { debt_kind, origin }, op) if let Some(units) = op.admitted() => {
+                let debt_kind = if failure.maybe_ran { DebtKind::Unconfirmed } else { *debt_kind };
+                let terms = Terms { weight, debt_kind };
                 debt::restore(&cache.table, &job.counter, units, terms, *origin, now);
                 self.on_indebted(&job.counter, cache, now);
             }
@@ -226,7 +228,7 @@ impl Ledger {
         now: Now,
         out: &mut Output,
     ) {
-        self.has_unread_handover = policy.is_shed;
+        self.has_unread_handover = policy.is_unloaded;
         if !self.is_retired {
             let (jobs, debtors) = handover::take(&cache.table, policy, now);
             jobs.into_iter().for_each(|job| self.postpone(job, now.monotonic, out));

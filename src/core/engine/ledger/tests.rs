@@ -3,12 +3,12 @@ use serde_json::json;
 use super::*;
 use crate::cache::Report;
 use crate::engine::job::NEVER_SENT;
-use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
+use crate::engine::testing::{Memory, at, claim, policy, reply_to, submitted};
 use crate::limit::{Owner, Receipt};
 use crate::redis::call::Status;
 use crate::time::RedisTime;
 
-const OWED: Terms = Terms { weight: Weight::ONE, liability: Liability::Owed };
+const OWED: Terms = Terms { weight: Weight::ONE, debt_kind: DebtKind::Owed };
 const REFUND: Op = Op::Refund { units: Units::ONE, receipt: Receipt(0) };
 
 /// With ten million keys in its cache, and a debt of three under one of them.
@@ -46,9 +46,8 @@ fn a_debt_is_found_at_once_however_large_the_cache_and_is_sent_again_after_a_fai
 fn a_debt_that_is_put_back_stays_whole_after_replies_with_the_same_time() {
     let (mut ledger, policy, cache) = indebted();
     let counter = claim(&policy, 1).counter;
-    let tally = &completion(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done)
-        .standing
-        .tally;
+    let tally =
+        &reply_to(&counter, Op::Take { cost: Units::ONE, owner: Owner(1) }, Status::Done).tally;
     let report = Report::new(tally, false, RedisTime(1), at(0));
     for _ in 0..4 {
         let mut out = Output::default();
@@ -62,7 +61,9 @@ fn a_debt_that_is_put_back_stays_whole_after_replies_with_the_same_time() {
 
 #[test]
 fn a_refund_is_repeated_only_if_it_cannot_have_run() {
-    for (failure, repeats) in [(NEVER_SENT, 1), (Failure::in_doubt(Cause::Connection), 0)] {
+    for (failure, repeats) in
+        [(NEVER_SENT, 1), (Failure::maybe_after_running(Cause::Connection), 0)]
+    {
         let (mut ledger, policy, cache) = indebted();
         let job = Job::adjustment(&claim(&policy, 2).counter, REFUND, false, at(0));
         ledger.on_failed(job, failure, Weight::ONE, &cache, at(0), &mut Output::default());

@@ -2,7 +2,7 @@
 
 use crate::engine::job::Job;
 use crate::redis::call::Call;
-use crate::redis::heartbeat::Beat;
+use crate::redis::heartbeat::Heartbeat;
 
 /// Redis does nothing else while a script runs, so a call stays short.
 pub(super) const JOBS_PER_CALL: usize = 64;
@@ -10,7 +10,7 @@ pub(super) const JOBS_PER_CALL: usize = 64;
 /// What one call carries.
 pub(super) enum Batch {
     Jobs(Vec<Job>),
-    Probe(Box<Beat>),
+    Probe(Box<Heartbeat>),
 }
 
 /// Sorts jobs into calls: one for each hash slot of a cluster, and as few as may be otherwise.
@@ -62,13 +62,13 @@ impl Batch {
     }
 
     pub fn encode(&self, domain: &str) -> Call {
-        if let Self::Probe(beat) = self {
-            return beat.call(domain);
+        if let Self::Probe(heartbeat) = self {
+            return heartbeat.call(domain);
         }
         let mut call = Call::with_room_for(self.item_count());
         let mut jobs = self.jobs().iter().peekable();
         while let Some(job) = jobs.next() {
-            job.question().push(&mut call, jobs.peek().is_none_or(|next| !are_grouped(job, next)));
+            call.push(job.item(), jobs.peek().is_none_or(|next| !are_grouped(job, next)));
         }
         call
     }

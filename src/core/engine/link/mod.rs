@@ -11,11 +11,11 @@ use std::collections::VecDeque;
 use self::batch::{Batch, JOBS_PER_CALL, Packer};
 use self::queue::Queue;
 use super::event::{Event, Output};
-use super::job::{CheckId, Completion, Job, NEVER_SENT, Purpose};
+use super::job::{CheckId, Job, NEVER_SENT, Purpose};
 use super::signal::{Metric, Signal};
 use crate::policy::Policy;
 use crate::redis::call::Reply;
-use crate::redis::heartbeat::Beat;
+use crate::redis::heartbeat::Heartbeat;
 use crate::redis::{Cause, Failure, Script, resp};
 use crate::time::{Monotonic, Now, Responsive, Span};
 
@@ -148,8 +148,8 @@ impl Link {
         self.due = Monotonic::LONG_AGO;
     }
 
-    pub fn probe(&mut self, beat: Beat) {
-        self.probes.push(Batch::Probe(Box::new(beat)));
+    pub fn probe(&mut self, heartbeat: Heartbeat) {
+        self.probes.push(Batch::Probe(Box::new(heartbeat)));
     }
 
     /// Nobody waits any longer, and only probes are sent until Redis is up.
@@ -283,19 +283,17 @@ impl Link {
                     message.calls.push(batch);
                 }
                 (Reply::Failed(failure), batch) => fail(batch, failure, out),
-                (Reply::Ran { now, results }, Batch::Probe(beat)) => {
+                (Reply::Ran { now, results }, Batch::Probe(heartbeat)) => {
                     self.lost = 0;
-                    let pulse = results.first().and_then(|result| beat.pulse(&result.state, now));
-                    out.emit(Event::Probed(pulse.map(Box::new).ok_or(Cause::Other)));
+                    let reply =
+                        results.first().and_then(|(_, numbers)| heartbeat.reply(numbers, now));
+                    out.emit(Event::Probed(reply.map(Box::new).ok_or(Cause::Other)));
                 }
                 (Reply::Ran { now: redis_time, results }, Batch::Jobs(jobs)) => {
                     out.emit(Event::CallSucceeded);
                     for (job, result) in jobs.into_iter().zip(results) {
-                        out.emit(match job.question().standing(result, redis_time) {
-                            Some(standing) => {
-                                let sent_at = message.sent_at;
-                                Event::Completed(job, Box::new(Completion { standing, sent_at }))
-                            }
+                        out.emit(match job.item().read(result, redis_time) {
+                            Some(state) => Event::Completed(job, state.into(), message.sent_at),
                             None => Event::Failed(job, Failure::before_running(Cause::BadKey)),
                         });
                     }
@@ -345,7 +343,7 @@ impl Link {
             self.in_flight.front().map_or(Span::ZERO, |oldest| now.monotonic - oldest.sent_at);
         let is_stuck = self.is_down && silence > MAX_SILENCE.max(self.timeout * 5);
         if is_stuck {
-            self.on_closed(Failure::in_doubt(Cause::Timeout), out);
+            self.on_closed(Failure::maybe_after_running(Cause::Timeout), out);
         }
         is_stuck
     }

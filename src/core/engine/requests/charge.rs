@@ -1,6 +1,6 @@
 //! Where a check's units are charged, and how that changes.
 
-use crate::cache::{Hold, Liability};
+use crate::cache::{DebtKind, Hold};
 use crate::limit::Receipt;
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(super) struct Corrections {
     pub cache: bool,
     pub redis: Option<Receipt>,
     /// For a deposit that Redis never confirmed, whose final cost becomes a debt.
-    pub debt: Option<Liability>,
+    pub debt: Option<DebtKind>,
 }
 
 impl Charge {
@@ -61,7 +61,11 @@ impl Charge {
         use Step::*;
         let (cache, is_deferred) = (self.hold.is_some(), self.is_deferred());
         let debt = |maybe_in_redis| {
-            is_deferred.then_some(if maybe_in_redis { Liability::Doubted } else { Liability::Owed })
+            is_deferred.then_some(if maybe_in_redis {
+                DebtKind::Unconfirmed
+            } else {
+                DebtKind::Owed
+            })
         };
         let mut corrections = Corrections::default();
         self.place = match (self.place, step) {
@@ -108,7 +112,7 @@ impl Charge {
 
     /// Whether the cache counts a deposit for which the request answers.
     pub fn is_deferred(&self) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.terms.liability == Liability::Deferred)
+        self.hold.as_ref().is_some_and(|hold| hold.terms.debt_kind == DebtKind::Deferred)
     }
 
     pub fn awaits_redis(&self) -> bool {
@@ -136,17 +140,17 @@ mod tests {
 
     #[test]
     fn whoever_was_charged_is_corrected_exactly_once() {
-        let local = |liability| CountedLocally {
-            hold: Hold::on(Terms { weight: Weight::ONE, liability }),
+        let local = |debt_kind| CountedLocally {
+            hold: Hold::on(Terms { weight: Weight::ONE, debt_kind }),
             maybe_in_redis: false,
         };
         let (granted, lost, deposit) =
-            (Granted(Receipt(1)), NotGranted { maybe_ran: true }, local(Liability::Deferred));
+            (Granted(Receipt(1)), NotGranted { maybe_ran: true }, local(DebtKind::Deferred));
         for (steps, expected) in [
             (&[Asked, granted, Closed][..], [0, 1, 0]),
             (&[Asked, Closed, granted], [0, 1, 0]),
             (&[Asked, lost, Closed], [0, 0, 0]),
-            (&[local(Liability::Owed), Closed], [1, 0, 0]),
+            (&[local(DebtKind::Owed), Closed], [1, 0, 0]),
             (&[deposit, Closed], [1, 0, 1]),
             (&[deposit, Asked, granted, Closed], [1, 1, 0]),
             (&[Asked, deposit, Closed, granted], [1, 1, 0]),

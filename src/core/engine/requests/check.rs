@@ -2,21 +2,21 @@
 
 use super::Context;
 use super::charge::{Charge, Corrections, Place, Step};
-use crate::cache::{Liability, Shared, Terms, Weight, bans, client_limits, debt, lead, traffic};
+use crate::cache::{DebtKind, Shared, Terms, Weight, ahead, bans, client_limits, debt, traffic};
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
 use crate::limit::{Balance, Op, Owner, Quota, Reading, Tally, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule, Store};
 use crate::redis::call::Status;
-use crate::redis::{Failure, Standing};
+use crate::redis::{CounterState, Failure};
 use crate::request::{Claim, Counter, Payment};
 use crate::time::{Monotonic, Span};
 
 /// A permit outlives two lost renewals.
 const RENEWALS_PER_LEASE: i64 = 3;
 /// With ten timeouts on top, longer than any call stays out.
-const LEAD_PATIENCE: Span = Span::seconds(10);
+const AHEAD_PATIENCE: Span = Span::seconds(10);
 
 pub(super) struct Check {
     pub claim: Claim,
@@ -135,7 +135,7 @@ impl Check {
         | Step::LeftBehind { maybe_in_redis: true, .. } = step
         {
             let Claim { counter, cost, .. } = &self.claim;
-            debt::note_doubt(&cx.cache.table, counter, *cost, self.asked_at, cx.now);
+            debt::note_unconfirmed(&cx.cache.table, counter, *cost, self.asked_at, cx.now);
         }
         if corrections != Corrections::default() {
             self.correct(corrections, cx);
@@ -159,13 +159,13 @@ impl Check {
             let cache_knows = hold.is_some() || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
-        let Some((hold, liability)) = hold.zip(debt) else { return };
+        let Some((hold, debt_kind)) = hold.zip(debt) else { return };
         let has_lapsed = hold.origin.has_lapsed(cx.now) && !counter.is_account();
         let lapsed = if has_lapsed { deposit } else { Units::ZERO };
         if cost > lapsed {
-            let is_doubted = liability == Liability::Doubted;
-            let doubted = if is_doubted { cost.min(deposit) - lapsed } else { Units::ZERO };
-            debt::assume(&cx.cache.table, counter, hold, cost - lapsed, doubted, cx.now);
+            let is_unconfirmed = debt_kind == DebtKind::Unconfirmed;
+            let unconfirmed = if is_unconfirmed { cost.min(deposit) - lapsed } else { Units::ZERO };
+            debt::assume(&cx.cache.table, counter, hold, cost - lapsed, unconfirmed, cx.now);
             cx.out.emit(Event::Indebted(counter.clone()));
         }
     }
@@ -177,7 +177,7 @@ impl Check {
     }
 
     /// What decides it in Redis.
-    pub fn question(&self, owner: Owner) -> Op {
+    pub fn deciding_op(&self, owner: Owner) -> Op {
         let Claim { counter, cost, payment, .. } = &self.claim;
         match payment {
             Payment::Made => {
@@ -189,25 +189,25 @@ impl Check {
     }
 
     /// Takes its cost out of the rule's `tolerance`, if that has room. Also gives the client's quota.
-    pub fn extend_lead(&self, cx: &Context<impl Shared>) -> Option<(lead::Admission, Quota)> {
+    pub fn try_ahead(&self, cx: &Context<impl Shared>) -> Option<(ahead::Admission, Quota)> {
         let (table, Claim { counter, cost, .. }) = (&cx.cache.table, &self.claim);
         let quota = client_limits::quota(table, counter, cx.now);
         let tolerance = counter.rule.tolerance?;
         (quota.limit > 0 && bans::left(table, counter, cx.now).is_none()).then_some(())?;
         let part = Units(tolerance.part(quota.capacity, cx.replicas));
         let (counter, patience) =
-            (Counter { quota, ..Counter::clone(counter) }, LEAD_PATIENCE + cx.timeout * 10);
-        Some((lead::extend(table, &counter, *cost, part, patience, cx.now)?, quota))
+            (Counter { quota, ..Counter::clone(counter) }, AHEAD_PATIENCE + cx.timeout * 10);
+        Some((ahead::extend(table, &counter, *cost, part, patience, cx.now)?, quota))
     }
 
-    pub fn withdraw_lead(&self, cx: &Context<impl Shared>) {
-        lead::shorten(&cx.cache.table, &self.claim.counter, self.claim.cost, cx.now);
+    pub fn withdraw_ahead(&self, cx: &Context<impl Shared>) {
+        ahead::shorten(&cx.cache.table, &self.claim.counter, self.claim.cost, cx.now);
     }
 
     pub fn go_ahead(
         &mut self,
         id: CheckId,
-        (lead::Admission { reading, receipt, is_urgent }, quota): (lead::Admission, Quota),
+        (ahead::Admission { reading, receipt, is_urgent }, quota): (ahead::Admission, Quota),
         cx: &mut Context<impl Shared>,
     ) {
         let op = Op::excess(self.claim.cost, &quota, receipt);
@@ -218,14 +218,14 @@ impl Check {
 
     pub fn on_completed(
         &mut self,
-        standing: &Standing,
+        state: &CounterState,
         owner: Owner,
         cx: &mut Context<impl Shared>,
     ) {
-        let (Standing { status, tally, .. }, cost) = (standing, self.claim.cost);
+        let (CounterState { status, tally, .. }, cost) = (state, self.claim.cost);
         if self.claim.payment == Payment::Looks {
             self.step(Step::NotGranted { maybe_ran: false }, cx);
-            return self.report(standing.quota, Some(tally), Decider::Redis);
+            return self.report(state.quota, Some(tally), Decider::Redis);
         }
         self.balance = tally.balance().map(Box::new);
         let receipt = if self.rule().algorithm().leases() { owner.into() } else { tally.receipt() };
@@ -236,8 +236,8 @@ impl Check {
         };
         self.step(step, cx);
         if self.is_undecided() {
-            self.claim.set_quota(standing.quota);
-            if standing.quota.is_unlimited() && standing.ban.is_none() {
+            self.claim.set_quota(state.quota);
+            if state.quota.is_unlimited() && state.ban.is_none() {
                 return self.exempt(Decider::Redis);
             }
             let (fits, turn) = (
@@ -247,7 +247,7 @@ impl Check {
             self.progress = Progress::Decided(Decision {
                 fits,
                 by: Decider::Redis,
-                reading: Some(standing.reading(self.claim.counter.needs(cost))),
+                reading: Some(state.reading(self.claim.counter.needs(cost))),
                 turn,
             });
         }
@@ -263,7 +263,7 @@ impl Check {
         let step = match job.op {
             op if let Some(units) = op.admitted().filter(|_| job.awaited_by().is_none())
                 && let Some(hold) =
-                    lead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
+                    ahead::abandon(&cx.cache.table, &self.claim.counter, units, cx.now) =>
             {
                 Step::LeftBehind { hold, maybe_in_redis: maybe_ran }
             }
@@ -289,7 +289,7 @@ impl Check {
             return self.report(quota, cx.cache.look(&self.claim.counter, cx.now).as_ref(), by);
         }
         if let Some(left) = bans::left(&cx.cache.table, &self.claim.counter, cx.now) {
-            let terms = Terms { weight: self.weight(owner, cx), liability: Liability::None };
+            let terms = Terms { weight: self.weight(owner, cx), debt_kind: DebtKind::None };
             let Claim { counter, cost, .. } = &self.claim;
             let own = Reading::without_counter(&quota)
                 .unwrap_or_else(|| cx.cache.decide(counter, *cost, terms, false, cx.now).reading);
@@ -301,24 +301,24 @@ impl Check {
             return self.ban(true, cx);
         }
         let rule = self.rule();
-        let liability = match rule.on_redis_error {
-            _ if !self.uses_redis(cx) => Liability::None,
+        let debt_kind = match rule.on_redis_error {
+            _ if !self.uses_redis(cx) => DebtKind::None,
             OnRedisError::Allow => return self.decide(true, by, None),
             OnRedisError::Deny => return self.decide(false, by, None),
             // A permit reaches Redis by being renewed there.
-            _ if rule.algorithm().leases() => Liability::None,
+            _ if rule.algorithm().leases() => DebtKind::None,
             // What Redis is owed depends on the response, or on the answer that is yet to come.
-            _ if rule.refunds() || self.awaits_redis() => Liability::Deferred,
-            _ if maybe_ran => Liability::Doubted,
-            _ => Liability::Owed,
+            _ if rule.refunds() || self.awaits_redis() => DebtKind::Deferred,
+            _ if maybe_ran => DebtKind::Unconfirmed,
+            _ => DebtKind::Owed,
         };
-        let terms = Terms { weight: self.weight(owner, cx), liability };
+        let terms = Terms { weight: self.weight(owner, cx), debt_kind };
         let mut answer =
             cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
         answer.fits |= self.claim.payment == Payment::Made;
         if let Some(hold) = answer.hold {
             self.step(Step::CountedLocally { hold, maybe_in_redis: maybe_ran }, cx);
-            if matches!(liability, Liability::Owed | Liability::Doubted) {
+            if matches!(debt_kind, DebtKind::Owed | DebtKind::Unconfirmed) {
                 cx.out.emit(Event::Indebted(self.claim.counter.clone()));
             }
         }

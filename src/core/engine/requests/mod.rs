@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 
 use self::charge::Step;
 use self::check::{Check, Progress};
-use self::request::{News, Request, Stage};
+use self::request::{Known, Request, Stage};
 use super::event::Output;
 use super::job::{CheckId, Job, Purpose, RequestId};
-use super::verdict::{Decider, LocalAnswer, Settlement, StatementLine, Verdict};
+use super::verdict::{Decider, LocalAnswer, QuotaUsage, Settlement, Verdict};
 use crate::cache::{BurstCache, Shared};
 use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
-use crate::redis::{Failure, Standing};
+use crate::redis::{CounterState, Failure};
 use crate::request::{Claim, Payment};
 use crate::sort;
 use crate::time::{Monotonic, Now, Span};
@@ -126,7 +126,7 @@ impl Requests {
                 _ if is_refused => check.progress = Progress::Skipped,
                 (false, _) => check.progress = Progress::Unanswered { maybe_ran: false },
                 (true, true) => check.ask(
-                    check.question(owner),
+                    check.deciding_op(owner),
                     Purpose::Decide(CheckId { request: id, place }),
                     cx,
                 ),
@@ -162,10 +162,10 @@ impl Requests {
     pub fn on_completed(
         &mut self,
         id: CheckId,
-        standing: &Standing,
+        state: &CounterState,
         cx: &mut Context<impl Shared>,
     ) {
-        self.update_check(id, cx, |check, owner, cx| check.on_completed(standing, owner, cx));
+        self.update_check(id, cx, |check, owner, cx| check.on_completed(state, owner, cx));
     }
 
     pub fn on_failed(
@@ -242,10 +242,10 @@ impl Requests {
     }
 
     /// What its looks have found.
-    pub fn statement(&self, id: RequestId) -> Vec<StatementLine> {
+    pub fn quota_report(&self, id: RequestId) -> Vec<QuotaUsage> {
         let checks = self.open.get(&id).into_iter().flat_map(|request| &request.checks);
         let lines = checks.filter(|it| it.claim.payment == Payment::Looks).filter_map(|check| {
-            Some(StatementLine {
+            Some(QuotaUsage {
                 counter: check.claim.counter.clone(),
                 balance: **check.balance.as_ref()?,
                 is_estimate: check.decision()?.by == Decider::Fallback,
@@ -257,7 +257,7 @@ impl Requests {
     /// Ends a request if that leaves nothing to do.
     pub fn try_forget(&mut self, id: RequestId) -> bool {
         let is_plain = |request: &Request| {
-            request.news() != News::None && request.checks.iter().all(Check::is_complete)
+            request.news() != Known::None && request.checks.iter().all(Check::is_complete)
         };
         self.open.get(&id).is_some_and(is_plain) && self.open.remove(&id).is_some()
     }

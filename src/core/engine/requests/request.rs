@@ -39,7 +39,7 @@ pub(super) enum Stage {
 
 /// How much there is for the host to learn of a request.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum News {
+pub(super) enum Known {
     None,
     /// A shadow rule has yet to be decided.
     Verdict,
@@ -51,11 +51,11 @@ impl Request {
         self.checks.iter().filter(|check| !check.is_shadow())
     }
 
-    pub fn news(&self) -> News {
+    pub fn news(&self) -> Known {
         match self.stage {
-            Stage::Deciding | Stage::Held { .. } | Stage::Abandoned => News::None,
-            _ if self.checks.iter().any(Check::is_waiting) => News::Verdict,
-            _ => News::Everything,
+            Stage::Deciding | Stage::Held { .. } | Stage::Abandoned => Known::None,
+            _ if self.checks.iter().any(Check::is_waiting) => Known::Verdict,
+            _ => Known::Everything,
         }
     }
 
@@ -103,14 +103,14 @@ impl Request {
     pub fn go_ahead(&mut self, id: RequestId, cx: &mut Context<impl Shared>) {
         let is_open = |check: &Check| check.is_waiting() && !check.is_shadow();
         let open = self.checks.iter().filter(|check| is_open(check));
-        let leads: SmallVec<[_; 2]> =
-            open.clone().map_while(|check| check.extend_lead(cx)).collect();
-        if leads.len() < open.clone().count() {
-            return open.take(leads.len()).for_each(|check| check.withdraw_lead(cx));
+        let admissions: SmallVec<[_; 2]> =
+            open.clone().map_while(|check| check.try_ahead(cx)).collect();
+        if admissions.len() < open.clone().count() {
+            return open.take(admissions.len()).for_each(|check| check.withdraw_ahead(cx));
         }
         let open = self.checks.iter_mut().enumerate().filter(|(_, check)| is_open(check));
-        for ((place, check), lead) in open.zip(leads) {
-            check.go_ahead(CheckId { request: id, place }, lead, cx);
+        for ((place, check), ahead) in open.zip(admissions) {
+            check.go_ahead(CheckId { request: id, place }, ahead, cx);
         }
     }
 
@@ -182,7 +182,7 @@ impl Request {
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
-        if self.news() == News::None {
+        if self.news() == Known::None {
             return None;
         }
         let reading = |check: &Check| check.decision().and_then(|decision| decision.reading);

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::engine::testing::{Memory, at, claim, completion, policy, submitted};
+use crate::engine::testing::{Memory, at, claim, policy, reply_to, submitted};
 use crate::engine::verdict::Outcome;
 use crate::limit::Op;
 use crate::limit::Units;
@@ -33,7 +33,7 @@ fn with(
 /// Has Redis grant the one job that was submitted.
 fn grant(requests: &mut Requests, cx: &mut Context<Memory>) -> Op {
     let [job] = &submitted(cx.out)[..] else { panic!("there must be one job") };
-    requests.on_completed(CHECK, &completion(&job.counter, job.op, Status::Done).standing, cx);
+    requests.on_completed(CHECK, &reply_to(&job.counter, job.op, Status::Done), cx);
     job.op
 }
 

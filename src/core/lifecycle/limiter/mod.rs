@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 
 use self::requests::{Chain, Redirected};
 use super::charges::{self, Charger};
-use super::company::Company;
 use super::metrics::{MetricIds, Metrics};
-use super::remarks::Remarks;
-use super::residency::Residency;
+use super::other_filters::OtherFilters;
 use super::stream::Stream;
+use super::unloading::Unloader;
 use super::waker::Waker;
+use super::warnings::Warnings;
 use super::{ContextId, Host, MetricId, QueueId, RELEASES_PER_CALLBACK, StreamId, UNNAMED_NODE};
-use crate::engine::{Briefing, Engine, Introduction, Metric, RequestId, Signal, StreamLoss, Timer};
+use crate::engine::{Engine, FirstStatus, Metric, ProxyInfo, RequestId, Signal, StreamLoss, Timer};
 use crate::policy::Policy;
 use crate::time::{Monotonic, Now, Span};
 
@@ -35,19 +35,19 @@ pub struct Limiter<H> {
     host: H,
     root: ContextId,
     engine: Engine<H>,
-    residency: Residency,
+    unloader: Unloader,
     metrics: Metrics,
     stream: Stream,
     waker: Waker,
     charger: Charger,
-    company: Company,
+    other_filters: OtherFilters,
     /// The requests that some rule applies to.
     chains: FxHashMap<ContextId, Chain>,
     /// Those whose filter chain a redirect has ended, until the next reaches this filter.
     redirected: FxHashMap<RequestId, Redirected>,
-    /// The requests that wait for the engine's briefing.
-    unbriefed: VecDeque<ContextId>,
-    remarks: Remarks,
+    /// The requests that wait for the engine's first status.
+    awaiting_status: VecDeque<ContextId>,
+    warnings: Warnings,
     /// How many more times the metrics may be updated at once, and when that begins afresh.
     prompt_updates: (u32, Monotonic),
 }
@@ -64,19 +64,19 @@ impl<H: Host> Limiter<H> {
         host.keep_through_redirects(charges::NOTE);
         let metrics = Metrics::new(&host, &policy, metric_ids);
         let name = host.proxy_names().into_iter().find(|it| !it.is_empty() && it != UNNAMED_NODE);
-        let own = Introduction { name: name.unwrap_or_default(), loaded_at: host.now().monotonic };
+        let own = ProxyInfo { name: name.unwrap_or_default(), loaded_at: host.now().monotonic };
         Self {
             root,
-            residency: Residency::new(&host, &policy, text, own.loaded_at),
-            company: Company::join(&host, &policy, metrics.filters),
+            unloader: Unloader::new(&host, &policy, text, own.loaded_at),
+            other_filters: OtherFilters::join(&host, &policy, metrics.filters),
             metrics,
             stream: Stream::new(&policy.redis.envoy_cluster, own.loaded_at),
             waker: Waker::new(queue),
             charger: Charger::new(&policy, host.random()),
             chains: FxHashMap::default(),
             redirected: FxHashMap::default(),
-            unbriefed: VecDeque::new(),
-            remarks: Remarks::new(&policy),
+            awaiting_status: VecDeque::new(),
+            warnings: Warnings::new(&policy),
             prompt_updates: (0, Monotonic::LONG_AGO),
             engine: Engine::new(policy, host.clone(), host.random(), own),
             host,
@@ -103,7 +103,7 @@ impl<H: Host> Limiter<H> {
         if self.engine.needs_rules() {
             self.need_rules(now);
         } else if let Some(rest) =
-            self.residency.shed(&self.host, self.engine.policy(), now.monotonic)
+            self.unloader.unload(&self.host, self.engine.policy(), now.monotonic)
         {
             self.engine.swap_policy(rest, now);
             self.chains.shrink_to_fit();
@@ -119,8 +119,13 @@ impl<H: Host> Limiter<H> {
         self.run(self.host.now());
     }
 
+    /// Whether this is the stream in use. What comes on an earlier one is ignored.
+    pub fn has_stream(&self, stream: StreamId) -> bool {
+        self.stream.is(stream)
+    }
+
     pub fn on_message(&mut self, stream: StreamId, message: &[u8]) {
-        if self.stream.is(stream) {
+        if self.has_stream(stream) {
             let now = self.host.now();
             self.engine.on_message(message, now);
             self.run(now);
@@ -128,7 +133,7 @@ impl<H: Host> Limiter<H> {
     }
 
     pub fn on_stream_closed(&mut self, stream: StreamId) {
-        if self.stream.is(stream) {
+        if self.has_stream(stream) {
             let now = self.host.now();
             self.stream.close(&self.host);
             self.engine.on_stream_lost(StreamLoss::Closed, now);
@@ -182,11 +187,11 @@ impl<H: Host> Limiter<H> {
     }
 
     pub(super) fn set_has_sibling(&mut self, has_sibling: bool) {
-        self.company.has_sibling = has_sibling;
+        self.other_filters.has_sibling = has_sibling;
     }
 
     fn need_rules(&mut self, now: Now) {
-        if let Some(policy) = self.residency.need(now.monotonic) {
+        if let Some(policy) = self.unloader.need(now.monotonic) {
             self.engine.swap_policy(policy, now);
         }
     }
@@ -197,12 +202,12 @@ impl<H: Host> Limiter<H> {
             self.stream.leave_old_bridge(&self.host, now.monotonic);
         }
         let mut releases = RELEASES_PER_CALLBACK;
-        if self.can_admit_unbriefed() {
-            releases -= self.admit_unbriefed();
+        if self.can_admit_awaiting() {
+            releases -= self.admit_awaiting();
             self.host.enter(self.root);
         }
-        if self.unbriefed.is_empty() {
-            self.engine.end_briefing();
+        if self.awaiting_status.is_empty() {
+            self.engine.stop_awaiting_status();
         }
         while let Some(message) = self.engine.poll_message(now) {
             if let Err(loss) = self.stream.send(&self.host, &message) {
@@ -221,13 +226,14 @@ impl<H: Host> Limiter<H> {
         self.follow_up(now);
     }
 
-    fn can_admit_unbriefed(&self) -> bool {
-        !self.unbriefed.is_empty() && !matches!(self.engine.briefing(), Briefing::Awaited { .. })
+    fn can_admit_awaiting(&self) -> bool {
+        !self.awaiting_status.is_empty()
+            && !matches!(self.engine.first_status(), FirstStatus::Awaited { .. })
     }
 
     /// Ends every callback that has touched the engine.
     fn follow_up(&mut self, now: Now) {
-        if self.engine.has_work(now) || self.can_admit_unbriefed() {
+        if self.engine.has_work(now) || self.can_admit_awaiting() {
             self.waker.wake(&self.host);
         }
         self.report(now);

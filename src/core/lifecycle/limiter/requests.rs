@@ -5,7 +5,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::Limiter;
-use crate::engine::{Briefing, Decider, Metric, RuleCount, Signal, Timer, Verdict};
+use crate::engine::{Decider, FirstStatus, Metric, RuleCount, Signal, Timer, Verdict};
 use crate::lifecycle::charges::Charges;
 use crate::lifecycle::exchange::{self, Described, Exchange};
 use crate::lifecycle::host::body_pieces;
@@ -21,7 +21,7 @@ use crate::time::{Monotonic, Now, Span};
 /// this filter off, nothing else would tell of its end.
 const LONGEST_REDIRECT: Span = Span::seconds(15);
 /// Past this, a request goes by what is known of the pauses.
-const MAX_UNBRIEFED: usize = 32_768;
+const MAX_AWAITING_STATUS: usize = 32_768;
 
 /// One run of the filter chain for a request.
 #[derive(Default)]
@@ -30,8 +30,8 @@ pub(super) struct Chain {
     exchanges: SmallVec<[Box<Exchange>; 1]>,
     /// Whether the response has been seen to its end.
     is_answered: bool,
-    /// While it waits for the briefing: whether its headers were its end.
-    unbriefed: Option<bool>,
+    /// While it waits for the first status: whether its headers were its end.
+    awaiting_status: Option<bool>,
 }
 
 pub(super) struct Redirected {
@@ -56,30 +56,31 @@ impl<H: Host> Limiter<H> {
         host.with_request(&read_body, |source| {
             let request = Request::new(&policy, source);
             let (claims, rejections) = request.claims(now.wall);
-            if matches!(self.engine.briefing(), Briefing::Awaited { .. })
-                && self.unbriefed.len() < MAX_UNBRIEFED
-                && (request.inquiry().is_some()
+            if matches!(self.engine.first_status(), FirstStatus::Awaited { .. })
+                && self.awaiting_status.len() < MAX_AWAITING_STATUS
+                && (request.quota_endpoint().is_some()
                     || (claims.iter().map(|it| &it.counter.rule))
                         .chain(rejections.iter().map(|it| &it.rule))
                         .any(|rule| !rule.shadow))
             {
-                self.unbriefed.push_back(id);
-                self.chains.entry(id).or_default().unbriefed = Some(is_last);
+                self.awaiting_status.push_back(id);
+                self.chains.entry(id).or_default().awaiting_status = Some(is_last);
                 return Flow::Pause;
             }
             request
-                .remarks()
+                .warnings()
                 .into_iter()
-                .for_each(|it| self.remarks.publish(&host, &self.metrics, it));
+                .for_each(|it| self.warnings.publish(&host, &self.metrics, it));
             self.admit(id, &request, claims, &rejections, now)
         })
     }
 
     /// Returns how many it may have released. Leaves the host in a request's context.
-    pub(super) fn admit_unbriefed(&mut self) -> usize {
+    pub(super) fn admit_awaiting(&mut self) -> usize {
         for taken in 0..RELEASES_PER_CALLBACK {
-            let Some(id) = self.unbriefed.pop_front() else { return taken };
-            if let Some(is_last) = self.chains.get_mut(&id).and_then(|chain| chain.unbriefed.take())
+            let Some(id) = self.awaiting_status.pop_front() else { return taken };
+            if let Some(is_last) =
+                self.chains.get_mut(&id).and_then(|chain| chain.awaiting_status.take())
                 && self.host.enter(id)
                 && self.on_request_headers(id, is_last) == Flow::Continue
             {
@@ -127,26 +128,27 @@ impl<H: Host> Limiter<H> {
             let forged = X_RATELIMIT.into_iter().filter(|name| request.header(name).is_some());
             forged.for_each(|name| self.host.remove_header(Headers::Request, name));
         }
-        let has_company = !claims.is_empty() && self.company.is_possible(&self.host, now.monotonic);
-        if has_company || !self.redirected.is_empty() {
+        let may_meet_another =
+            !claims.is_empty() && self.other_filters.is_possible(&self.host, now.monotonic);
+        if may_meet_another || !self.redirected.is_empty() {
             self.take_up_charges(id, &mut claims);
         }
-        let inquiry = request.inquiry();
-        if let Some(endpoint) = inquiry {
+        let quota_endpoint = request.quota_endpoint();
+        if let Some(endpoint) = quota_endpoint {
             claims.retain(|claim| claim.response_cost.is_none());
             claims.extend(request.looks(endpoint, now.wall));
         }
-        match inquiry {
+        match quota_endpoint {
             _ if !claims.is_empty() => {}
             None => return Flow::Continue,
             Some(_) => {
-                self.host.reply(&LocalReply::statement(&[], &Caller::of(request)));
+                self.host.reply(&LocalReply::quota_report(&[], &Caller::of(request)));
                 return Flow::Pause;
             }
         }
-        let mut exchange = Box::new(Exchange::new(id, &claims, has_company));
-        if inquiry.is_some() {
-            exchange.make_inquiry();
+        let mut exchange = Box::new(Exchange::new(id, &claims, may_meet_another));
+        if quota_endpoint.is_some() {
+            exchange.make_quota_request();
         }
         if exchange.watch.needs_readable_body()
             && let Some(codings) = usage::readable_codings(request.headers("accept-encoding"))
@@ -174,14 +176,14 @@ impl<H: Host> Limiter<H> {
         if !chain.exchanges.is_empty() {
             self.chains.insert(id, chain);
         } else if charges.made_by(self.charger).next().is_some() {
-            self.company.on_met_itself();
+            self.other_filters.on_met_itself();
         }
     }
 
     /// Weir's own replies come through here, and so does Envoy's to a held request that timed out.
     pub(in crate::lifecycle) fn on_response_headers(&mut self, id: ContextId, is_last: bool) {
         let Some(chain) = self.chains.get_mut(&id) else { return };
-        (chain.unbriefed, chain.is_answered) = (None, is_last);
+        (chain.awaiting_status, chain.is_answered) = (None, is_last);
         let is_admitted = chain.exchanges.last().is_some_and(|it| it.admission().is_some());
         let unadmitted = if is_admitted { None } else { chain.exchanges.pop() };
         let is_watched = chain.exchanges.iter().any(|it| it.watch.is_active());
@@ -272,8 +274,8 @@ impl<H: Host> Limiter<H> {
             return false;
         };
         record(rejection, RuleCount::Refused, "rejected");
-        let Rejection { rule, objection } = rejection;
-        self.host.reply(&LocalReply::rejection(rule, objection, &Caller::of(request)));
+        let Rejection { rule, reason } = rejection;
+        self.host.reply(&LocalReply::rejection(rule, reason, &Caller::of(request)));
         true
     }
 

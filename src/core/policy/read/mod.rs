@@ -17,8 +17,9 @@ use super::node::{Fields, Findings, Node, quoted};
 use super::{
     BodySettings, ClientIp, Digest, Finding, HeaderStyles, Index, JwtSettings, LocalSettings,
     MAX_BODY_FIELDS, Networks, OnUnreadable, Policy, RedisSettings, Refusal, Rule, RuleId, Store,
-    lint, metric_word, slots,
+    lint, metric_word,
 };
+use crate::stored::slots;
 use crate::time::{MILLISECOND, MINUTE, Span};
 
 const MAX_RULES: usize = 1_000;
@@ -165,7 +166,7 @@ fn read_fields(fields: &Fields) -> Policy {
         matchers: fields.0.findings.patterns.take().compile(),
         rules,
         index,
-        is_shed: false,
+        is_unloaded: false,
         warnings: vec![],
     }
 }

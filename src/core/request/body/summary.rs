@@ -1,13 +1,12 @@
-//! What is kept of a body. The body reader hands it to the filter, which may be of another release,
-//! so the types are a stored format.
+//! What is kept of a body, for the body reader to hand to the filter.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::json::{Found, Sink};
 use crate::policy::body_fields::{BATCH, ID, PROSE};
+pub use crate::stored::cells::{Summary, Unreadable};
 use crate::text;
 
 pub(super) const MAX_VALUE_BYTES: usize = 64 * 1_024;
@@ -15,25 +14,8 @@ const MAX_TOTAL_BYTES: usize = 1 << 20;
 /// Elements of a batch that agree in every field that is read count as one here.
 const MAX_RECORDS: usize = 1_024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Unreadable {
-    TooLarge,
-    Encoded,
-    Malformed,
-    Ambiguous,
-    /// No body reader ran before the filter, or it could not see the body.
-    NotRead,
-}
-
 /// One for each field.
 type Values = Vec<Option<Vec<u8>>>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Summary {
-    fields: Vec<Vec<String>>,
-    /// With how often each comes.
-    records: Result<Vec<(Values, u32)>, Unreadable>,
-}
 
 /// A body, or those elements of a batch that look alike.
 #[derive(Clone, Copy)]

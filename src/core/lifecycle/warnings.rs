@@ -6,42 +6,43 @@ use super::Host;
 use super::metrics::Metrics;
 use crate::engine::{Metric, RuleCount, Signal};
 use crate::policy::{Digest, Identity, OnMissingKey, Policy, Rule};
-use crate::request::Remark;
+use crate::request::Warning;
+use crate::stored::cells;
 
 const MAX_REMEMBERED: usize = 4_096;
 const POLICY_KINDS: usize = 2;
 const RULE_KINDS: usize = 3;
 
-pub(super) struct Remarks {
+pub(super) struct Warnings {
     cell: String,
     policy: Digest,
     /// By this worker or another.
     logged: FxHashSet<u32>,
 }
 
-impl Remarks {
+impl Warnings {
     pub fn new(policy: &Policy) -> Self {
-        let cell = Identity::domain_prefix(&policy.domain) + "remarks";
+        let cell = Identity::domain_prefix(&policy.domain) + cells::WARNINGS;
         Self { cell, policy: policy.digest, logged: FxHashSet::default() }
     }
 
-    pub fn publish(&mut self, host: &impl Host, metrics: &Metrics, remark: Remark) {
-        // Each remark has a number: first the policy's own, then those of each rule in turn.
+    pub fn publish(&mut self, host: &impl Host, metrics: &Metrics, warning: Warning) {
+        // Each warning has a number: first the policy's own, then those of each rule in turn.
         let of_rule = |rule: &Rule, count, nth: usize| {
             (Some(Metric::Rule(rule.id, count)), POLICY_KINDS + rule.id.0 * RULE_KINDS + nth)
         };
-        let (metric, kind) = match remark {
-            Remark::UnreadableAddress(_) => (Some(Metric::UnreadableAddresses), 0),
-            Remark::UnreadBody => (None, 1),
-            Remark::MissingKey(rule, _) => of_rule(rule, RuleCount::KeyMissing, 0),
-            Remark::RoundedKey(rule, _) => of_rule(rule, RuleCount::KeyRounded, 1),
-            Remark::InvalidAnchor(rule, _) => of_rule(rule, RuleCount::AnchorInvalid, 2),
+        let (metric, kind) = match warning {
+            Warning::UnreadableAddress(_) => (Some(Metric::UnreadableAddresses), 0),
+            Warning::UnreadBody => (None, 1),
+            Warning::MissingKey(rule, _) => of_rule(rule, RuleCount::KeyMissing, 0),
+            Warning::RoundedKey(rule, _) => of_rule(rule, RuleCount::KeyRounded, 1),
+            Warning::InvalidAnchor(rule, _) => of_rule(rule, RuleCount::AnchorInvalid, 2),
         };
         metric.into_iter().for_each(|metric| metrics.publish(host, Signal::Count(metric, 1)));
         // A rule that says what to do without its key expects such requests.
-        let is_expected = matches!(remark, Remark::MissingKey(rule, _) if rule.on_missing_key != OnMissingKey::Share);
+        let is_expected = matches!(warning, Warning::MissingKey(rule, _) if rule.on_missing_key != OnMissingKey::Share);
         if !is_expected && self.logged.insert(kind as u32) && self.is_first(host, kind as u32) {
-            metrics.publish(host, Signal::Warning(explanation(remark)));
+            metrics.publish(host, Signal::Warning(explanation(warning)));
         }
     }
 
@@ -56,23 +57,23 @@ impl Remarks {
     }
 }
 
-fn explanation(remark: Remark) -> String {
-    match remark {
-        Remark::MissingKey(rule, attribute) => format!(
+fn explanation(warning: Warning) -> String {
+    match warning {
+        Warning::MissingKey(rule, attribute) => format!(
             "a request lacks {attribute}, the key of rule {:?}, and all such requests share one counter; check its spelling, and for a claim jwt.payloadKey, or set onMissingKey",
             rule.name
         ),
-        Remark::RoundedKey(rule, attribute) => format!(
+        Warning::RoundedKey(rule, attribute) => format!(
             "{attribute}, the key of rule {:?}, is a number that Envoy has rounded, so clients may share a counter; make it text, or for a claim set jwt.payloadHeader",
             rule.name
         ),
-        Remark::InvalidAnchor(rule, attribute) => format!(
+        Warning::InvalidAnchor(rule, attribute) => format!(
             "{attribute}, the anchor of rule {:?}, is not a day from 1 to 31 in a request, so the default holds",
             rule.name
         ),
-        Remark::UnreadableAddress(header) => format!(
+        Warning::UnreadableAddress(header) => format!(
             "a trusted proxy sent {header} with an address that cannot be read, so `ip` is that of a proxy"
         ),
-        Remark::UnreadBody => "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`".to_owned(),
+        Warning::UnreadBody => "a rule reads the request's body, but no body reader has read it; print the configuration again with `weir envoy` or `weir istio`".to_owned(),
     }
 }

@@ -3,7 +3,7 @@
 //! They stand beside the state that Redis last reported, and unlike a debt they do not fade. Every
 //! proxy's copy refills, and each would take that for room of its own.
 
-use super::{Hold, Liability, Origin, Shared, Table, Terms, Weight};
+use super::{DebtKind, Hold, Origin, Shared, Table, Terms, Weight};
 use crate::limit::{Balance, Owner, Reading, Receipt, Units};
 use crate::request::Counter;
 use crate::time::{Now, Span};
@@ -16,7 +16,7 @@ pub struct Admission {
     pub is_urgent: bool,
 }
 
-/// Adds `cost` to the lead, if the counter has room for it and the lead stays within `part`. One
+/// Adds `cost` to the units ahead, if the counter has room for it and the units ahead stays within `part`. One
 /// request may always go ahead. A worker that says nothing for `patience` is taken to be gone.
 pub fn extend(
     table: &Table<impl Shared>,
@@ -28,7 +28,7 @@ pub fn extend(
 ) -> Option<Admission> {
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, Weight::ONE, now)?;
-        let (before, after) = (entry.lead.units, entry.lead.units + cost);
+        let (before, after) = (entry.ahead.units, entry.ahead.units + cost);
         let is_first = before == Units::ZERO;
         // Credit and overage are money, which only Redis spends.
         let needs_more = |it: Balance| it.allowance + after.0.max(1) > counter.quota.limit;
@@ -43,7 +43,7 @@ pub fn extend(
         tally.overdraw(after, Owner::default());
         entry.record(&tally);
         entry.state = reported;
-        (entry.lead.units, entry.lead.lapses) = (after, now.monotonic + patience);
+        (entry.ahead.units, entry.ahead.lapses) = (after, now.monotonic + patience);
         Some((
             true,
             Admission {
@@ -58,7 +58,7 @@ pub fn extend(
 /// For units that did not go ahead after all, or that Redis has answered for without a state, as it
 /// does for a banned client.
 pub fn shorten(table: &Table<impl Shared>, counter: &Counter, units: Units, now: Now) {
-    table.edit(counter.id(), now, |entry| Some((entry.lead.shorten(units), ())));
+    table.edit(counter.id(), now, |entry| Some((entry.ahead.shorten(units), ())));
 }
 
 /// Makes a deposit in the cache of units whose call has failed.
@@ -70,10 +70,10 @@ pub fn abandon(
 ) -> Option<Hold> {
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, Weight::ONE, now)?;
-        entry.lead.shorten(units);
+        entry.ahead.shorten(units);
         tally.record(units, at);
         entry.record(&tally);
-        let terms = Terms { weight: Weight::ONE, liability: Liability::Deferred };
+        let terms = Terms { weight: Weight::ONE, debt_kind: DebtKind::Deferred };
         let receipt = if counter.is_account() { at } else { tally.receipt() };
         Some((true, Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }))
     })

@@ -1,10 +1,10 @@
 //! For `redis.slots`: a few hash tags, spread evenly over Redis Cluster's slots. One call can carry
-//! only the keys of one slot, so with fewer slots each carries more. They are part of the stored format.
+//! only the keys of one slot, so with fewer slots each carries more.
 
 use crc16::{State, XMODEM};
 
 const HASH_SLOTS: usize = 16_384;
-pub(super) const MAX_SLOTS: i64 = 1_024;
+pub(crate) const MAX_SLOTS: i64 = 1_024;
 
 /// Redis Cluster goes by what stands in a key's first braces, if anything does.
 pub fn hash_slot(key: &[u8]) -> u16 {
@@ -15,7 +15,7 @@ pub fn hash_slot(key: &[u8]) -> u16 {
 }
 
 /// Each is the smallest number that hashes to the middle half of its share of the slots.
-pub(super) fn hash_tags(count: usize) -> Vec<String> {
+pub(crate) fn hash_tags(count: usize) -> Vec<String> {
     let mut tags = vec![String::new(); count];
     let mut lacking = count;
     for number in (0_u32..).map(|number| number.to_string()) {

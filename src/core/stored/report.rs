@@ -1,17 +1,17 @@
-//! A counter's state as Redis reported it, and as the journal holds it.
+//! A counter's state as Redis reported it, and as the reply buffer holds it.
 
 use super::entry::Priority;
+use super::names::CounterId;
 use crate::limit::{State, Tally};
-use crate::request::CounterId;
 use crate::time::{Monotonic, Now, RedisTime, SECOND, Span};
 
 pub struct Report<S = State> {
-    pub(super) state: S,
-    pub(super) spent: u16,
-    pub(super) life: Span,
-    pub(super) refused: bool,
-    pub(super) reported_at: RedisTime,
-    pub(super) received_at: Monotonic,
+    pub(crate) state: S,
+    pub(crate) spent: u16,
+    pub(crate) life: Span,
+    pub(crate) refused: bool,
+    pub(crate) reported_at: RedisTime,
+    pub(crate) received_at: Monotonic,
 }
 
 impl Report {
@@ -28,16 +28,16 @@ impl Report {
     }
 }
 
-/// A state as the journal holds it.
-pub(super) type Packed<'a> = &'a [[u8; 8]];
+/// A state as the reply buffer holds it.
+pub(crate) type Packed<'a> = &'a [[u8; 8]];
 
 impl<S> Report<S> {
-    pub(super) fn expires(&self) -> Monotonic {
+    pub(crate) fn expires(&self) -> Monotonic {
         self.received_at + self.life
     }
 
     /// Workers can come to their replies out of order. A longer step back is Redis's clock.
-    pub(super) fn is_stale_beside(&self, other: RedisTime) -> bool {
+    pub(crate) fn is_stale_beside(&self, other: RedisTime) -> bool {
         (1..SECOND).contains(&(other - self.reported_at).0)
     }
 }
@@ -45,7 +45,7 @@ impl<S> Report<S> {
 impl Report {
     /// As little-endian 64-bit numbers: the ID's two halves, three times, the rest packed into one, and
     /// then the state.
-    pub(super) fn write(&self, CounterId(id): CounterId, out: &mut Vec<[u8; 8]>) {
+    pub(crate) fn write(&self, CounterId(id): CounterId, out: &mut Vec<[u8; 8]>) {
         let packed =
             (self.state.len() as i64) << 32 | i64::from(self.refused) << 16 | i64::from(self.spent);
         let head = [
@@ -62,13 +62,13 @@ impl Report {
 }
 
 impl<'a> Report<Packed<'a>> {
-    pub(super) fn unpack(&self) -> Report {
+    pub(crate) fn unpack(&self) -> Report {
         let Self { state, spent, life, refused, reported_at, received_at } = *self;
         let state = state.iter().map(|number| i64::from_le_bytes(*number)).collect();
         Report { state, spent, life, refused, reported_at, received_at }
     }
 
-    pub(super) fn read_all(bytes: &'a [u8]) -> impl Iterator<Item = (CounterId, Self)> {
+    pub(crate) fn read_all(bytes: &'a [u8]) -> impl Iterator<Item = (CounterId, Self)> {
         let (mut numbers, _) = bytes.as_chunks::<8>();
         std::iter::from_fn(move || {
             let (head, rest) = numbers.split_first_chunk::<6>()?;

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::engine::StatementLine;
+use crate::engine::QuotaUsage;
 use crate::time::whole_seconds;
 
-pub(super) fn document(lines: &[StatementLine]) -> String {
+pub(super) fn document(lines: &[QuotaUsage]) -> String {
     let mut document = json!({"limits": lines.iter().map(limit).collect::<Value>()});
     if let Value::Object(fields) = &mut document
         && lines.iter().any(|line| line.is_estimate)
@@ -16,7 +16,7 @@ pub(super) fn document(lines: &[StatementLine]) -> String {
     format!("{document}\n")
 }
 
-fn limit(StatementLine { counter, balance, .. }: &StatementLine) -> Value {
+fn limit(QuotaUsage { counter, balance, .. }: &QuotaUsage) -> Value {
     let (quota, amount) = (&counter.quota, |units| counter.rule.unit.number(units));
     let if_limited = |units| (!quota.is_unlimited()).then(|| amount(units));
     let resets_at = Timestamp::from_second(whole_seconds(balance.ends)).ok();

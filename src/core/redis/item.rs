@@ -1,11 +1,11 @@
 //! One operation on a client's counter: which keys the script needs for it, and what its result says.
 //! `clients.lua` is the other end.
 
-use super::call::{Call, Item, ItemResult, Status};
+use super::call::Status;
 use super::keys;
-use super::values::ClientLimit;
 use crate::limit::{Algorithm, Op, Overage, Quota, Reading, State, Tally, Units};
 use crate::request::Counter;
+use crate::stored::values::ClientLimit;
 use crate::time::{RedisTime, Span};
 
 const SHADOW: u16 = 1;
@@ -20,32 +20,33 @@ const IS_USUAL_PLAN: u16 = 1 << 8;
 const HAS_BOOKS: u16 = 1 << 9;
 
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct Item<'a> {
     pub counter: &'a Counter,
     pub op: Op,
-    pub occasion: Occasion,
+    pub kind: ItemKind,
 }
 
+/// Why an item is sent, as far as that decides which keys it needs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+pub enum ItemKind {
     /// A request waits for the answer.
     Decision,
     /// A request has gone ahead, or tokens are fetched for some that will.
     Admission,
     /// A look for a client whose plan is not known, which Redis may have noted.
-    Inquiry,
+    Inspection,
     /// It counts the fleet's requests, and not the client's units.
     Traffic,
     Other,
 }
 
 /// How a counter stands after an operation.
-pub struct Standing {
+pub struct CounterState {
     pub status: Status,
     /// As Redis now holds it.
     pub state: State,
     pub tally: Tally,
-    /// The one that Redis went by.
+    /// The quota that Redis went by, which may be the client's own.
     pub quota: Quota,
     pub client_limit: Option<ClientLimit>,
     /// How long the client's ban has left.
@@ -53,10 +54,10 @@ pub struct Standing {
     pub redis_time: RedisTime,
 }
 
-impl Question<'_> {
+impl<'a> Item<'a> {
     pub fn algorithm(self) -> Algorithm {
-        match (self.occasion, self.counter.algorithm(), self.op) {
-            (Occasion::Traffic, ..) | (_, Algorithm::Account, Op::Confirm { .. }) => {
+        match (self.kind, self.counter.algorithm(), self.op) {
+            (ItemKind::Traffic, ..) | (_, Algorithm::Account, Op::Confirm { .. }) => {
                 Algorithm::FixedWindow
             }
             (_, algorithm, _) => algorithm,
@@ -66,29 +67,31 @@ impl Question<'_> {
     pub fn consults_ban(self) -> bool {
         self.counter.rule.has_bans()
             && (matches!(self.op, Op::Take { .. } | Op::Confirm { .. } | Op::Ban { .. } | Op::Look)
-                || self.occasion == Occasion::Admission)
+                || self.kind == ItemKind::Admission)
     }
 
     pub fn consults_client_limit(self) -> bool {
         self.counter.rule.adjustable
-            && self.occasion != Occasion::Traffic
+            && self.kind != ItemKind::Traffic
             && !matches!(self.op, Op::Reset | Op::Ban { .. })
     }
 
     fn concerns_plan(self) -> bool {
         self.counter.window.has_several_quotas
-            && match self.occasion {
-                Occasion::Decision | Occasion::Admission => self.op != Op::Look,
-                Occasion::Inquiry => true,
-                Occasion::Traffic | Occasion::Other => false,
+            && match self.kind {
+                ItemKind::Decision | ItemKind::Admission => self.op != Op::Look,
+                ItemKind::Inspection => true,
+                ItemKind::Traffic | ItemKind::Other => false,
             }
     }
 
-    pub fn push(self, call: &mut Call, ends_group: bool) {
-        let Self { counter, op, occasion } = self;
+    /// Shows `add` each key that the script needs, as a name and a suffix. Gives the flags that tell the
+    /// script which keys those are, and any label for it to store.
+    pub(super) fn keys(self, mut add: impl FnMut(&[u8], &str)) -> (u16, Option<&'a [u8]>) {
+        let Self { counter, op, kind } = self;
         let (rule, algorithm) = (&counter.rule, self.algorithm());
         let (name, also_cleared) = match op {
-            _ if occasion == Occasion::Traffic => (keys::traffic_name(counter), None),
+            _ if kind == ItemKind::Traffic => (keys::traffic_name(counter), None),
             Op::Confirm { .. } => {
                 (keys::confirmed_name(counter), Some(keys::counter_name(counter)))
             }
@@ -97,8 +100,11 @@ impl Question<'_> {
             }
             _ => (keys::counter_name(counter), None),
         };
-        let mut others = also_cleared.map_or(Vec::new(), |name| keys::suffixed(&name, algorithm));
-        // A look keeps nothing else of its request from passing.
+        for name in [&name].into_iter().chain(&also_cleared) {
+            algorithm.key_suffixes().iter().for_each(|suffix| add(name, suffix));
+        }
+        let mut others = Vec::new();
+        // A look is marked as a shadow, so that it cannot refuse the rest of its group.
         let mut flags = if counter.is_shadow() || op == Op::Look { SHADOW } else { 0 };
         if algorithm == Algorithm::Account {
             flags |= HAS_BOOKS;
@@ -107,9 +113,9 @@ impl Question<'_> {
             );
         }
         if self.consults_ban() {
-            // A look that costs nothing is no attempt to break the limit.
+            // A request that costs nothing is no attempt to break the limit.
             let is_attempt = matches!(op, Op::Take { cost: Units(1..), .. });
-            if occasion == Occasion::Decision && is_attempt && counter.bans_on_refusal() {
+            if kind == ItemKind::Decision && is_attempt && counter.bans_on_refusal() {
                 flags |= BANS_ON_REFUSAL;
             }
             flags |= HAS_BAN | if rule.counts_confirmations() { LOCKS_OUT } else { 0 };
@@ -129,29 +135,24 @@ impl Question<'_> {
             others.push(keys::plan_name(counter));
         }
         let is_labelled =
-            !counter.key.plain.is_empty() && occasion != Occasion::Traffic && op != Op::Look;
+            !counter.key.plain.is_empty() && kind != ItemKind::Traffic && op != Op::Look;
         let label = is_labelled.then(|| keys::label_name(counter)).flatten().map(|name| {
             flags |= HAS_LABEL;
             others.push(name);
             counter.key.plain.as_slice()
         });
-        let readable = (op == Op::Look).then(|| self.readable(counter.quota));
-        let item = Item::alone(algorithm, &name, readable.as_ref().unwrap_or(&counter.quota), op);
-        call.push(&Item {
-            needs: counter.needs(item.needs),
-            ends_group,
-            flags,
-            other_keys: &others,
-            ban_for: rule.ban_for.unwrap_or_default(),
-            label,
-            ..item
-        });
+        others.iter().for_each(|name| add(name, ""));
+        (flags, label)
     }
 
     /// `None` if a key holds something that Weir did not write.
-    pub fn standing(self, result: ItemResult, redis_time: RedisTime) -> Option<Standing> {
-        let (ItemResult { status, mut state }, mut quota) = (result, self.counter.quota);
-        if self.occasion == Occasion::Inquiry && self.concerns_plan() {
+    pub fn read(
+        self,
+        (status, mut state): (Status, State),
+        redis_time: RedisTime,
+    ) -> Option<CounterState> {
+        let mut quota = self.counter.quota;
+        if self.kind == ItemKind::Inspection && self.concerns_plan() {
             let (overage, capacity, limit) = (Overage(state.pop()?), state.pop()?, state.pop()?);
             if limit >= 0 {
                 quota = Quota { limit, capacity, ..quota };
@@ -169,18 +170,18 @@ impl Question<'_> {
             _ => None,
         };
         let tally = Tally::open(self.algorithm(), &state, &self.readable(quota), redis_time.0)?;
-        Some(Standing { status, state, tally, quota, client_limit, ban, redis_time })
+        Some(CounterState { status, state, tally, quota, client_limit, ban, redis_time })
     }
 
     /// Only an account runs with a limit of 0, but what was used under another limit can be read.
-    fn readable(self, quota: Quota) -> Quota {
+    pub(super) fn readable(self, quota: Quota) -> Quota {
         let least = if self.algorithm() == Algorithm::Account { 0 } else { 1 };
         Quota { limit: quota.limit.max(least), ..quota }
     }
 }
 
-impl Standing {
-    /// For a request of this cost.
+impl CounterState {
+    /// What a request of this cost would be told.
     pub fn reading(&self, cost: Units) -> Reading {
         let own = if self.quota.is_unlimited() { Reading::OPEN } else { self.tally.reading(cost) };
         self.ban.map_or(own, |left| own.banned(left))

@@ -1,4 +1,4 @@
-//! What keys in Redis hold: whole numbers, as little-endian doubles. This is a stored format.
+//! What keys in Redis hold: whole numbers, as little-endian doubles.
 
 use crate::limit::{MAX_AMOUNT, Quota, State};
 use crate::time::RedisTime;
@@ -33,7 +33,7 @@ pub fn unpack(bytes: &[u8]) -> Option<State> {
     Some(state)
 }
 
-pub(super) fn number(bytes: &[u8; 8]) -> Option<i64> {
+pub(crate) fn number(bytes: &[u8; 8]) -> Option<i64> {
     let number = f64::from_le_bytes(*bytes);
     (number.abs() < (1_i64 << 53) as f64).then_some(number as i64)
 }

@@ -1,4 +1,4 @@
-//! An account's windows as `account.lua` stores them. This is a stored format.
+//! An account's windows as `account.lua` stores them.
 
 use super::values;
 use crate::time::Micros;
@@ -41,7 +41,7 @@ impl Window {
         Some(Self { start, ends, next_end, limit, allowance, credit, overage, forgiven })
     }
 
-    /// For an open window, whose counter a reset or a proxy of another release may have changed.
+    /// For an open window, whose counter a reset, or a rule without books, may have changed.
     pub fn with_counter(self, counter: &[u8], now: Micros) -> Self {
         match values::unpack(counter).as_deref() {
             Some(&[allowance, ends]) if now < ends => Self { allowance, ..self },

@@ -1,4 +1,4 @@
-//! The digest of a key's values, which is part of the stored format.
+//! The digest of a key's values.
 //!
 //! SHA-256 is a sixth of the module's own work for a request, and clients come back. So each thread
 //! remembers the digests of some short keys.
@@ -24,6 +24,17 @@ thread_local! {
 /// The first 128 bits.
 fn of(bytes: &[u8]) -> u128 {
     u128::from_be_bytes(Sha256::digest(bytes).first_chunk().copied().unwrap_or_default())
+}
+
+/// `parts` has, for each part of a rule's key, which of its choices was present and its value.
+pub fn of_parts(parts: &[(u8, impl AsRef<[u8]>)]) -> u128 {
+    let mut bytes = Vec::with_capacity(64);
+    for (choice, value) in parts {
+        let [a, b, c, d] = (value.as_ref().len() as u32).to_be_bytes();
+        bytes.extend([*choice, a, b, c, d]);
+        bytes.extend_from_slice(value.as_ref());
+    }
+    of_key(&bytes)
 }
 
 pub fn of_key(bytes: &[u8]) -> u128 {

@@ -1,4 +1,4 @@
-//! The entries that share one cell of shared memory. The layout is a stored format.
+//! The entries that share one cell of shared memory.
 //!
 //! A record is a 128-bit ID, the monotonic time at which it expires (64 bits), a 32-bit length, all
 //! little-endian, and then the entry in postcard's encoding.
@@ -6,11 +6,10 @@
 use std::ops::Range;
 
 use super::entry::{Entry, Priority};
-use super::varint;
 use crate::time::{Micros, Monotonic, Now};
 
 #[derive(Clone, Copy)]
-pub(super) struct Record<'a> {
+pub(crate) struct Record<'a> {
     pub id: u128,
     expires: Micros,
     body: &'a [u8],
@@ -25,14 +24,12 @@ impl Record<'_> {
     }
 
     fn rank(&self, now: Micros) -> (bool, u64) {
-        Priority::decode(&mut varint::Reader(self.body))
-            .unwrap_or_default()
-            .rank(self.expires - now)
+        postcard::from_bytes::<Priority>(self.body).unwrap_or_default().rank(self.expires - now)
     }
 }
 
 /// The records that have not expired.
-pub(super) fn records(set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_>> {
+pub(crate) fn records(set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_>> {
     let mut unread = set;
     let next = move || {
         let start = set.len() - unread.len();
@@ -48,14 +45,14 @@ pub(super) fn records(set: &[u8], now: Micros) -> impl Iterator<Item = Record<'_
 }
 
 /// A fresh one, if the set has none for that ID.
-pub(super) fn entry(set: &[u8], id: u128, now: Now) -> Entry {
+pub(crate) fn entry(set: &[u8], id: u128, now: Now) -> Entry {
     let record = records(set, now.monotonic.0).find(|record| record.id == id);
     record.and_then(|record| record.entry(now.monotonic)).unwrap_or_else(|| Entry::fresh(now))
 }
 
 /// The set with `entry` as the record for `id`, and whether another was evicted to keep within
 /// `ways`. A newcomer always gets in, or it would never be limited.
-pub(super) fn with(
+pub(crate) fn with(
     set: &[u8],
     id: u128,
     entry: &Entry,
@@ -85,7 +82,7 @@ pub(super) fn with(
         changed.extend(expires.0.to_le_bytes());
         changed.extend([0; 4]);
         let start = changed.len();
-        entry.encode(&mut changed);
+        changed = entry.encode(changed).unwrap_or_default();
         let length = ((changed.len() - start) as u32).to_le_bytes();
         changed.iter_mut().skip(start - length.len()).zip(length).for_each(|(to, byte)| *to = byte);
     }

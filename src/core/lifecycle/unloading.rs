@@ -11,11 +11,12 @@ use rustc_hash::FxBuildHasher;
 
 use crate::cache::Shared;
 use crate::policy::{Identity, Policy};
+use crate::stored::cells;
 use crate::time::{Monotonic, Span};
 
 const IDLE: Span = Span::seconds(60);
 
-pub(super) struct Residency {
+pub(super) struct Unloader {
     text: Vec<u8>,
     digest: u64,
     cell: String,
@@ -25,12 +26,12 @@ pub(super) struct Residency {
 #[derive(Clone, Copy)]
 enum State {
     Whole { needed_at: Monotonic },
-    Shed,
+    Unloaded,
 }
 
-impl Residency {
+impl Unloader {
     pub fn new(shared: &impl Shared, policy: &Policy, text: Vec<u8>, now: Monotonic) -> Self {
-        let cell = Identity::domain_prefix(&policy.domain) + "newest";
+        let cell = Identity::domain_prefix(&policy.domain) + cells::NEWEST;
         let digest = FxBuildHasher.hash_one(&text);
         if shared.edit(&cell, |newest: &mut u64| std::mem::replace(newest, digest)) != Some(digest)
         {
@@ -48,12 +49,12 @@ impl Residency {
     pub fn need(&mut self, now: Monotonic) -> Option<Rc<Policy>> {
         match std::mem::replace(&mut self.state, State::Whole { needed_at: now }) {
             State::Whole { .. } => None,
-            State::Shed => Policy::from_json(&self.text).ok().map(Rc::new),
+            State::Unloaded => Policy::from_json(&self.text).ok().map(Rc::new),
         }
     }
 
     /// Gives what is left of the policy, if it is time to drop its rules.
-    pub fn shed(
+    pub fn unload(
         &mut self,
         shared: &impl Shared,
         policy: &Policy,
@@ -63,7 +64,7 @@ impl Residency {
         let is_newest = || shared.edit(&self.cell, |newest: &mut u64| *newest) == Some(self.digest);
         (is_idle && !is_newest()).then(|| {
             log::debug!("weir {:?}: a replaced policy drops its rules", policy.domain);
-            self.state = State::Shed;
+            self.state = State::Unloaded;
             Rc::new(policy.without_rules())
         })
     }

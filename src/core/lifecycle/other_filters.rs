@@ -5,6 +5,7 @@
 
 use super::{Host, MetricId};
 use crate::policy::{Identity, Policy};
+use crate::stored::cells;
 use crate::time::{Monotonic, Span};
 
 const RECOUNT_INTERVAL: Span = Span::milliseconds(50);
@@ -12,7 +13,7 @@ const RECOUNT_INTERVAL: Span = Span::milliseconds(50);
 const TRIAL_REQUESTS: u32 = 100;
 const MAX_NAMES: usize = 64;
 
-pub(super) struct Company {
+pub(super) struct OtherFilters {
     gauge: MetricId,
     next_count: Monotonic,
     /// The gauge is at anything but 1. It stays at 0 if Envoy is set to drop it.
@@ -28,10 +29,10 @@ enum Trial {
     Over,
 }
 
-impl Company {
+impl OtherFilters {
     pub fn join(host: &impl Host, policy: &Policy, gauge: MetricId) -> Self {
         let (cell, name) =
-            (Identity::domain_prefix(&policy.domain) + "filters", host.plugin_name());
+            (Identity::domain_prefix(&policy.domain) + cells::FILTERS, host.plugin_name());
         let is_new = host.edit(&cell, |names: &mut Vec<Vec<u8>>| {
             let is_new = !names.contains(&name) && names.len() < MAX_NAMES;
             names.extend(is_new.then(|| name.clone()));
