@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weir_core::policy::{Capability, Policy};
-use weir_core::redis::{keys, values};
+use weir_core::redis::keys;
 use weir_core::request::Counter;
 use weir_core::stored::names::suffix;
+use weir_core::stored::values;
 use weir_core::time::{RedisTime, Span};
 
 use super::changes::{self, Change};

@@ -66,10 +66,6 @@ pub fn pause(Arguments { term, force, subject }: &Arguments) -> Result<String> {
     let key = FleetKeys::new(&policy.domain, 0).pauses();
     let until =
         output::instant(RedisTime(redis.run(Command::script(PAUSE, &[key], &arguments))?).0);
-    if !fleet.unlisted.is_empty() {
-        let proxies = output::counted_as(fleet.unlisted.len(), "proxy runs", "proxies run");
-        output::warn(format!("{proxies} a release before 0.3, which cannot be paused"));
-    }
     Ok(match subject.json {
         true => output::json(&json!({"rule": subject.rule, "until": until})),
         false => format!(

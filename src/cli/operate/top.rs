@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use weir_core::limit::{Units, Wait};
 use weir_core::redis::CounterState;
-use weir_core::redis::keys::{self, Name};
+use weir_core::redis::keys::Name;
 use weir_core::request::Counter;
 use weir_core::stored::names::suffix;
 

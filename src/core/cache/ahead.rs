@@ -16,7 +16,7 @@ pub struct Admission {
     pub is_urgent: bool,
 }
 
-/// Adds `cost` to the units ahead, if the counter has room for it and the units ahead stays within `part`. One
+/// Adds `cost` to the units ahead, if the counter has room for it and they stay within `part`. One
 /// request may always go ahead. A worker that says nothing for `patience` is taken to be gone.
 pub fn extend(
     table: &Table<impl Shared>,

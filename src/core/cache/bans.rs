@@ -1,4 +1,4 @@
-//! The bans that this proxy has seen or begun, and the confirmed units that units ahead to one.
+//! The bans that this proxy has seen or begun, and the confirmed units that lead to one.
 
 use super::{Kind, Shared, Table, Weight};
 use crate::limit::{Op, Units};

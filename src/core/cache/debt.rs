@@ -51,7 +51,7 @@ pub fn debtors(table: &Table<impl Shared>, set: SetId, policy: &Policy, now: Now
     debtors.collect()
 }
 
-/// Takes a counter's debt out of the cache, leaving doubts that are too fresh to settle.
+/// Takes a counter's debt out of the cache, but for unconfirmed units whose call may yet arrive.
 pub fn collect(
     table: &Table<impl Shared>,
     counter: &Counter,
@@ -69,7 +69,7 @@ pub fn collect(
         let unconfirmed =
             Units(if is_settled { std::mem::take(&mut unpaid.unconfirmed) } else { 0 });
         let is_paying = owed > Units::ZERO || !window_debts.is_empty();
-        // The level that settles a doubt counts these units too, so it must wait for their call.
+        // Unconfirmed units top Redis up to a level that includes these, so they wait for this call.
         if is_paying {
             unpaid.unconfirmed_at = now.monotonic;
         }

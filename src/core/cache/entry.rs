@@ -102,7 +102,7 @@ impl Entry {
         tally: &Tally,
         now: Now,
     ) {
-        // The level that settles a doubt counts these units too, so it must wait for their call.
+        // Unconfirmed units top Redis up to a level that includes these, so they wait for this call.
         if let Some(unpaid) = self.unpaid.as_mut().filter(|_| debt_kind == DebtKind::Deferred) {
             unpaid.unconfirmed_at = now.monotonic;
         }
@@ -161,7 +161,7 @@ impl Ahead {
 
 impl Unpaid {
     /// Keeps what still counts, given that `used` weighted units do. The oldest lapse first, and
-    /// doubts come from the start of an outage.
+    /// unconfirmed units are the oldest, since they come from the start of an outage.
     pub fn fade(&mut self, used: i64) {
         let weight = self.weight.max(1);
         let counting = (used + weight - 1) / weight;

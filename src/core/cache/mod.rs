@@ -35,7 +35,7 @@ const OWNERS_PER_LEASE: i64 = 16;
 
 pub struct BurstCache<S> {
     pub table: Table<S>,
-    /// Only with Redis.
+    /// `None` under `store: local`, where no reply ever comes.
     reply_buffer: Option<ReplyBuffer>,
 }
 
@@ -58,7 +58,7 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     version: Version,
-    /// By then they count no longer.
+    /// When the units stop counting.
     lapses: Monotonic,
 }
 
@@ -145,7 +145,7 @@ impl<S: Shared> BurstCache<S> {
         self.table.edit(counter.id(), now, open)
     }
 
-    /// Schedule a hold of `deposit` into one of `cost`. Gives the refund that Redis needs, if the debt for
+    /// Turns a hold of `deposit` into one of `cost`. Gives the refund that Redis needs, if the debt for
     /// those units has left the cache already.
     pub fn settle(
         &self,
@@ -232,7 +232,8 @@ impl<S: Shared> BurstCache<S> {
         });
     }
 
-    /// Notes what Redis reported, for an outage to go on from. It answers for `caught_up` of the units ahead.
+    /// Notes what Redis reported, for an outage to go on from. The report includes `caught_up` of the
+    /// units that were ahead.
     pub fn mirror(&self, id: CounterId, report: &Report, caught_up: Units, now: Now) -> Mirrored {
         let mirrored = self.table.edit(id, now, |entry| {
             let has_debt = entry.unpaid.is_some();

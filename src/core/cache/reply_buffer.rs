@@ -1,8 +1,8 @@
-//! Redis's reports that have yet to be flushed in the table.
+//! Redis's reports that have yet to be flushed to the table.
 //!
 //! Reading a cell costs five times as much as writing one, and the table needs both for each report.
 //! So a busy worker writes all of a message's reports to one page of the reply buffer. Thousands are later
-//! flushed at once, when many are of one client or one set. Any worker that is about to count alone files
+//! flushed at once, when many are of one client or one set. Any worker that is about to count alone flushes
 //! them first, so the table is never behind when it matters.
 
 use std::cell::{Cell, RefCell};
@@ -17,12 +17,12 @@ use crate::stored::cells::{self, ReplyIndex};
 use crate::stored::report::{Packed, Report};
 use crate::time::{Monotonic, Now, Span};
 
-/// Fewer cost less in the table.
+/// Fewer reports than this cost less if they go straight to the table.
 const MIN_REPORTS_PER_PAGE: usize = 3;
 const PAGES: u64 = 4_096;
-/// Flush begins at half of either bound.
+/// A flush begins when half of the pages, or half of these bytes, are in use.
 const MAX_BYTES: usize = 2 << 20;
-/// So that no request waits long for the flushing.
+/// A flush goes in steps, so that no request waits long for it.
 const SETS_PER_STEP: usize = 32;
 /// After this, a worker that was flushing is taken to be gone.
 const FLUSH_LEASE: Span = Span::seconds(5);
@@ -80,7 +80,7 @@ impl ReplyBuffer {
         self.flush.borrow().is_some()
     }
 
-    /// Files every worker's reports.
+    /// Flushes every worker's reports.
     pub fn catch_up(&self, table: &Table<impl Shared>, now: Now) {
         let is_current = self.caught_up_at.replace(Some(now.monotonic)) == Some(now.monotonic);
         if is_current && self.page.borrow().count == 0 {

@@ -47,7 +47,7 @@ impl<S: Shared> Table<S> {
             .collect()
     }
 
-    /// Files reports that are all of one set.
+    /// Stores reports that are all of one set.
     pub(super) fn flush(&self, reports: &[(CounterId, &Report)], now: Now) {
         let Some((first, _)) = reports.first() else { return };
         let evictions = self.shared.update(&self.cell(self.set_of(*first)), |stored| {

@@ -9,7 +9,7 @@ use crate::time::{Micros, Monotonic, Span};
 const MAX_WINDOWS: usize = 64;
 
 impl WindowDebt {
-    /// As it was when the units were admitted.
+    /// The quota as it was when the units were admitted.
     pub fn quota(&self, period: Micros) -> Quota {
         let (limit, detail) = (self.limit, Detail::Account(self.terms));
         Quota { limit, capacity: limit, period, detail }

@@ -11,7 +11,7 @@ use crate::time::{Monotonic, Now, Span};
 /// The host's name for a request, unique among those alive.
 pub type RequestId = u32;
 
-/// For a job that was dropped before it left.
+/// How a job fails that was dropped before it left.
 pub(super) const NEVER_SENT: Failure = Failure::before_running(Cause::Timeout);
 
 /// One of a request's checks.
@@ -31,7 +31,7 @@ pub(super) struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Decide(CheckId),
-    /// Charges a check that was admitted under a `tolerance`. It may wait for company unless urgent.
+    /// Charges a check that was admitted under a `tolerance`. Unless urgent, it may wait to share a call.
     CatchUp {
         check: CheckId,
         is_urgent: bool,

@@ -87,7 +87,7 @@ impl Outcome {
         matches!(self, Self::Allowed | Self::WouldRefuse | Self::Pending)
     }
 
-    /// In access logs.
+    /// Its name in access logs.
     pub fn name(self) -> &'static str {
         match self {
             Self::Allowed => "allowed",
@@ -100,7 +100,7 @@ impl Outcome {
 }
 
 impl Decider {
-    /// In access logs.
+    /// Its name in access logs.
     pub fn name(self) -> &'static str {
         match self {
             Self::Redis => "redis",

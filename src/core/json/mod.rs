@@ -47,7 +47,7 @@ pub struct Parser {
     not_prose: Option<&'static [&'static str]>,
     stack: Vec<Container>,
     expecting: Expecting,
-    /// Of the value that is being read.
+    /// Where the value that is being read stands.
     place: Place,
     is_prose: bool,
     token: Token,

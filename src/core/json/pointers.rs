@@ -21,7 +21,7 @@ pub enum Step<'a> {
 pub struct Pointer<'a> {
     pub root: Root,
     pub steps: Vec<Step<'a>>,
-    /// Of text, only the length is wanted.
+    /// Whether only the length of a text is wanted.
     pub measures: bool,
 }
 

@@ -18,7 +18,7 @@ pub(super) const NOTE: &str = "weir.charges";
 /// Tells one limiter's charges from another's.
 #[derive(Clone, Copy)]
 pub(super) struct Charger {
-    /// The same for limiters that count in one place.
+    /// Limiters that count in one place have the same number here.
     store: u64,
     limiter: u64,
 }
@@ -28,13 +28,13 @@ pub(super) struct Charges(Vec<Charge>);
 
 #[derive(Serialize, Deserialize)]
 struct Charge {
-    /// Of a rule's period in one store. Not of the client, since a redirect can change its key.
+    /// Names a rule's period in one store. It leaves out the client, since a redirect can change its key.
     counter: u64,
     limiter: u64,
     request: RequestId,
     limit: i64,
     capacity: i64,
-    /// Of the counter, just after this charge.
+    /// What the counter had used just after this charge.
     used: i64,
 }
 

@@ -71,7 +71,7 @@ impl Exchange {
         flow
     }
 
-    /// For a request that is about to meet the chain again.
+    /// Notes what a request has paid, before it meets the chain again.
     pub fn note_charges(&mut self, host: &impl Host, charger: Charger) {
         if let Some(verdict) = &self.verdict {
             self.charges.note(host, charger, self.id, verdict);

@@ -53,7 +53,7 @@ pub enum Flow {
 pub trait Host: Shared + Clone {
     fn now(&self) -> Now;
     fn random(&self) -> u64;
-    /// Of the filter that is being configured.
+    /// The name of the filter that is being configured.
     fn plugin_name(&self) -> Vec<u8>;
     /// Envoy's node ID, and the machine's name. Either may be empty.
     fn proxy_names(&self) -> [String; 2];

@@ -9,13 +9,13 @@ use crate::engine::{Metric, RuleCount, Signal};
 use crate::policy::{Digest, Policy, Rule, Store, metric_word};
 use crate::redis::Cause;
 
-/// By name.
+/// The host's ID for each metric's name.
 pub(super) type MetricIds = FxHashMap<String, MetricId>;
 
 pub(super) struct Metrics {
     domain: String,
     rules: Vec<[Option<MetricId>; RuleCount::ALL.len()]>,
-    /// By the digest of the rule's name.
+    /// Each rule's gauge, with the digest of the rule's name.
     paused: Vec<(Digest, MetricId)>,
     errors: [MetricId; Cause::ALL.len()],
     calls: MetricId,

@@ -50,7 +50,7 @@ impl OtherFilters {
         }
     }
 
-    /// For each request that a rule applies to.
+    /// Whether the request may meet another limiter. It must be asked for each request that a rule applies to.
     pub fn is_possible(&mut self, host: &impl Host, now: Monotonic) -> bool {
         if self.next_count <= now {
             self.next_count = now + RECOUNT_INTERVAL;

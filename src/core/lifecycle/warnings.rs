@@ -16,7 +16,7 @@ const RULE_KINDS: usize = 3;
 pub(super) struct Warnings {
     cell: String,
     policy: Digest,
-    /// By this worker or another.
+    /// The warnings that this worker or another is known to have logged.
     logged: FxHashSet<u32>,
 }
 

@@ -114,14 +114,14 @@ impl Calendar {
         Some(Boundaries { start, end, next_end: after(end)? })
     }
 
-    /// Not always midnight: some zones skip that hour in spring.
+    /// A day does not always begin at midnight: some zones skip that hour in spring.
     fn first_instant(&self, day: Date) -> Option<Micros> {
         Some(self.zone.to_timestamp(day.into()).ok()?.as_microsecond())
     }
 }
 
 impl Boundaries {
-    /// Of the window that has this end.
+    /// The start of the window that has this end.
     pub(super) fn start_of(self, end: Micros, period: Micros) -> Micros {
         match end {
             _ if end == self.end => self.start,

@@ -59,7 +59,7 @@ struct Definition {
 type Load = fn(state: &[i64], quota: &Quota, now: Micros) -> Option<Box<dyn Meter>>;
 
 impl Algorithm {
-    /// Those that a rule can name.
+    /// The algorithms that a rule can name.
     pub const NAMED: [Self; 6] = *Self::ALL.first_chunk().unwrap();
     pub const ALL: [Self; 8] = [
         Self::TokenBucket,

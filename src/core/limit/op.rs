@@ -70,7 +70,7 @@ impl Sub for Units {
 }
 
 impl Owner {
-    /// They stay within this, to be exact in Lua.
+    /// Owners stay below this, to be exact in Lua.
     const COUNT: u64 = 1 << 52;
 
     pub fn from_seed(seed: u64) -> Self {

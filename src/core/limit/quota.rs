@@ -46,7 +46,7 @@ impl Quota {
         self.limit == 0 && self.account().is_none()
     }
 
-    /// With a client's own limit. One of 0 leaves it no overage.
+    /// This quota under a client's own limit. A limit of 0 leaves the client no overage.
     pub fn with_own(mut self, limit: i64, capacity: i64) -> Self {
         if limit == 0 {
             self.set_overage(Overage::NONE);
@@ -89,7 +89,7 @@ impl Quota {
 }
 
 impl Detail {
-    /// As the script is given it.
+    /// The numbers that the script is given for it.
     pub fn numbers(self) -> SmallVec<[i64; 9]> {
         match self {
             Self::None => smallvec![0],

@@ -19,23 +19,23 @@ pub enum Wait {
 pub struct Reading {
     pub capacity: i64,
     pub remaining: i64,
-    /// Until it is full.
+    /// How long until the allowance is full.
     pub reset: Micros,
-    /// Until there is a unit more than now.
+    /// How long until one more unit is free.
     pub next_unit: Micros,
-    /// For the next request of the same cost.
+    /// When another request of the same cost would pass.
     pub wait: Wait,
 }
 
 impl Reading {
-    /// Of a rule whose limit is 0.
+    /// The reading under a limit of 0.
     pub const CLOSED: Self =
         Self { capacity: 0, remaining: 0, reset: 0, next_unit: 0, wait: Wait::Never };
 
-    /// Of a client with no limit.
+    /// The reading for a client with no limit.
     pub const OPEN: Self = Self { wait: Wait::None, ..Self::CLOSED };
 
-    /// Of a quota that refuses everything, or nothing.
+    /// The reading under a quota that refuses everything, or nothing.
     pub fn without_counter(quota: &Quota) -> Option<Self> {
         (!quota.counts()).then(|| if quota.is_closed() { Self::CLOSED } else { Self::OPEN })
     }
@@ -216,7 +216,7 @@ impl Tally {
         Span(self.meter.until_turn(cost.0))
     }
 
-    /// For a refund of what has just been taken.
+    /// What a refund of the latest take must present.
     pub fn receipt(&self) -> Receipt {
         Receipt(self.meter.receipt())
     }

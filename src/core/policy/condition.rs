@@ -14,7 +14,7 @@ pub struct Clause {
     pub tests: Tests,
 }
 
-/// They hold when any of them does.
+/// The tests of one attribute. It is enough that one holds.
 #[derive(Default)]
 pub struct Tests {
     /// In order of number.

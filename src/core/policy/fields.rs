@@ -19,7 +19,7 @@ pub enum Shape {
     Duration,
     Attribute,
     Choice(fn() -> Vec<&'static str>),
-    /// Or one such value alone.
+    /// A list, or one such value alone.
     List(&'static Shape),
     Either(&'static Shape, &'static Shape),
     Map(&'static [Field]),

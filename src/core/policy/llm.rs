@@ -24,7 +24,7 @@ pub struct ModelPrice {
 /// One figure for each kind of token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ByKind<T> {
-    /// Not read from the cache, nor written to it.
+    /// The input that was neither read from the cache nor written to it.
     pub input: T,
     pub cache_read: T,
     pub cache_write: T,

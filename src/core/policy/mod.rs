@@ -54,7 +54,7 @@ const MAX_BODY_FIELDS: usize = 64;
 pub struct Policy {
     pub domain: String,
     pub digest: Digest,
-    /// Of all but its rules.
+    /// The digest of everything but its rules.
     pub settings_digest: Digest,
     /// `Local` only if no rule counts in Redis.
     pub store: Store,
@@ -143,7 +143,7 @@ impl Store {
 }
 
 impl Policy {
-    /// Of every counter that it can make.
+    /// The identity of every counter that it can make.
     pub fn identities(&self) -> impl Iterator<Item = &Identity> {
         self.rules.iter().flat_map(|rule| &rule.windows).map(|window| &window.identity)
     }

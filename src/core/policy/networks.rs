@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-/// In order, and with none inside another.
+/// Networks, in order, and with none inside another.
 #[derive(Clone)]
 pub struct Networks(Vec<IpNet>);
 

@@ -11,7 +11,7 @@ use crate::time::{HOUR, MILLISECOND, Micros, Span};
 
 #[derive(Clone)]
 pub struct Plan {
-    /// All must hold.
+    /// A request must be within all of these.
     pub limits: Vec<Limit>,
     /// For the rule's account.
     pub overage: Overage,
@@ -59,7 +59,7 @@ pub enum UsageIn {
         name: String,
         times: Decimal,
     },
-    /// They are summed.
+    /// The terms are summed.
     Body(Vec<Term>),
     Metadata {
         steps: Vec<String>,
@@ -82,7 +82,7 @@ impl Window {
         if self.algorithm.leases() { 0 } else { self.period / MILLISECOND }
     }
 
-    /// As a policy writes it.
+    /// Its period, as a policy writes it.
     pub fn per(&self) -> String {
         match self.calendar.as_ref().map(|calendar| calendar.unit) {
             Some(CalendarUnit::Month) => "1mo".to_owned(),

@@ -19,7 +19,7 @@ pub struct Rule {
     pub id: RuleId,
     pub name: String,
     pub name_digest: Digest,
-    /// Of all that it says.
+    /// The digest of the whole rule.
     pub digest: Digest,
     pub group: Option<String>,
     pub matches: Condition,
@@ -48,7 +48,7 @@ pub struct Rule {
     /// Names what must outlast an edit of the rule. `None` where that would be in another hash slot
     /// than the counter.
     pub lasting: Option<Identity>,
-    /// Those of `redis.slots`. With none, each client is its own.
+    /// The hash tags of `redis.slots`. With none, each client's digest is its tag.
     pub hash_tags: Rc<[String]>,
     pub adjustable: bool,
     pub show_key: bool,
@@ -290,7 +290,7 @@ impl Rule {
         self.ban_for.is_some() && self.count_statuses.is_some()
     }
 
-    /// Those of `match`, `except` and the overrides.
+    /// The clauses of `match`, `except` and the overrides.
     pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
         let overrides = self.overrides.iter().map(|it| &it.matches);
         overrides.chain([&self.matches, &self.except]).flat_map(Condition::clauses)
@@ -300,7 +300,7 @@ impl Rule {
         self.key.iter().flat_map(|part| &part.first_of)
     }
 
-    /// Those that choose a request's limit.
+    /// The attributes that choose a request's limit.
     pub fn plan_attributes(&self) -> impl Iterator<Item = &Attribute> {
         let limits = self.plans().flat_map(|plan| &plan.limits).filter_map(|it| it.limit.source());
         let tested = self.overrides.iter().flat_map(|it| it.matches.clauses());

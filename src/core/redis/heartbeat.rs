@@ -9,10 +9,10 @@ use crate::time::{RedisTime, Span};
 
 #[derive(Clone, Debug)]
 pub struct Heartbeat {
-    /// Each has another hash slot, and so may reach another shard.
+    /// Each number's keys are in another hash slot, and so may reach another shard.
     pub number: usize,
     pub known_canary: Canary,
-    /// Only for number 0.
+    /// Only heartbeat number 0 lists the proxy.
     pub registration: Option<Registration>,
     pub follows_auth_failure: bool,
 }
@@ -24,11 +24,11 @@ pub struct Registration {
     pub replaced: Vec<Listing>,
     /// Empty once Redis has them.
     pub capabilities: Vec<Digest>,
-    /// With how long each has left.
+    /// The pauses that the proxy knows of, with how long each has left.
     pub pauses: Vec<(Digest, Span)>,
 }
 
-/// The reply to a heartbeat.
+/// What Redis answers.
 #[derive(Clone, Debug)]
 pub struct HeartbeatReply {
     pub number: usize,

@@ -126,9 +126,9 @@ fn weir_name(identity: &Identity, counter: &Counter, digest: u128, suffix: &str)
 
 /// Tells from a key's name whose it is.
 pub struct Reader<'a> {
-    /// By prefix.
+    /// Whose each prefix is.
     owners: FxHashMap<&'a [u8], Owner<'a>>,
-    /// With the prefix of their IDs.
+    /// The rules that count in Spring's keys, with the prefix of their IDs.
     spring: Vec<(&'a str, &'a Rc<Rule>)>,
 }
 

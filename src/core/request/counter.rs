@@ -22,7 +22,7 @@ impl Counter {
     pub fn new(rule: &Rc<Rule>, window: &Rc<Window>, key: &Key, quota: Quota) -> Self {
         let mut key = key.clone();
         if rule.key.is_empty() {
-            // Or all rules without a key would load one shard.
+            // Otherwise all rules without a key would load one shard.
             key.digest = digest::of_key(&window.identity.hash.to_be_bytes());
         }
         Self { rule: Rc::clone(rule), window: Rc::clone(window), key, quota, is_paused: false }
@@ -87,7 +87,7 @@ impl Counter {
         CounterId(self.key.digest ^ self.identity().hash)
     }
 
-    /// As the access log and the command write it.
+    /// The client, as the access log and the command write it.
     pub fn client(&self) -> String {
         self.key.text(&self.rule)
     }

@@ -6,7 +6,7 @@
 #[derive(Clone, Debug)]
 pub struct HeaderMap(Vec<u8>);
 
-/// Of a name and its value.
+/// The lengths of a name and its value.
 type Lengths = [[u8; 4]; 2];
 
 impl Default for HeaderMap {

@@ -221,15 +221,16 @@ impl<'a> Request<'a> {
         {
             return unlimited;
         }
-        let (key, flaw) = match last_key.take().filter(|(other, ..)| rule.has_same_keys_as(other)) {
-            Some((_, key, flaw)) => (key, flaw),
-            None => {
-                let mut flaw = None;
-                (key_parts::key(self, rule, scope, &mut flaw), flaw)
-            }
-        };
-        *last_key = Some((rule, key.clone(), flaw));
-        match flaw {
+        let (key, warning) =
+            match last_key.take().filter(|(other, ..)| rule.has_same_keys_as(other)) {
+                Some((_, key, warning)) => (key, warning),
+                None => {
+                    let mut warning = None;
+                    (key_parts::key(self, rule, scope, &mut warning), warning)
+                }
+            };
+        *last_key = Some((rule, key.clone(), warning));
+        match warning {
             Some(KeyWarning::Missing(attribute)) => self.warn(Warning::MissingKey(rule, attribute)),
             Some(KeyWarning::Rounded(attribute)) => self.warn(Warning::RoundedKey(rule, attribute)),
             None => {}

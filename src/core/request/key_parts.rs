@@ -26,7 +26,7 @@ pub(super) fn key<'r>(
     request: &Request,
     rule: &'r Rule,
     scope: Scope,
-    flaw: &mut Option<KeyWarning<'r>>,
+    warning: &mut Option<KeyWarning<'r>>,
 ) -> Result<Option<Key>, RejectReason> {
     let mut parts = smallvec::SmallVec::<[Chosen; 2]>::new();
     for part in &rule.key {
@@ -35,12 +35,12 @@ pub(super) fn key<'r>(
         let Some(attribute) = part.first_of.get(place) else { continue };
         match &found {
             Some((_, value)) if is_rounded(request, attribute, value) => {
-                *flaw = Some(KeyWarning::Rounded(attribute))
+                *warning = Some(KeyWarning::Rounded(attribute))
             }
             Some(_) => {}
             None if request.is_preflight() => return Ok(None),
             None => {
-                *flaw = Some(KeyWarning::Missing(attribute));
+                *warning = Some(KeyWarning::Missing(attribute));
                 match rule.on_missing_key {
                     OnMissingKey::Skip => return Ok(None),
                     OnMissingKey::Deny => return Err(RejectReason::Missing(attribute.clone())),

@@ -66,7 +66,7 @@ pub enum Warning<'a> {
     /// A number with more digits than Envoy keeps.
     RoundedKey(&'a Rule, &'a Attribute),
     InvalidAnchor(&'a Rule, &'a Attribute),
-    /// In this header.
+    /// This header has an address that cannot be read.
     UnreadableAddress(&'a str),
     /// A rule needed a body that no body reader had read.
     UnreadBody,

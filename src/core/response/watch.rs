@@ -27,7 +27,7 @@ pub struct Observation {
 /// Where a final cost has come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CostSource {
-    /// Not from figures alone.
+    /// Part of it was reckoned, for want of a figure.
     pub is_estimate: bool,
     /// The response was whole, but had no figure that could be read, or a bad one.
     pub is_unreadable: bool,
@@ -43,7 +43,7 @@ struct Watched {
     rule: Rc<Rule>,
     awaits_status: bool,
     cost: Option<Rc<ResponseCost>>,
-    /// That of a header or of metadata, kept until it is settled.
+    /// The figure of a header or of metadata, kept until it is settled.
     figure: Option<i64>,
     body: Option<Box<Decoder>>,
 }

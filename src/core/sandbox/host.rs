@@ -24,7 +24,7 @@ pub struct SandboxHost<S> {
 pub(super) struct State {
     pub now: Now,
     pub current: ContextId,
-    /// With their roots.
+    /// Each open request, with its root.
     pub requests: FxHashMap<ContextId, (ContextId, Rc<RefCell<Downstream>>)>,
     pub effects: VecDeque<Effect>,
     random: u64,
@@ -190,7 +190,7 @@ impl<S: Shared + Clone> Host for SandboxHost<S> {
         self.downstream(|it| it.notes.push((name.to_owned(), value.to_vec())));
     }
 
-    /// All do, here.
+    /// In the sandbox, every note outlives a redirect.
     fn keep_through_redirects(&self, _name: &str) {}
 
     fn set_tick(&self, period: Option<Span>) {

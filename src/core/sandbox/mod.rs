@@ -30,7 +30,7 @@ pub struct Sandbox<S = Memory> {
 pub struct Downstream {
     pub request: Rc<dyn Source>,
     pub request_body: Vec<u8>,
-    /// Those that filters have set.
+    /// The headers that filters have set.
     pub request_headers: HeaderMap,
     pub response: Response,
     pub details: &'static str,

@@ -63,7 +63,7 @@ pub struct Schedule {
     pub next_survey: Monotonic,
     /// Each policy of the domain has a heartbeat of its own.
     pub policies: Vec<Scheduled>,
-    /// By the number of the probe.
+    /// The canary that each number of heartbeat last found.
     pub canaries: Vec<Canary>,
 }
 

@@ -13,7 +13,7 @@ pub(crate) struct Record<'a> {
     pub id: u128,
     expires: Micros,
     body: &'a [u8],
-    /// In its set.
+    /// Where the record lies in its set.
     start: usize,
     end: usize,
 }

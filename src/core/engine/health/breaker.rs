@@ -13,7 +13,7 @@ const PROBE_INTERVAL: Span = Span::milliseconds(250);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Closed,
-    /// A probe is due. There is no cause if the doubt is another worker's.
+    /// A probe is due. There is no cause if the suspicion is another worker's.
     Suspect {
         cause: Option<Cause>,
         probe_at: Responsive,
@@ -31,7 +31,7 @@ pub(super) enum State {
 
 pub(super) struct Breaker {
     timeout: Span,
-    /// The calls in a probe that must settle a doubt.
+    /// The calls in a probe that must confirm or rule out an outage.
     thorough_calls: usize,
     state: State,
     probe: Option<Round>,

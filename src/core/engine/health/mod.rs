@@ -31,7 +31,7 @@ const BELIEVED_FOR: Span = Span::seconds(3);
 /// With no request for this long, a worker leaves Redis alone.
 const DORMANT_AFTER: Span = Span::seconds(60);
 
-/// A worker that has been idle must learn what is paused before it refuses anything.
+/// A worker that is new, or has been idle, must learn what is paused before it refuses anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FirstStatus {
     Known,

@@ -66,7 +66,7 @@ impl Ledger {
     }
 
     pub fn on_indebted(&mut self, counter: &Counter, cache: &BurstCache<impl Shared>, now: Now) {
-        // A first debt may be the start of an outage, in which sending it would put it in doubt.
+        // A first debt may be the start of an outage, and a call that is lost then would leave it unconfirmed.
         if self.noted.sets.is_empty() {
             self.next_round = now.monotonic + RETRY_AFTER;
         }

@@ -15,7 +15,7 @@ use crate::time::{Monotonic, Span};
 
 /// A permit outlives two lost renewals.
 const RENEWALS_PER_LEASE: i64 = 3;
-/// With ten timeouts on top, longer than any call stays out.
+/// Units that went ahead are forgotten after this and ten timeouts, when no call for them can still be out.
 const AHEAD_PATIENCE: Span = Span::seconds(10);
 
 pub(super) struct Check {

@@ -40,7 +40,7 @@ pub(super) struct Context<'a, S> {
 pub(super) struct Requests {
     open: FxHashMap<RequestId, Request>,
     alarms: BTreeSet<(Monotonic, RequestId)>,
-    /// Those with a verdict for the host.
+    /// The requests that have a verdict for the host.
     ready: VecDeque<RequestId>,
     next_owner: Owner,
 }
@@ -134,7 +134,7 @@ impl Requests {
                     check.progress = Progress::Unanswered { maybe_ran: false }
                 }
                 (true, false) if check.is_shadow() => check.progress = Progress::Skipped,
-                // Not from the burst cache, or a flood would widen the limit.
+                // The burst cache must not decide these, or a flood would widen the limit.
                 (true, false) => check.decide(
                     check.rule().on_redis_error == OnRedisError::Allow
                         || check.claim.counter.quota.is_unlimited(),

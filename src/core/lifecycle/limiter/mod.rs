@@ -45,7 +45,7 @@ pub struct Limiter<H> {
     chains: FxHashMap<ContextId, Chain>,
     /// Those whose filter chain a redirect has ended, until the next reaches this filter.
     redirected: FxHashMap<RequestId, Redirected>,
-    /// The requests that wait for the engine's first status.
+    /// The requests that wait for the worker to learn what is paused.
     awaiting_status: VecDeque<ContextId>,
     warnings: Warnings,
     /// How many more times the metrics may be updated at once, and when that begins afresh.

@@ -26,11 +26,11 @@ const MAX_AWAITING_STATUS: usize = 32_768;
 /// One run of the filter chain for a request.
 #[derive(Default)]
 pub(super) struct Chain {
-    /// Those from before any redirect, and then its own.
+    /// The exchanges from before any redirect come first, and then this run's own.
     exchanges: SmallVec<[Box<Exchange>; 1]>,
     /// Whether the response has been seen to its end.
     is_answered: bool,
-    /// While it waits for the first status: whether its headers were its end.
+    /// Set while the request waits to learn what is paused. It says whether the request has no body.
     awaiting_status: Option<bool>,
 }
 

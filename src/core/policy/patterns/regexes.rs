@@ -52,7 +52,7 @@ impl Regex {
         let build = |pattern: &str| {
             RegexBuilder::new(pattern)
                 .case_insensitive(ignore_case)
-                // Or an escaped line break would slip past `.*`.
+                // Without this, an escaped line break would slip past `.*`.
                 .dot_matches_new_line(true)
                 .size_limit(MAX_COMPILED_BYTES)
                 .build()
@@ -177,7 +177,7 @@ fn cache_bytes(nfa: &NFA) -> usize {
 }
 
 /// Whether the whole DFA is too large for the cache, so that a value can keep making new states.
-#[cfg(feature = "lint-regexes")]
+#[cfg(feature = "lint")]
 fn overflows(nfa: &NFA) -> bool {
     use regex_automata::dfa::{StartKind, dense};
     let limit = Some(cache_bytes(nfa) / 2);
@@ -192,7 +192,7 @@ fn overflows(nfa: &NFA) -> bool {
 }
 
 /// Only the command shows warnings.
-#[cfg(not(feature = "lint-regexes"))]
+#[cfg(not(feature = "lint"))]
 fn overflows(_nfa: &NFA) -> bool {
     false
 }

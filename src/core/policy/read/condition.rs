@@ -13,7 +13,7 @@ const MAX_STARTS: usize = 16;
 const MAX_REGEXES: usize = 1_000;
 const MAX_REGEX_BYTES: usize = 1_024;
 
-/// With every test as it is written.
+/// Reads a condition with every test as it is written.
 pub(super) fn read(node: &Node) -> Option<Condition> {
     read_with(node, Reading::AsWritten)
 }
@@ -28,7 +28,7 @@ pub(super) fn read_again(node: &Node) -> Option<Condition> {
     quietly(node, read)
 }
 
-/// Of tests whose attribute is not written beside them.
+/// Reads tests whose attribute is not written beside them.
 pub(super) fn read_for(attribute: Attribute, node: &Node) -> Option<Condition> {
     let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
     let tests =

@@ -10,7 +10,7 @@ use crate::policy::{Attribute, Llm, ModelPrice, Price};
 
 const MAX_PRICES: usize = 1_000;
 const DEFAULT_MAX_OUTPUT: i64 = 4_096;
-/// They say what a request costs, as `llm` does.
+/// These fields say what a request costs, as `llm` does.
 const RIVALS: [&str; 3] = ["cost", "countStatuses", "responseCost"];
 
 pub(super) fn read(node: &Node, rule: &Fields) -> Option<Llm> {

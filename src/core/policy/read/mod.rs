@@ -48,7 +48,7 @@ pub(super) fn policy(document: &Value) -> Result<Policy, Vec<Finding>> {
     match policy {
         Some(policy) if faults.is_empty() => {
             // Only the command shows warnings.
-            if cfg!(not(target_family = "wasm")) {
+            if cfg!(feature = "lint") {
                 lint::policy(&root, &policy);
             }
             Ok(Policy { warnings: findings.warnings.take(), ..policy })

@@ -8,7 +8,7 @@ const MAX_KEPT_BYTES: usize = 3 * (MAX_VALUE_BYTES + 1);
 
 #[derive(Default)]
 pub(super) struct Form {
-    /// Of the name or the value that is being read.
+    /// The start of the name or the value that is being read.
     kept: Vec<u8>,
     /// Once the name is over, the fields that it stands for.
     fields: Option<Vec<usize>>,

@@ -34,7 +34,7 @@ struct JsonBody {
     parser: json::Parser,
     collector: Collector,
     /// How much of a byte-order mark may still come.
-    mark: &'static [u8],
+    bom: &'static [u8],
 }
 
 /// An upgraded connection or a tunnel goes on after its headers, but has no body to wait for.
@@ -73,7 +73,7 @@ impl BodyReader {
         let json = Some(JsonBody {
             parser,
             collector: Collector::new(fields.clone()),
-            mark: b"\xef\xbb\xbf",
+            bom: b"\xef\xbb\xbf",
         });
         let room = request.policy.body.max_bytes;
         let mut reader = Self {
@@ -140,11 +140,10 @@ impl BodyReader {
         if self.coding.is_some() {
             return;
         }
-        if let Some(JsonBody { parser, collector, mark }) = &mut self.json {
-            let marked =
-                chunk.iter().zip(*mark).take_while(|(byte, wanted)| byte == wanted).count();
+        if let Some(JsonBody { parser, collector, bom }) = &mut self.json {
+            let marked = chunk.iter().zip(*bom).take_while(|(byte, wanted)| byte == wanted).count();
             let text = chunk.get(marked..).unwrap_or_default();
-            *mark = mark.get(marked..).filter(|_| text.is_empty()).unwrap_or_default();
+            *bom = bom.get(marked..).filter(|_| text.is_empty()).unwrap_or_default();
             parser.feed(text, collector);
         }
         if let Some(form) = &mut self.form {

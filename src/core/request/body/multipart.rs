@@ -15,7 +15,7 @@ pub(super) struct Multipart {
     /// What could not be placed yet.
     pending: Vec<u8>,
     state: State,
-    /// Those that the current part stands for.
+    /// The fields that the current part stands for.
     fields: Vec<usize>,
     value: Vec<u8>,
 }

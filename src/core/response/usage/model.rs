@@ -31,7 +31,7 @@ pub(super) struct ModelFigures {
     meanings: Rc<[Meaning]>,
     /// For each provider. Streams repeat their figures as they grow, so these are the highest.
     figures: [[Option<i64>; FIGURES]; PROVIDERS.len()],
-    /// Of the text since the last figure for the output.
+    /// The size of the text since the last figure for the output.
     bytes: usize,
     pieces: i64,
     /// The record that is being read has a figure that covers all the text so far.
