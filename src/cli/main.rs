@@ -56,6 +56,7 @@ fn run(command: Command) -> Result<String> {
         Command::Intervene(Intervene::Ban(arguments)) => operate::ban::run(&arguments),
         Command::Intervene(Intervene::SetLimit(arguments)) => operate::set_limit::run(&arguments),
         Command::Intervene(Intervene::Credit(arguments)) => operate::credit::run(&arguments),
+        Command::Intervene(Intervene::Settle(arguments)) => operate::settle::run(&arguments),
         Command::Other(Other::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut cli::command(), "weir", &mut script);

@@ -152,6 +152,10 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
             .into_iter()
             .collect::<Value>()
     };
+    let quota = || {
+        json!({"name": "user", "key": "header.x-user", "algorithm": "fixedWindow", "timeZone": "UTC", "limit": LIMIT,
+            "per": "1y", "keep": "2y", "adjustable": true, "showKey": true})
+    };
     let (prefetching, sharded) = (
         || rule(json!({"prefetch": true})),
         Deployment { is_sharded: true, ..Deployment::default() },
@@ -168,7 +172,7 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
         ))
     };
 
-    let recipes: [(&str, &dyn Fn() -> Option<Case>); 33] = [
+    let recipes: [(&str, &dyn Fn() -> Option<Case>); 35] = [
         (PLAIN, &|| Some(unlimited(other_case(upstream, 10_000, |setup| setup)))),
         ("Wasm filter that does nothing", &|| {
             Some(unlimited(other_case(upstream, 10_000, with_noop)))
@@ -191,6 +195,8 @@ pub fn start(upstream: &Upstream, is_wanted: impl Fn(&str) -> bool) -> Vec<Case>
         ("Earlier Weir exact", &|| earlier(usual(), 10_000, Deployment::default())),
         ("Weir exact, 3 rules", &|| Some(exact(three(), 10_000))),
         ("Earlier Weir exact, 3 rules", &|| earlier(three(), 10_000, Deployment::default())),
+        ("Weir quota", &|| Some(exact(quota(), 10_000))),
+        ("Earlier Weir quota", &|| earlier(quota(), 10_000, Deployment::default())),
         ("Weir exact, Redis Cluster", &|| deployed(usual(), sharded)),
         ("Weir exact, Redis Cluster, slots: 3", &|| {
             deployed(usual(), Deployment { slots: Some(3), ..sharded })

@@ -59,7 +59,6 @@ fn status() -> (f64, f64) {
     for proxy in 0..PROXIES {
         let listing = json!([proxy, digest.0, "0.3.0", format!("gateway-{proxy}")]);
         redis.run(&format!("ZADD {} 9e15 {listing}", keys.roster()));
-        redis.run(&format!("ZADD {} 9e15 {proxy}", keys.proxies));
     }
     let (output, cost) = operate("status", &policy.to_string(), &redis);
     assert_eq!(output.matches("this policy").count(), PROXIES);
@@ -83,7 +82,7 @@ fn usage() -> (f64, f64) {
             let key = Key::new(rule, &[(0, format!("customer-{client}"))]);
             let counter = &Counter::new(rule, &rule.windows[0], &key, quota);
             let op = Op::Take { cost: Units::ONE, owner: Owner::default() };
-            Item { counter, op, occasion: ItemKind::Decision }.push(&mut call, true);
+            call.push(Item::new(counter, op, ItemKind::Decision), true);
         }
         call.write(&mut bytes, &script, first == 0);
         ::redis::ConnectionLike::req_packed_command(&mut connection, &bytes).unwrap();

@@ -92,7 +92,7 @@ fn cost_in_redis(algorithm: Algorithm, batch: usize) -> f64 {
             for key in start..start + batch {
                 let client = Key { digest: key as u128 % 10_000, plain: Vec::new() };
                 let counter = &Counter::new(rule, &window, &client, quota);
-                call.push(Item { counter, op, kind: ItemKind::Decision }, true);
+                call.push(Item::new(counter, op, ItemKind::Decision), true);
             }
             call.write(&mut bytes, &script, false);
         }

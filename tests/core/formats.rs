@@ -144,7 +144,7 @@ fn a_handover_in_shared_data() {
     let mut old = Engine::new(policy.clone(), memory.clone(), 5, Default::default());
     old.begin(1, request("/").claims(&policy), at(0));
     old.poll_message(at(0));
-    old.on_stream_lost(weir_core::engine::StreamLoss::Closed, at(0));
+    old.on_stream_lost(0, weir_core::engine::StreamLoss::Closed, at(0));
     old.end(1, at(0));
     old.retire(at(0));
     let handover = || hex::encode(memory.get("weir:1:test:handover").0);

@@ -51,10 +51,6 @@ impl VirtualRedis {
         self.loaded.iter().any(|(other, _)| *other == server)
     }
 
-    pub fn has_script(&self, server: usize, command: &[&[u8]]) -> bool {
-        command[0] == b"EVAL" || self.loaded.contains(&(server, command[1].to_vec()))
-    }
-
     pub fn flush_scripts(&mut self, server: usize) {
         self.loaded.retain(|(other, _)| *other != server);
     }
@@ -77,17 +73,31 @@ impl VirtualRedis {
         self.query::<()>(0, redis::cmd("HSET").arg("expiries").arg(key).arg(i64::MAX));
     }
 
-    /// Gives the replies to a message's calls. A script that fails is a failure of the test.
+    /// Makes one server a copy of another.
+    pub fn copy(&mut self, from: usize, to: usize) {
+        let script = "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', key, key, 'DB', ARGV[1]) end";
+        self.query::<()>(to, &redis::cmd("FLUSHDB"));
+        self.query::<()>(from, redis::cmd("EVAL").arg(script).arg(0).arg(to));
+    }
+
+    /// Gives the replies to a message's calls.
     pub fn run(&mut self, server: usize, message: &[u8], now: Micros) -> Vec<u8> {
-        let (mut bytes, mut is_loaded) =
-            (redis::cmd("SELECT").arg(server).get_packed_command(), Vec::new());
-        for command in commands(message) {
+        let commands = commands(message);
+        self.run_each(&commands.iter().map(|it| (server, &it[..])).collect::<Vec<_>>(), now)
+            .concat()
+    }
+
+    /// Runs each call on its server. A script that fails is a failure of the test.
+    pub fn run_each(&mut self, calls: &[(usize, &[&[u8]])], now: Micros) -> Vec<Vec<u8>> {
+        let (mut bytes, mut is_loaded) = (Vec::new(), Vec::new());
+        for &(server, command) in calls {
             let digest = if command[0] == b"EVAL" {
                 self.load(server, command[1])
             } else {
                 command[1].to_vec()
             };
-            if *is_loaded.push_mut(self.has_script(server, &command)) {
+            if *is_loaded.push_mut(self.loaded.contains(&(server, digest.clone()))) {
+                redis::cmd("SELECT").arg(server).write_packed_command(&mut bytes);
                 let mut call = redis::cmd("EVALSHA");
                 call.arg(&self.digests[&digest])
                     .arg(&command[2..])
@@ -95,18 +105,20 @@ impl VirtualRedis {
                     .write_packed_command(&mut bytes);
             }
         }
-        let count = is_loaded.iter().filter(|it| **it).count();
-        let mut replies =
-            self.connection.req_packed_commands(&bytes, 1, count).unwrap().into_iter();
-        let mut out = Vec::new();
-        for reply in is_loaded.into_iter().map(|it| it.then(|| replies.next().unwrap())) {
-            match reply {
-                Some(redis::Value::BulkString(reply)) => resp::write_bulk(&mut out, &[&reply]),
-                Some(other) => panic!("{other:?}"),
-                None => out.extend(b"-NOSCRIPT No matching script\r\n"),
+        let count = 2 * is_loaded.iter().filter(|it| **it).count();
+        let replies =
+            (count > 0).then(|| self.connection.req_packed_commands(&bytes, 0, count).unwrap());
+        let mut replies = replies.into_iter().flatten();
+        let encode = |is_loaded: bool| match is_loaded.then(|| replies.nth(1).unwrap()) {
+            Some(redis::Value::BulkString(reply)) => {
+                let mut out = Vec::new();
+                resp::write_bulk(&mut out, &[&reply]);
+                out
             }
-        }
-        out
+            Some(other) => panic!("{other:?}"),
+            None => b"-NOSCRIPT No matching script\r\n".to_vec(),
+        };
+        is_loaded.into_iter().map(encode).collect()
     }
 
     fn load(&mut self, server: usize, source: &[u8]) -> Vec<u8> {

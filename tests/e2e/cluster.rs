@@ -1,8 +1,7 @@
 //! Redis Cluster.
 
-use crate::faults::{assert_outage, assert_recovery};
 use crate::operator::{inspect, operate};
-use crate::outages::{POLICY, assert_limits_alone, await_recovery, stranger};
+use crate::outages::{POLICY, TIMEOUT, await_recovery, stranger};
 use crate::sharing::{USER_WITHIN_TEAM, assert_user_within_team};
 use crate::support::certificates::Authority;
 use crate::support::*;
@@ -20,7 +19,7 @@ fn start(policy: &str) -> (Cluster, Upstream, Envoy) {
 }
 
 /// A user whose counter is on that shard, and the counter's slot.
-fn user_on(cluster: &Cluster, envoy: &Envoy, shard: usize) -> (String, u16) {
+pub fn user_on(cluster: &Cluster, envoy: &Envoy, shard: usize) -> (String, u16) {
     let located = (0..).map(|_| fastrand::u64(..).to_string()).map(|user| {
         let key =
             inspect(envoy, &[&cluster.shards[0].url()], "user", &[&user])["redisKeys"][0].clone();
@@ -122,15 +121,8 @@ fn a_dead_shard_affects_only_its_own_keys_until_its_replica_takes_over() {
     assert_eq!(get("/").user(&stricken).passes(4, &envoy), 4);
     pause(1500);
     assert_eq!(get("/").user(&healthy).passes(12, &envoy), 10);
-    assert_limits_alone(&envoy);
-    assert!([4, 4 + 15].contains(&envoy.metric("rule_user_decided_locally")));
-    assert_eq!(envoy.metric("breaker_open"), 0);
-    assert!(envoy.metric("redis_errors_connection") >= 4);
-    let log = envoy.log();
-    assert!(
-        log.len() == 1 && log[0].contains("some calls to Redis failed (connection)"),
-        "{log:#?}"
-    );
+    assert_eq!(envoy.metric("rule_user_decided_locally"), 4);
+    assert_only_the_last_shard_is_down(&cluster, &envoy, "connection");
 
     replica.run("CLUSTER FAILOVER TAKEOVER");
     await_recovery(&envoy);
@@ -140,16 +132,43 @@ fn a_dead_shard_affects_only_its_own_keys_until_its_replica_takes_over() {
     assert_eq!(get("/").user(&stricken).passes(5, &envoy), 3);
 }
 
+#[track_caller]
+fn assert_only_the_last_shard_is_down(cluster: &Cluster, envoy: &Envoy, cause: &str) {
+    assert_eq!(
+        ["breaker_open", "redis_shard_10922_down", "redis_shard_.*"].map(|it| envoy.metric(it)),
+        [1; 3]
+    );
+    let (log, shard) =
+        (envoy.log(), format!("127.0.0.1:{} (slots 10922-16383)", cluster.shards[2].port));
+    let line = format!(
+        "Redis's shard {shard} is unavailable, so onRedisError applies to its keys ({cause})"
+    );
+    assert!(log.len() == 1 && log[0].contains(&line), "{log:#?}");
+    let status =
+        process::error_of(&mut envoy.command(&cluster.shards[0], "status --timeout 500ms"));
+    assert!(status.contains(&shard), "{status}");
+}
+
 #[test]
-fn a_shard_that_hangs_is_an_outage_of_all() {
+fn a_shard_that_hangs_holds_up_no_other_s_keys() {
     let (cluster, _upstream, envoy) = start(POLICY);
-    let (stricken, _) = user_on(&cluster, &envoy, 2);
+    let [first, second, stricken] =
+        [0, 1, 2].map(|shard| get("/").user(&user_on(&cluster, &envoy, shard).0));
     cluster.shards[2].process.signal("STOP");
-    assert_eq!(get("/").user(&stricken).passes(3, &envoy), 3);
+    let waiting: Vec<_> = (0..4).map(|_| stricken.begin(&envoy)).collect();
+    assert_eq!(first.passes(12, &envoy), 10);
+    waiting
+        .into_iter()
+        .for_each(|mut it| assert_eq!(client::receive(&mut it).unwrap().status, 200));
     eventually(5, "the breaker opens", || envoy.metric("breaker_open") == 1);
-    // By then the other worker, whose heartbeat may have reached a healthy shard, knows too.
-    pause(2000);
-    assert_outage(&envoy, "timeout");
+    pause(1000);
+    assert_eq!(second.passes(12, &envoy), 10);
+    assert!(stricken.timed(&envoy).1 < TIMEOUT);
+    assert_eq!(envoy.metric("rule_user_decided_locally"), 5);
+    assert_only_the_last_shard_is_down(&cluster, &envoy, "timeout");
+
     cluster.shards[2].process.signal("CONT");
-    assert_recovery(&envoy);
+    await_recovery(&envoy);
+    eventually(5, "the gauge falls", || envoy.metric("redis_shard_10922_down") == 0);
+    assert!(envoy.log().iter().any(|line| line.contains("(slots 10922-16383) is back")));
 }

@@ -6,6 +6,7 @@ mod support;
 mod algorithms;
 mod attributes;
 mod bodies;
+mod books;
 mod bursts;
 mod cluster;
 mod commands;

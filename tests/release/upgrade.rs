@@ -179,8 +179,60 @@ fn what_the_latest_release_stored_is_in_force_with_the_smallest_acl_and_it_follo
     let proxies = yaml(&String::from_utf8(status.stdout).unwrap())["proxies"].clone();
     assert_eq!(
         (status.status.code(), [0, 1, 2].map(|it| proxies[it]["matches"].as_bool())),
-        (Some(1), [None, Some(false), Some(true)])
+        (Some(1), [Some(false), Some(true), Some(true)])
     );
+}
+
+#[test]
+fn old_and_new_proxies_keep_one_client_s_books_together_and_then_the_old_ones_alone() {
+    let policy = patient(
+        "- {name: yearly, key: header.x-user, algorithm: fixedWindow, timeZone: UTC, per: 1y, limit: 100, overage: 50, keep: 2y,
+            adjustable: true, showKey: true, cost: 5, responseCost: {header: x-cost, default: 1}}",
+    );
+    let stack = Release::Latest.stack(&policy, |setup| setup.workers(2));
+    let (old, mut new) = (
+        &stack.envoy,
+        Release::This.setup(&policy, &stack.upstream, &stack.redis).workers(2).start(),
+    );
+    let operate = |release: Release, arguments: &str| {
+        stdout(
+            release
+                .weir()
+                .args(arguments.split(' '))
+                .args(["--redis", &stack.redis.url()])
+                .current_dir(old.folder()),
+        )
+    };
+    let await_books = |expected: [i64; 3]| {
+        for release in [Release::Latest, Release::This] {
+            let row =
+                || yaml(&operate(release, "usage policy.yaml --json --rule yearly ada"))[0].clone();
+            eventually(10, "the books are whole", || {
+                ["used", "credit", "overage"].map(|it| row()[it].clone()) == expected
+            });
+        }
+    };
+    operate(Release::Latest, "credit policy.yaml --rule yearly --add 30 --id first ada");
+    operate(Release::This, "credit policy.yaml --rule yearly --add 20 --id second ada");
+    operate(Release::Latest, "ban policy.yaml --rule yearly --for 1h mallory");
+    operate(Release::This, "ban policy.yaml --rule yearly --for 1h eve");
+    let ada = get("/").user("ada").header("x-do-header", "x-cost: 2");
+    assert_eq!(
+        statuses(&ada.clone().header("x-do-wait", "200").at_once(20, &[old, &new])),
+        [200; 20]
+    );
+    await_books([40, 0, 0]);
+    (0..20).for_each(|_| assert_eq!([ada.passes(1, old), ada.passes(1, &new)], [1, 1]));
+    await_books([120, 20, 0]);
+    let are_banned = |envoy: &Envoy| {
+        ["mallory", "eve"].map(|user| get("/").user(user).send(envoy).status) == [429; 2]
+    };
+    assert!(are_banned(&new));
+
+    new.process.kill();
+    assert_eq!(ada.passes(20, old), 20);
+    await_books([160, 50, 10]);
+    assert!(are_banned(old) && old.metric("(redis_errors_.*|rule_.*_locally)") == 0);
 }
 
 /// By the changelog's steps: the new command prints the configuration again, and each proxy gets all of it in turn.

@@ -17,6 +17,7 @@ pub struct Setup {
     command: Command,
     ports: (u16, u16),
     workers: usize,
+    is_restartable: bool,
     patches: Vec<Patch>,
     environment: Vec<(String, String)>,
     /// A program that runs Envoy, with its flags.
@@ -29,6 +30,8 @@ pub struct Envoy {
     pub admin_port: u16,
     pub process: Process,
     folder: TempDir,
+    /// What starts it again, and how many hot restarts it has had since it last did.
+    restart: Option<(Command, u32)>,
 }
 
 impl Setup {
@@ -49,7 +52,16 @@ impl Setup {
             command.args([flag, &format!("127.0.0.1:{port}")]);
         }
         let (patches, environment, wrapper) = Default::default();
-        Self { command, ports, workers: 1, patches, environment, wrapper, folder }
+        Self {
+            command,
+            ports,
+            workers: 1,
+            is_restartable: false,
+            patches,
+            environment,
+            wrapper,
+            folder,
+        }
     }
 
     pub fn redis(self, url: String) -> Self {
@@ -63,6 +75,11 @@ impl Setup {
 
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    /// For [`Envoy::start_again`] and [`Envoy::hot_restart`].
+    pub fn restartable(self) -> Self {
+        Self { is_restartable: true, ..self }
     }
 
     pub fn under(self, wrapper: &[&str]) -> Self {
@@ -196,13 +213,7 @@ impl Setup {
             command.args(flags).arg(envoy.get_program()).current_dir(folder);
         }
         command.arg("-c").arg(folder.join(name)).envs(self.environment);
-        command.args([
-            "--concurrency",
-            &self.workers.to_string(),
-            "--disable-hot-restart",
-            "--log-level",
-            "warn",
-        ]);
+        command.args(["--concurrency", &self.workers.to_string(), "--log-level", "warn"]);
         command.args([
             "--file-flush-interval-msec",
             "20",
@@ -213,15 +224,26 @@ impl Setup {
         ]);
 
         let (port, admin_port) = self.ports;
-        let mut process = Process::spawn(&mut command, &folder.join("envoy.log"));
-        let answers = |path: &str, text: &str| {
-            get(path).try_port(admin_port).is_some_and(|it| it.text().contains(text))
+        match self.is_restartable {
+            true => command.args(["--base-id", &port.to_string(), "--parent-shutdown-time-s", "5"]),
+            false => command.arg("--disable-hot-restart"),
         };
-        process.wait_until(|| {
-            answers("/stats?filter=workers_started", ": 1") && answers("/ready", "LIVE")
-        })?;
-        Ok(Envoy::running(process, port, admin_port, self.folder))
+        let process = serve(&mut command, folder, admin_port)?;
+        let mut envoy = Envoy::running(process, port, admin_port, self.folder);
+        envoy.restart = self.is_restartable.then_some((command, 0));
+        Ok(envoy)
     }
+}
+
+fn serve(command: &mut Command, folder: &Path, admin_port: u16) -> Result<Process, String> {
+    let mut process = Process::spawn(command, &folder.join("envoy.log"));
+    let answers = |path: &str, text: &str| {
+        get(path).try_port(admin_port).is_some_and(|it| it.text().contains(text))
+    };
+    process.wait_until(|| {
+        answers("/stats?filter=workers_started", ": 1") && answers("/ready", "LIVE")
+    })?;
+    Ok(process)
 }
 
 pub const LISTENER: &str = "envoy.config.listener.v3.Listener";
@@ -247,7 +269,26 @@ pub fn publish(folder: &Path, name: &str, message: &str, resources: &Value) -> V
 impl Envoy {
     /// One that something else has configured and started.
     pub fn running(process: Process, port: u16, admin_port: u16, folder: TempDir) -> Self {
-        Self { port, admin_port, process, folder }
+        Self { port, admin_port, process, folder, restart: None }
+    }
+
+    /// For one that has stopped. It goes on in the same log.
+    pub fn start_again(&mut self) {
+        let (command, epoch) = self.restart.as_mut().unwrap();
+        (self.process, *epoch) = (serve(command, self.folder.path(), self.admin_port).unwrap(), 0);
+    }
+
+    /// Returns when the old process has exited.
+    pub fn hot_restart(&mut self) {
+        let (first, epoch) = self.restart.as_mut().unwrap();
+        *epoch += 1;
+        let mut command = Command::new(first.get_program());
+        command.args(first.get_args()).args(["--restart-epoch", &epoch.to_string()]);
+        let mut old = std::mem::replace(
+            &mut self.process,
+            serve(&mut command, self.folder.path(), self.admin_port).unwrap(),
+        );
+        eventually(90, "the old process exits", || old.has_exited());
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -345,6 +386,9 @@ impl Envoy {
 impl Drop for Envoy {
     /// No test may leave the module dead, whatever else it checks.
     fn drop(&mut self) {
+        if self.restart.is_some() {
+            _ = fs::remove_file(format!("/dev/shm/envoy_shared_memory_{}0", self.port));
+        }
         let log = self.process.log();
         let crash = log
             .lines()

@@ -41,7 +41,7 @@ impl Redis {
         replica
     }
 
-    /// On the same port, and empty.
+    /// On the same port, and empty unless it persists its data.
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = spawn(self.port, &self.flags, &self.folder);
@@ -149,7 +149,9 @@ impl Cluster {
     }
 
     pub fn add_replica(&self, shard: usize) -> Redis {
-        let (replica, id) = (Self::node(&[]), self.shards[shard].query::<String>("CLUSTER MYID"));
+        let persists = self.shards[shard].info("aof_enabled") == "1";
+        let replica = Self::node(&["--appendonly", if persists { "yes" } else { "no" }]);
+        let id = self.shards[shard].query::<String>("CLUSTER MYID");
         meet(&replica, &self.shards);
         eventually(20, "the replica joins", || {
             replica.try_query::<()>(&format!("CLUSTER REPLICATE {id}")).is_ok()
@@ -168,7 +170,9 @@ impl Cluster {
         target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(source)));
         source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(target)));
         meanwhile();
-        for key in source.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100")) {
+        while let Some(key) =
+            source.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).pop()
+        {
             source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", target.port));
         }
         meanwhile();

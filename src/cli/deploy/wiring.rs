@@ -212,10 +212,16 @@ impl Wiring<'_> {
         let address =
             json!({"envoy_internal_address": {"server_listener_name": self.bridge_name()}});
         // A TCP upstream writes the gRPC stream's messages and nothing else.
-        let to_bridge = json!({"name": self.name, "upstream_config": {
+        let mut to_bridge = json!({"name": self.name, "upstream_config": {
             "name": "envoy.upstreams.http.tcp",
             "typed_config": typed("envoy.extensions.upstreams.http.tcp.v3.TcpConnectionPoolProto", json!({})),
         }});
+        // Each worker has a stream for each shard, which can be more than Envoy's default of 1,024 in all.
+        if self.policy.redis.sharded {
+            let most = 1 << 20;
+            let thresholds = json!({"max_connections": most, "max_pending_requests": most, "max_requests": most});
+            to_bridge["circuit_breakers"] = json!({"thresholds": [thresholds]});
+        }
         Ok([
             merged(to_bridge, load_assignment(self.name, [address].into_iter())),
             self.redis_cluster()?,

@@ -2,5 +2,6 @@
 
 pub mod described;
 pub mod load;
+pub mod log_file;
 pub mod redis_target;
 pub mod yaml;

@@ -1,6 +1,6 @@
-//! Reads how counters stand, with the proxies' own script.
+//! Runs the proxies' own script, mostly to read how counters stand.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use redis::Value;
 use weir_core::limit::Op;
 use weir_core::redis::call::{Call, Reply};
@@ -10,7 +10,7 @@ use weir_core::request::Counter;
 use super::redis::{Command, Redis};
 
 /// Redis does nothing else while a script runs.
-const LOOKS_PER_CALL: usize = 64;
+const ITEMS_PER_CALL: usize = 64;
 
 /// Whose word on a client's limit counts, apart from a limit of its own.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,10 +28,14 @@ pub fn look(
 ) -> Result<Vec<Option<CounterState>>> {
     let item = |&(counter, limit)| {
         let kind = if limit == Limit::AsApplied { ItemKind::Inspection } else { ItemKind::Other };
-        Item { counter, op: Op::Look, kind }
+        Item::new(counter, Op::Look, kind)
     };
-    let items: Vec<Item> = counters.iter().map(item).collect();
-    let groups: Vec<_> = items.chunks(if redis.is_sharded { 1 } else { LOOKS_PER_CALL }).collect();
+    run(redis, &counters.iter().map(item).collect::<Vec<_>>()).into_iter().collect()
+}
+
+/// Each item stands alone, and so does its failure.
+pub fn run(redis: &mut Redis, items: &[Item]) -> Vec<Result<Option<CounterState>>> {
+    let groups: Vec<_> = items.chunks(if redis.is_sharded { 1 } else { ITEMS_PER_CALL }).collect();
     let script = Script::assemble(redis.database);
     let command = |group: &[Item], with_source| {
         let (mut call, mut bytes) = (Call::default(), Vec::new());
@@ -44,17 +48,24 @@ pub fn look(
     let mut states = Vec::new();
     for (group, reply) in groups.into_iter().zip(replies) {
         let reply = match reply {
-            Err(fault) if fault.is("NOSCRIPT") => redis.run(command(group, true))?,
-            reply => reply?,
+            Err(fault) if fault.is("NOSCRIPT") => redis.run_each(&[command(group, true)]).remove(0),
+            reply => reply,
         };
-        let Value::BulkString(bytes) = reply else { bail!("Redis gave an unexpected reply") };
-        let Reply::Ran { now, results } = Reply::read(&resp::Value::Bulk(&bytes), group.len())
-        else {
-            bail!("Redis gave an unexpected reply");
-        };
-        states.extend(group.iter().zip(results).map(|(it, result)| it.read(result, now)));
+        match reply {
+            Ok(Value::BulkString(bytes))
+                if let Reply::Ran { now, results } =
+                    Reply::read(&resp::Value::Bulk(&bytes), group.len()) =>
+            {
+                states
+                    .extend(group.iter().zip(results).map(|(it, result)| Ok(it.read(result, now))))
+            }
+            Ok(_) => {
+                states.extend(group.iter().map(|_| Err(anyhow!("Redis gave an unexpected reply"))))
+            }
+            Err(fault) => states.extend(group.iter().map(|_| Err(fault.clone().into()))),
+        }
     }
-    Ok(states)
+    states
 }
 
 pub fn look_at_each(redis: &mut Redis, counters: &[Counter]) -> Result<Vec<Option<CounterState>>> {

@@ -12,6 +12,7 @@ pub mod inspect;
 pub mod pause;
 pub mod reset;
 pub mod set_limit;
+pub mod settle;
 pub mod status;
 pub mod top;
 pub mod usage;

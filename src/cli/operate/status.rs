@@ -1,16 +1,16 @@
 //! `weir status`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 use weir_core::policy::{Capability, Digest, Policy};
 use weir_core::redis::Script;
-use weir_core::stored::cells::Listing;
+use weir_core::stored::cells::{Listing, Shard};
 use weir_core::stored::names::FleetKeys;
 
 use super::Deployment;
 use super::fleet::Fleet;
-use super::redis::{Command, Durability};
+use super::redis::{Command, Durability, Fault, Redis};
 use crate::output;
 
 const RULES_NAMED: usize = 5;
@@ -48,18 +48,13 @@ struct Pause<'a> {
 pub fn run(arguments: &Arguments) -> Result<String> {
     let policy = arguments.deployment.policy()?;
     let mut redis = arguments.deployment.connect(&policy)?;
-    // What the proxies' scripts begin with, on every shard.
-    let trial = Script::new(policy.redis.database, "return 1\n", "").source;
-    let trials = (0..if redis.is_sharded { 32 } else { 1 }).map(|number| {
-        let key = FleetKeys::new(&policy.domain, number).canary();
-        Command::new(&key, redis::cmd("EVAL").arg(&trial).arg(1).arg(&key))
-    });
-    redis
-        .run_each(&trials.collect::<Vec<_>>())
-        .into_iter()
-        .try_for_each(|reply| reply.map(drop))?;
-
-    let (fleet, durability) = (Fleet::read(&mut redis, &policy.domain)?, redis.durability());
+    let shards = redis.shards();
+    let is_any_down = shards.iter().any(|(_, fault)| fault.is_some());
+    let fleet = try_script(&mut redis, &policy)
+        .or_else(|error| if is_any_down { Ok(()) } else { Err(error) });
+    let fleet = fleet.and_then(|()| Fleet::read(&mut redis, &policy.domain));
+    let (fleet, durability) =
+        (fleet.inspect_err(|_| output::note(shard_table(&shards)))?, redis.durability());
     let (proxies, pauses) = (proxies(&fleet, &policy), pauses(&fleet, &policy));
     let can_lose_data = durability.may_evict.max(durability.persists.map(|persists| !persists));
     output::print(&match arguments.json {
@@ -67,10 +62,16 @@ pub fn run(arguments: &Arguments) -> Result<String> {
             "policy": policy.digest.to_string(),
             "proxies": proxies,
             "paused": pauses,
+            "shards": shards.iter().map(|(it, fault)| json!({"address": it.address, "slots": it.slots, "up": fault.is_none()})).collect::<Vec<_>>(),
             "redis": output::merged(json!({"canLoseData": can_lose_data}), json!(durability)),
         })),
-        false => to_text(&policy, &proxies, &pauses, &durability),
+        false => to_text(&policy, &proxies, &pauses, &durability) + &shard_table(&shards),
     })?;
+    if let Some((shard, fault)) =
+        shards.iter().find_map(|(shard, fault)| Some((shard, fault.as_ref()?)))
+    {
+        bail!("the shard {shard} is down, so onRedisError applies to its keys: {fault}");
+    }
     let others = proxies.iter().filter(|proxy| !proxy.matches).count();
     ensure!(
         others == 0,
@@ -78,6 +79,29 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         output::counted_as(others, "proxy runs", "proxies run")
     );
     Ok(String::new())
+}
+
+/// Runs what the proxies' scripts begin with, on every shard.
+fn try_script(redis: &mut Redis, policy: &Policy) -> Result<()> {
+    let trial = Script::new(policy.redis.database, "return 1\n", "").source;
+    let trials = (0..if redis.is_sharded { 32 } else { 1 }).map(|number| {
+        let key = FleetKeys::new(&policy.domain, number).canary();
+        Command::new(&key, redis::cmd("EVAL").arg(&trial).arg(1).arg(&key))
+    });
+    Ok(redis
+        .run_each(&trials.collect::<Vec<_>>())
+        .into_iter()
+        .try_for_each(|reply| reply.map(drop))?)
+}
+
+fn shard_table(shards: &[(Shard, Option<Fault>)]) -> String {
+    let row = |(shard, fault): &(Shard, Option<Fault>)| {
+        vec![shard.to_string(), if fault.is_some() { "DOWN" } else { "up" }.to_owned()]
+    };
+    match shards {
+        [] => String::new(),
+        _ => format!("\n{}", output::table(&["SHARD", "STATE"], shards.iter().map(row))),
+    }
 }
 
 fn proxies<'a>(fleet: &'a Fleet, policy: &'a Policy) -> Vec<Proxy<'a>> {

@@ -1,9 +1,10 @@
 //! `weir check --against`: what deploying a policy in place of another would change.
 
 use std::fmt;
+use std::rc::Rc;
 
 use serde::Serialize;
-use weir_core::policy::{Policy, Rule};
+use weir_core::policy::{Policy, Rule, Window};
 
 use crate::output;
 
@@ -25,6 +26,10 @@ struct RuleChange<'a> {
     starts_afresh: Vec<String>,
     /// Bans, clients' own limits and credit.
     loses_what_operators_stored: bool,
+    loses_books: bool,
+    /// It has no key and is on a cluster, so an edit that any other rule survives moves it to another slot.
+    #[serde(skip)]
+    moves: bool,
 }
 
 impl<'a> Changes<'a> {
@@ -36,6 +41,8 @@ impl<'a> Changes<'a> {
             change,
             starts_afresh: Vec::new(),
             loses_what_operators_stored: false,
+            loses_books: false,
+            moves: false,
         };
         // A policy that names no database is given the one in --redis.
         let is_same_store =
@@ -46,9 +53,25 @@ impl<'a> Changes<'a> {
             let fresh =
                 rule.windows.iter().filter(|it| !is_same_place || !before.windows.contains(it));
             let clients = |rule: &Rule| rule.lasting.as_ref().unwrap_or(&rule.clients).hash;
-            let keeps_clients =
-                is_same_place && rule.has_bans() && clients(before) == clients(rule);
+            let keeps_clients = is_same_place
+                && rule.has_bans()
+                && clients(before) == clients(rule)
+                && (rule.lasting.is_some()
+                    || !rule.key.is_empty()
+                    || before.windows == rule.windows);
+            let keeps_books = |old: &Rc<Window>| {
+                is_same_place
+                    && rule.windows.iter().any(|new| rule.account_id(new) == before.account_id(old))
+            };
             let change = RuleChange {
+                loses_books: before
+                    .windows
+                    .iter()
+                    .any(|it| it.account.is_some() && !keeps_books(it)),
+                moves: is_same_place
+                    && before.key.is_empty()
+                    && rule.key.is_empty()
+                    && new.redis.sharded,
                 starts_afresh: fresh.map(|window| window.per()).collect(),
                 loses_what_operators_stored: before.has_bans() && !keeps_clients,
                 ..plain(rule, if before.digest == rule.digest { "unchanged" } else { "changed" })
@@ -68,11 +91,24 @@ impl<'a> Changes<'a> {
             old.settings_digest != new.settings_digest || !kept(old, new).eq(kept(new, old));
         Self { rules: rules.collect(), others_differ }
     }
+
+    /// Whether an edit that looks harmless would lose money or bans.
+    pub fn have_hidden_loss(&self) -> bool {
+        self.rules.iter().any(|it| it.moves && (it.loses_books || it.loses_what_operators_stored))
+    }
 }
 
 impl fmt::Display for Changes<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for RuleChange { rule, change, starts_afresh, loses_what_operators_stored } in &self.rules {
+        for RuleChange {
+            rule,
+            change,
+            starts_afresh,
+            loses_what_operators_stored,
+            loses_books,
+            ..
+        } in &self.rules
+        {
             write!(out, "{change}: {}", output::printable(rule))?;
             match starts_afresh.as_slice() {
                 [] if *change == "changed" => write!(out, "; it keeps its counts")?,
@@ -81,6 +117,11 @@ impl fmt::Display for Changes<'_> {
                     write!(out, "; its counters per {} start afresh", periods.join(" and "))?
                 }
             }
+            out.write_str(if *loses_books {
+                "; its books are out of reach of `weir usage`"
+            } else {
+                ""
+            })?;
             let loss = "; its bans, and its clients' own limits and credit, no longer hold";
             writeln!(out, "{}", if *loses_what_operators_stored { loss } else { "" })?;
         }

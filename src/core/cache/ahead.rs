@@ -73,8 +73,11 @@ pub fn abandon(
         entry.ahead.shorten(units);
         tally.record(units, at);
         entry.record(&tally);
-        let terms = Terms { weight: Weight::ONE, debt_kind: DebtKind::Deferred };
-        let receipt = if counter.is_account() { at } else { tally.receipt() };
+        let (debt_kind, receipt) = match counter.is_account() {
+            true => (DebtKind::None, at),
+            false => (DebtKind::Deferred, tally.receipt()),
+        };
+        let terms = Terms { weight: Weight::ONE, debt_kind };
         Some((true, Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }))
     })
 }

@@ -1,9 +1,11 @@
-//! Debts: what the cache admitted in Redis's absence, and must charge to it at most once.
+//! Debts: what the cache admitted in Redis's absence, and must charge to it at most once. They fade as the
+//! counter refills. An account's never fade, so the ledger keeps those itself.
 
-use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight, WindowDebt};
-use crate::limit::{Receipt, Tally, Units};
+use super::{Hold, Origin, SetId, Shared, Table, Terms, Weight};
+use crate::limit::{Owner, Tally, Units};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
+use crate::stored::entry::WindowDebt;
 use crate::time::{Monotonic, Now, Span};
 
 /// A call that has not reached Redis after this long is taken to be lost.
@@ -23,14 +25,12 @@ pub enum DebtKind {
 /// A debt that has left the cache, and is the holder's to pay or to put back.
 pub struct Debt {
     pub owed: Units,
-    /// An account's, in place of that.
+    /// What release 0.3.0 has left for an account.
     pub window_debts: Vec<WindowDebt>,
     pub unconfirmed: Units,
     /// If Redis shows this many units used, it has seen the unconfirmed ones.
     pub level: Units,
     pub life: Span,
-    /// Places the unconfirmed units in an account's open window.
-    pub at: Receipt,
     /// Some of it stays in the cache for now.
     pub is_partial: bool,
     pub origin: Origin,
@@ -41,12 +41,7 @@ pub fn debtors(table: &Table<impl Shared>, set: SetId, policy: &Policy, now: Now
     let debtors = table.entries(set, now).into_iter().filter_map(|(id, entry)| {
         let unpaid = *entry.unpaid?;
         let key = |identity: u128| Key { digest: id.0 ^ identity, plain: unpaid.plain_key };
-        let mut counter =
-            Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)?;
-        if let Some(debt) = unpaid.window_debts.last().filter(|_| counter.is_account()) {
-            counter.quota = debt.quota(counter.quota.period);
-        }
-        Some(counter)
+        Counter::recall(policy, unpaid.rule, key, unpaid.limit, unpaid.capacity, now.wall)
     });
     debtors.collect()
 }
@@ -64,7 +59,7 @@ pub fn collect(
         entry.record(&tally);
         let mut unpaid = entry.unpaid.take().unwrap_or_default();
         let (owed, window_debts) =
-            (Units(std::mem::take(&mut unpaid.owed)), unpaid.window_debts.take_due());
+            (Units(std::mem::take(&mut unpaid.owed)), std::mem::take(&mut unpaid.window_debts));
         let is_settled = now.monotonic - unpaid.unconfirmed_at >= LOST_AFTER;
         let unconfirmed =
             Units(if is_settled { std::mem::take(&mut unpaid.unconfirmed) } else { 0 });
@@ -84,10 +79,9 @@ pub fn collect(
         let is_partial = entry.unpaid.is_some();
         let (life, origin) = (Span(tally.until_full()), Origin::of(entry, &tally, now));
         let is_changed = is_paying || !is_partial;
-        let at = tally.receipt();
         Some((
             is_changed,
-            Debt { owed, window_debts, unconfirmed, level, life, at, is_partial, origin },
+            Debt { owed, window_debts, unconfirmed, level, life, is_partial, origin },
         ))
     })
 }
@@ -111,7 +105,7 @@ pub fn note_unconfirmed(
 pub fn restore(
     table: &Table<impl Shared>,
     counter: &Counter,
-    (units, at): (Units, Receipt),
+    units: Units,
     terms: Terms,
     origin: Origin,
     now: Now,
@@ -124,10 +118,10 @@ pub fn restore(
         // It may have counted unconfirmed units already.
         let is_owed = terms.debt_kind == DebtKind::Owed;
         if is_owed && origin.is_replaced_in(entry) && !origin.has_lapsed(now) {
-            tally.record(weight.weigh(units), at);
+            tally.overdraw(weight.weigh(units), Owner::default());
         }
         entry.record(&tally);
-        entry.incur(counter, Terms { weight, ..terms }, (units.0, at), &tally, now);
+        entry.incur(counter, Terms { weight, ..terms }, units.0, now);
         Some((true, ()))
     });
 }
@@ -145,20 +139,14 @@ pub fn assume(
     table.edit(counter.id(), now, |entry| {
         let mut tally = entry.open(counter, weight, now)?;
         if hold.origin.is_replaced_in(entry) {
-            tally.record(weight.weigh(cost - unconfirmed), hold.receipt);
+            tally.overdraw(weight.weigh(cost - unconfirmed), Owner::default());
         }
         entry.record(&tally);
         for (units, debt_kind) in
             [(unconfirmed, DebtKind::Unconfirmed), (cost - unconfirmed, DebtKind::Owed)]
         {
             if units > Units::ZERO {
-                entry.incur(
-                    counter,
-                    Terms { weight, debt_kind },
-                    (units.0, hold.receipt),
-                    &tally,
-                    now,
-                );
+                entry.incur(counter, Terms { weight, debt_kind }, units.0, now);
             }
         }
         Some((true, ()))

@@ -1,7 +1,7 @@
 //! How an entry follows Redis's reports, and counts without them.
 
 use super::{DebtKind, Report, Terms, Weight};
-use crate::limit::{MAX_USED, Receipt, Tally, Units};
+use crate::limit::{MAX_USED, Tally, Units};
 use crate::request::{Counter, CounterId};
 use crate::stored::entry::{Ahead, Entry, Kind, Priority, Unpaid};
 use crate::time::{Micros, Monotonic, Now, RedisTime, SECOND, Span};
@@ -90,16 +90,15 @@ impl Entry {
 
     /// What Redis has certainly not seen.
     pub fn owed(&self) -> Units {
-        Units(self.unpaid.as_ref().map_or(0, |unpaid| unpaid.owed + unpaid.window_debts.total()))
+        Units(self.unpaid.as_ref().map_or(0, |unpaid| unpaid.owed))
     }
 
-    /// Adds to the debt, or takes a refund off it. `at` is the receipt that `tally` gave for the units.
+    /// Adds to the debt, or takes a refund off it.
     pub fn incur(
         &mut self,
         counter: &Counter,
         Terms { weight, debt_kind }: Terms,
-        (units, at): (i64, Receipt),
-        tally: &Tally,
+        units: i64,
         now: Now,
     ) {
         // Unconfirmed units top Redis up to a level that includes these, so they wait for this call.
@@ -124,20 +123,9 @@ impl Entry {
         // The lightest, so that units counted at several weights never fade early.
         unpaid.weight =
             if unpaid.weight == 0 { weight.whole() } else { unpaid.weight.min(weight.whole()) };
-        let (is_owed, window_end) = (debt_kind == DebtKind::Owed, tally.end_of_window(at));
-        if let Some(ends) = window_end {
-            let closes = now.monotonic + Span(ends - self.clock(now));
-            unpaid.window_debts.add(
-                &counter.quota,
-                if is_owed { units } else { 0 },
-                at,
-                ends,
-                closes,
-            );
-        }
-        if is_owed && window_end.is_none() {
+        if debt_kind == DebtKind::Owed {
             unpaid.owed = (unpaid.owed + units).clamp(0, MAX_USED);
-        } else if !is_owed && window_end.is_none_or(|ends| self.clock(now) < ends) {
+        } else {
             unpaid.unconfirmed = (unpaid.unconfirmed + units).clamp(0, MAX_USED);
             unpaid.unconfirmed_at = now.monotonic;
         }
@@ -170,6 +158,6 @@ impl Unpaid {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.owed <= 0 && self.unconfirmed <= 0 && self.window_debts.total() <= 0
+        self.owed <= 0 && self.unconfirmed <= 0 && self.window_debts.is_empty()
     }
 }

@@ -11,7 +11,6 @@ mod shared;
 mod table;
 pub mod traffic;
 mod weight;
-mod window_debts;
 
 pub use debt::DebtKind;
 pub use namespace::Namespace;
@@ -22,11 +21,11 @@ pub use weight::Weight;
 use entry::Version;
 use reply_buffer::ReplyBuffer;
 
-use crate::limit::{Balance, Op, Owner, Reading, Receipt, Tally, Units, Wait};
+use crate::limit::{Op, Owner, Reading, Receipt, Tally, Units, Wait};
 use crate::policy::{Policy, Store};
 use crate::request::{Counter, CounterId};
 pub use crate::stored::cells::SetId;
-use crate::stored::entry::{Entry, Kind, WindowDebt};
+use crate::stored::entry::{Entry, Kind};
 pub use crate::stored::report::Report;
 use crate::time::{Monotonic, Now, SECOND, Span};
 
@@ -117,7 +116,7 @@ impl<S: Shared> BurstCache<S> {
                 tally.overdraw(units, owner);
                 let receipt =
                     if counter.rule.algorithm().leases() { owner.into() } else { tally.receipt() };
-                entry.incur(counter, terms, (cost.0, receipt), &tally, now);
+                entry.incur(counter, terms, cost.0, now);
                 Hold { terms, receipt, origin: Origin::of(entry, &tally, now) }
             });
             let is_changed = tally.changed() || (!fits && !entry.priority.refused);
@@ -165,21 +164,16 @@ impl<S: Shared> BurstCache<S> {
             }
             let mut tally = entry.open(counter, hold.terms.weight, now)?;
             let (used_before, quota) = (tally.used(), &counter.quota);
-            let is_open = |it: &Balance| it.start <= hold.receipt.0;
-            let sources = tally.balance().map(|balance| {
-                Some(balance).filter(is_open).unwrap_or_default().last_sources(quota.limit)
-            });
-            let grant = (hold.receipt, sources);
-            tally.apply(Op::correction(deposit_weighed, cost_weighed, quota, grant)?);
+            tally.apply(Op::correction(deposit_weighed, cost_weighed, quota, hold.receipt)?);
             let mut repaid = Units::ZERO;
-            if tally.used() != used_before || counter.is_account() {
+            if tally.used() != used_before {
                 if hold.terms.debt_kind == DebtKind::Owed {
                     repaid = (deposit - cost - entry.owed()).max(Units::ZERO);
                 }
-                entry.incur(counter, hold.terms, ((cost - deposit).0, hold.receipt), &tally, now);
+                entry.incur(counter, hold.terms, (cost - deposit).0, now);
             }
             entry.record(&tally);
-            Some((true, Op::correction(repaid, Units::ZERO, quota, grant)))
+            Some((true, Op::correction(repaid, Units::ZERO, quota, hold.receipt)))
         })?
     }
 

@@ -9,13 +9,20 @@ use super::signal::{Metric, Signal, Signals};
 use crate::redis::heartbeat::HeartbeatReply;
 use crate::redis::{Cause, CounterState, Failure};
 use crate::request::Counter;
+use crate::stored::cells::Shard;
 use crate::time::Monotonic;
 
 pub(super) enum Event {
     /// A job for Redis.
     Submit(Job),
     Probe {
+        shard: usize,
         calls: usize,
+    },
+    /// Asks for the cluster's map with a key of the heartbeat of that number.
+    AskTopology {
+        shard: usize,
+        number: usize,
     },
 
     /// With the time at which its call was sent.
@@ -23,12 +30,16 @@ pub(super) enum Event {
     Failed(Job, Failure),
     /// A check's call is still out, but its request must not wait any longer.
     Overdue(CheckId),
-    CallSucceeded,
-    CallFailed(Cause),
-    Probed(Result<Box<HeartbeatReply>, Cause>),
+    Topology(Vec<Shard>),
 
-    RedisDown,
-    RedisUp,
+    // Each of these begins with the number of its shard.
+    CallSucceeded(usize),
+    CallFailed(usize, Cause),
+    Probed(usize, Result<Box<HeartbeatReply>, Cause>),
+    RedisDown(usize),
+    /// It is back, or has lost data, and either way may lack what this worker has admitted.
+    RedisUp(usize),
+
     /// A replaced policy has left work in shared data.
     HandoverWaiting,
 

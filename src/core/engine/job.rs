@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::ledger::{Amounts, Statement};
 use crate::cache::{DebtKind, Origin, traffic};
 use crate::limit::{Algorithm, MAX_AMOUNT, Op, Quota, Units};
 use crate::redis::{Cause, Failure, Item, ItemKind};
@@ -26,6 +27,8 @@ pub(super) struct Job {
     pub counter: Rc<Counter>,
     pub op: Op,
     pub purpose: Purpose,
+    /// For a job that moves an account's books.
+    pub statement: Option<Box<Statement>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,24 +50,27 @@ pub(super) enum Purpose {
         debt_kind: DebtKind,
         origin: Origin,
     },
+    /// It only carries a total.
+    Restate,
     Prefetch,
     /// Adds to the fleet's count of a counter's requests.
     CountTraffic,
 }
 
 impl Job {
+    pub fn new(counter: &Rc<Counter>, op: Op, purpose: Purpose) -> Self {
+        Self { counter: Rc::clone(counter), op, purpose, statement: None }
+    }
+
     pub fn adjustment(counter: &Rc<Counter>, op: Op, cache_knows: bool, now: Now) -> Self {
-        let keep =
-            Span(counter.quota.account().map_or(0, |terms| counter.quota.period + terms.keep()));
-        let purpose =
-            Purpose::Adjust { cache_knows, expires: now.monotonic + counter.period() + keep };
-        Self { counter: counter.clone(), op, purpose }
+        let expires = now.monotonic + counter.period();
+        Self::new(counter, op, Purpose::Adjust { cache_knows, expires })
     }
 
     /// Tells Redis of a ban that has just begun here, for as long as it lasts.
     pub fn ban(counter: &Rc<Counter>, span: Span, now: Now) -> Self {
         let purpose = Purpose::Adjust { cache_knows: true, expires: now.monotonic + span };
-        Self { counter: counter.clone(), op: Op::Ban { until: now.wall + span }, purpose }
+        Self::new(counter, Op::Ban { until: now.wall + span }, purpose)
     }
 
     /// The job that goes with a take, if its rule's share is observed.
@@ -82,11 +88,16 @@ impl Job {
         let quota =
             Quota { limit: MAX_AMOUNT, capacity: MAX_AMOUNT, period: life.0, ..Quota::default() };
         let op = Op::Charge { units: Units(requests), ceiling: Units::MAX, life };
-        Some(Self {
-            counter: Counter { quota, ..Counter::clone(&self.counter) }.into(),
-            op,
-            purpose: Purpose::CountTraffic,
-        })
+        let counter = Counter { quota, ..Counter::clone(&self.counter) };
+        Some(Self::new(&counter.into(), op, Purpose::CountTraffic))
+    }
+
+    /// What it adds to its total if Redis grants it.
+    pub fn takes(&self) -> Amounts {
+        match (self.op, &self.statement) {
+            (Op::Take { cost, .. }, Some(statement)) => Amounts::taken(cost, statement.op),
+            _ => Amounts::default(),
+        }
     }
 
     pub fn item(&self) -> Item<'_> {
@@ -94,11 +105,13 @@ impl Job {
             Purpose::Decide(_) => ItemKind::Decision,
             Purpose::CatchUp { .. } | Purpose::Prefetch => ItemKind::Admission,
             Purpose::CountTraffic => ItemKind::Traffic,
-            Purpose::Reassert(_) | Purpose::Adjust { .. } | Purpose::Repay { .. } => {
-                ItemKind::Other
-            }
+            Purpose::Reassert(_)
+            | Purpose::Adjust { .. }
+            | Purpose::Repay { .. }
+            | Purpose::Restate => ItemKind::Other,
         };
-        Item { counter: &self.counter, op: self.op, kind }
+        let total = self.statement.as_ref().map(|it| (&it.total, it.op));
+        Item { counter: &self.counter, op: self.op, kind, total }
     }
 
     pub fn algorithm(&self) -> Algorithm {

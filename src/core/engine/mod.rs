@@ -3,7 +3,7 @@
 //! The host reports requests, messages from the bridge and ticks. After each it polls, in this
 //! order, for messages to send, verdicts to apply, signals to publish and a timer to set.
 //!
-//! Each part owns its state and knows no other. They share the burst cache and the words in `event`,
+//! Each part owns its state. They share the burst cache, the ledger's totals, and the words in `event`,
 //! `job`, `signal` and `verdict`. [`Engine`] only carries events between them.
 
 mod event;
@@ -24,6 +24,7 @@ mod requests;
 
 pub use health::{FirstStatus, ProxyInfo};
 pub use job::RequestId;
+pub use ledger::RENEW_HOLDS_AFTER;
 pub use link::StreamLoss;
 pub use signal::{Metric, RuleCount, Signal};
 pub use timers::{Timer, Timers};
@@ -35,7 +36,7 @@ use self::answers::Answers;
 use self::event::{Event, Output};
 use self::health::Health;
 use self::job::{Job, Purpose};
-use self::ledger::Ledger;
+use self::ledger::{Ledger, Reach};
 use self::link::Link;
 use self::requests::{Context, Requests};
 use self::ticker::{FAST_TICK, Ticker};
@@ -43,7 +44,7 @@ use crate::cache::{BurstCache, Shared, Weight, traffic};
 use crate::limit::{Op, Owner};
 use crate::policy::{LocalShare, Policy, RuleId, Store};
 use crate::redis::{Cause, CounterState, Failure};
-use crate::request::Claim;
+use crate::request::{Claim, Counter};
 use crate::stored::cells::Pauses;
 use crate::time::{Monotonic, Now, Span};
 
@@ -55,7 +56,8 @@ pub struct Engine<S> {
     out: Output,
 
     requests: Requests,
-    link: Link,
+    /// One for each shard that has been used.
+    links: Vec<Link>,
     health: Health<S>,
     ledger: Ledger,
     answers: Answers,
@@ -67,9 +69,9 @@ impl<S: Shared + Clone> Engine<S> {
         let (cache, owner) = (BurstCache::new(shared.clone(), &policy), Owner::from_seed(seed));
         Self {
             requests: Requests::new(owner.next()),
-            link: Link::new(&policy),
+            links: vec![Link::new(&policy)],
             health: Health::new(&policy, shared, &cache.table.namespace, owner, own),
-            ledger: Ledger::new(&policy),
+            ledger: Ledger::new(&policy, owner),
             answers: Answers::default(),
             timers: Timers::default(),
             ticker: Ticker::default(),
@@ -114,7 +116,7 @@ impl<S: Shared + Clone> Engine<S> {
         if self.uses_redis() {
             self.on_traffic(now);
             self.health.poll_status(now, self.ticker.clock(now), &mut self.out);
-            let is_up = self.can_ask_redis();
+            let is_up = claims.iter().all(|claim| self.health.reaches(&claim.counter));
             answers = self.answers.answer(&claims, is_up, now, &mut self.out);
             // First, or the client would be given again what it had in the outage.
             if is_up && self.ledger.has_debts() {
@@ -124,7 +126,7 @@ impl<S: Shared + Clone> Engine<S> {
             }
             self.route(now);
         }
-        let may_wait = self.link.has_room_for(claims.len());
+        let may_wait = self.links.iter().all(|link| link.has_room_for(claims.len()));
         let verdict = self
             .with_requests(now, |requests, cx| requests.begin(id, claims, answers, may_wait, cx));
         if verdict.as_ref().is_some_and(|verdict| verdict.decider == Decider::Overloaded) {
@@ -169,48 +171,53 @@ impl<S: Shared + Clone> Engine<S> {
         self.route(now);
     }
 
-    /// Takes the bridge's answer to the oldest unanswered message.
-    pub fn on_message(&mut self, bytes: &[u8], now: Now) {
-        self.link.on_message(bytes, now, self.ticker.clock(now), &mut self.out);
+    /// Takes the bridge's answer to the oldest unanswered message on a shard's stream.
+    pub fn on_message(&mut self, shard: usize, bytes: &[u8], now: Now) {
+        let clock = self.ticker.clock(now);
+        self.with_link(shard, |link, out| link.on_message(bytes, now, clock, out));
         self.route(now);
         self.cache.publish(now);
     }
 
-    /// The stream is gone, and its messages with it.
-    pub fn on_stream_lost(&mut self, loss: StreamLoss, now: Now) {
+    /// A shard's stream is gone, and its messages with it.
+    pub fn on_stream_lost(&mut self, shard: usize, loss: StreamLoss, now: Now) {
         let failure = Failure { cause: Cause::Bridge, maybe_ran: loss == StreamLoss::Closed };
-        self.link.on_closed(failure, &mut self.out);
+        self.with_link(shard, |link, out| link.on_closed(failure, out));
         self.route(now);
     }
 
-    /// Returns whether the host must close the stream, because it has stopped answering.
+    /// Gives the shards whose streams the host must close, because they have stopped answering.
     #[must_use]
-    pub fn on_tick(&mut self, now: Now) -> bool {
+    pub fn on_tick(&mut self, now: Now) -> Vec<usize> {
         self.ticker.on_tick(now);
         self.cache.publish(now);
         let clock = self.ticker.clock(now);
-        let is_stuck = self.link.on_tick(now, clock, &mut self.out);
+        let links = self.links.iter_mut().enumerate();
+        let stuck = links
+            .filter_map(|(shard, it)| it.on_tick(now, clock, &mut self.out).then_some(shard))
+            .collect();
         self.route(now);
-        self.health.on_tick(
-            !(self.ledger.is_empty() && self.requests.is_empty()),
-            now,
-            clock,
-            &mut self.out,
-        );
+        self.health.stays_awake = self.has_totals();
+        let awaits_recovery = !(self.ledger.is_empty() && self.requests.is_empty());
+        self.health.on_tick(awaits_recovery, now, clock, &mut self.out);
         self.answers.on_tick(now, &mut self.out);
         self.route(now);
         self.with_requests(now, Requests::on_tick);
-        if self.health.has_started() && self.link.has_time_to_spare() {
-            self.ledger.repay(&self.policy, &self.cache, now, &mut self.out);
+        let reach = |counter: &Counter| reach(&self.health, &self.links, counter);
+        if self.health.has_started() && self.links.iter().any(Link::has_time_to_spare) {
+            let is_ready = |counter: &Counter| reach(counter) == Reach::Ready;
+            self.ledger.repay(&self.policy, &self.cache, is_ready, now, &mut self.out);
         }
+        self.ledger.totals.on_tick(reach, now, &mut self.out);
         self.route(now);
         self.hand_over(Vec::new(), now);
         if self.health.is_dormant(now) {
             self.requests.shrink();
-            self.link.shrink();
+            self.ledger.totals.shrink();
+            self.links.iter_mut().for_each(Link::shrink);
             self.out.events.shrink_to_fit();
         }
-        is_stuck
+        stuck
     }
 
     /// The policy has been replaced, and no more requests will come.
@@ -218,9 +225,14 @@ impl<S: Shared + Clone> Engine<S> {
         self.ledger.retire();
         self.answers.retire(now, &mut self.out);
         self.route(now);
-        self.link.hurry();
-        let unsent = self.link.take_adjustments();
+        self.links.iter_mut().for_each(Link::hurry);
+        let unsent = self.links.iter_mut().flat_map(Link::take_adjustments).collect();
         self.hand_over(unsent, now);
+    }
+
+    /// Whether any request has lately moved an account's books.
+    pub fn has_totals(&self) -> bool {
+        !self.ledger.totals.is_empty()
     }
 
     pub fn policy(&self) -> &Rc<Policy> {
@@ -242,25 +254,30 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// Whether nothing more is owed to a request or to Redis.
     pub fn is_idle(&self) -> bool {
-        self.requests.is_empty() && !self.link.has_jobs() && self.ledger.is_empty()
+        self.requests.is_empty()
+            && !self.links.iter().any(Link::has_jobs)
+            && self.ledger.is_empty()
+            && self.ledger.totals.are_confirmed()
     }
 
-    /// Whether the stream could be closed now without losing anything.
+    /// Whether the streams could be closed now without losing anything.
     pub fn awaits_nothing(&self) -> bool {
-        self.link.awaits_nothing()
+        self.links.iter().all(Link::awaits_nothing)
     }
 
     /// Whether polling would give a verdict or a message.
     pub fn has_work(&self, now: Now) -> bool {
-        self.requests.has_verdicts() || self.link.has_message(now)
+        self.requests.has_verdicts() || self.links.iter().any(|link| link.has_message(now))
     }
 
-    /// The next message for the bridge. The host must answer it with [`Self::on_message`] or
-    /// [`Self::on_stream_lost`].
-    pub fn poll_message(&mut self, now: Now) -> Option<Vec<u8>> {
-        let is_awaited = |check| self.requests.is_waiting(check);
-        let message =
-            self.link.poll_message(now, self.ticker.clock(now), is_awaited, &mut self.out);
+    /// The next message for the bridge, and the shard on whose stream it must go. The host must answer it
+    /// with [`Self::on_message`] or [`Self::on_stream_lost`].
+    pub fn poll_message(&mut self, now: Now) -> Option<(usize, Vec<u8>)> {
+        let (clock, is_awaited) = (self.ticker.clock(now), |check| self.requests.is_waiting(check));
+        let message = self.links.iter_mut().enumerate().find_map(|(shard, link)| {
+            let on_sending = |job: &mut Job| self.ledger.totals.on_sending(job, now);
+            Some((shard, link.poll_message(now, clock, is_awaited, on_sending, &mut self.out)?))
+        });
         self.route(now);
         message
     }
@@ -286,19 +303,24 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// How long from now to tick, if the timer must be set again.
     pub fn poll_timer(&mut self, now: Now) -> Option<Span> {
-        let (clock, deadline) = (
-            self.ticker.clock(now),
-            self.link.next_deadline().or(self.health.first_status_deadline()),
-        );
+        let clock = self.ticker.clock(now);
+        let deadline = self
+            .links
+            .iter()
+            .filter_map(Link::next_deadline)
+            .min()
+            .or(self.health.first_status_deadline());
         let is_calling =
-            !(self.health.is_down() || (self.ledger.is_empty() && self.link.awaits_nothing()));
+            !(self.ledger.is_empty() && self.awaits_nothing()) && self.health.is_any_up();
         let is_busy = deadline.is_some()
             || is_calling
             || self.answers.needs_ticks()
             || self.cache.is_flushing();
-        let departure = self.link.next_departure().filter(|due| *due > now.monotonic);
+        let departures = self.links.iter().filter_map(Link::next_departure);
+        let departure = departures.filter(|due| *due > now.monotonic).min();
         self.timers.set(Timer::Deadline, deadline.map(|due| now.monotonic + (due - clock)));
         self.timers.set(Timer::Departure, departure);
+        self.timers.set(Timer::Totals, self.ledger.totals.next_visit());
         self.timers.set(Timer::Alarm, self.requests.next_alarm());
         self.timers
             .set(Timer::Probe, self.health.next_wait(now, clock).map(|wait| now.monotonic + wait));
@@ -312,16 +334,27 @@ impl<S: Shared + Clone> Engine<S> {
             let (clock, out) = (self.ticker.clock(now), &mut self.out);
             match event {
                 Event::Submit(job) => {
-                    let traffic_count = job.traffic_count();
-                    [job]
-                        .into_iter()
-                        .chain(traffic_count)
-                        .for_each(|job| self.link.submit(job, now, clock, out));
+                    let (shard, traffic_count) =
+                        (self.health.shard_of(&job.counter), job.traffic_count());
+                    self.with_link(shard, |link, out| {
+                        [job]
+                            .into_iter()
+                            .chain(traffic_count)
+                            .for_each(|job| link.submit(job, now, clock, out))
+                    });
                 }
-                Event::Probe { calls } => self
-                    .health
-                    .heartbeats(calls, &self.policy, now)
-                    .for_each(|heartbeat| self.link.probe(heartbeat)),
+                Event::Probe { shard, calls } => {
+                    let heartbeats = self.health.heartbeats(shard, calls, &self.policy, now);
+                    self.with_link(shard, |link, _| {
+                        heartbeats.into_iter().for_each(|it| link.probe(it))
+                    });
+                }
+                Event::AskTopology { shard, number } => {
+                    self.with_link(shard, |link, _| link.ask_topology(number))
+                }
+                Event::Topology(shards) => {
+                    self.health.on_topology(&shards, &self.policy.domain, out)
+                }
                 Event::Completed(job, state, sent_at) => {
                     self.on_completed(&job, &state, sent_at, now)
                 }
@@ -329,14 +362,21 @@ impl<S: Shared + Clone> Engine<S> {
                 Event::Overdue(check) => {
                     self.with_requests(now, |requests, cx| requests.on_overdue(check, cx))
                 }
-                Event::CallSucceeded => self.health.on_call_succeeded(now),
-                Event::CallFailed(cause) => self.health.on_call_failed(cause, now, clock, out),
-                Event::Probed(result) => {
-                    self.health.on_probed(result.as_deref().map_err(|it| *it), now, clock, out)
+                Event::CallSucceeded(shard) => self.health.on_call_succeeded(shard, now),
+                Event::CallFailed(shard, cause) => {
+                    self.health.on_call_failed(shard, cause, now, clock, out)
                 }
-                Event::RedisDown => self.link.on_redis_down(out),
-                Event::RedisUp => {
-                    self.link.on_redis_up();
+                Event::Probed(shard, result) => self.health.on_probed(
+                    shard,
+                    result.as_deref().map_err(|it| *it),
+                    now,
+                    clock,
+                    out,
+                ),
+                Event::RedisDown(shard) => self.with_link(shard, Link::on_redis_down),
+                Event::RedisUp(shard) => {
+                    self.with_link(shard, |link, _| link.on_redis_up());
+                    self.ledger.totals.restore(|it| self.health.shard_of(it) == shard, now);
                     self.with_requests(now, Requests::on_redis_up);
                 }
                 Event::HandoverWaiting => self.ledger.inherit(&self.policy, &self.cache, now, out),
@@ -351,6 +391,13 @@ impl<S: Shared + Clone> Engine<S> {
             let sample =
                 traffic::Sample { own: units.0, total: tally.used(), window: tally.receipt().0 };
             return traffic::observe(&self.cache.table, counter, sample, now);
+        }
+        if self.ledger.totals.on_completed(job, state, sent_at, now, &mut self.out) {
+            self.health.on_data_lost(self.health.shard_of(counter), now, &mut self.out);
+        }
+        // Redis did not need the books to see that it had this total already.
+        if state.total.is_some_and(|it| it.window_end.is_none()) {
+            return;
         }
         self.answers.on_completed(job, state, sent_at, now, &mut self.out);
         let mirrored = mirror::record(&self.cache, job, state, self.ledger.has_debts(), now);
@@ -376,6 +423,7 @@ impl<S: Shared + Clone> Engine<S> {
                 &mut self.out,
             );
         }
+        self.ledger.totals.on_failed(&job, failure, now);
         match job.purpose {
             Purpose::Decide(check) | Purpose::Reassert(check) | Purpose::CatchUp { check, .. } => {
                 self.with_requests(now, |requests, cx| requests.on_failed(check, &job, failure, cx))
@@ -389,13 +437,24 @@ impl<S: Shared + Clone> Engine<S> {
                 });
                 self.ledger.on_failed(job, failure, weight, &self.cache, now, &mut self.out);
             }
-            Purpose::CountTraffic => {}
+            Purpose::CountTraffic | Purpose::Restate => {}
         }
     }
 
     fn hand_over(&mut self, unsent: Vec<Job>, now: Now) {
-        if self.ledger.hand_over(unsent, &self.cache, now, &mut self.out) {
+        let reach = |counter: &Counter| reach(&self.health, &self.links, counter);
+        if self.ledger.hand_over(unsent, &self.cache, reach, now, &mut self.out) {
             self.health.announce_handover();
+            self.route(now);
+        }
+    }
+
+    fn with_link(&mut self, shard: usize, act: impl FnOnce(&mut Link, &mut Output)) {
+        while let Some(last) = self.links.last().filter(|_| self.links.len() <= shard) {
+            self.links.push(last.for_next_shard());
+        }
+        if let Some(link) = self.links.get_mut(shard) {
+            act(link, &mut self.out);
         }
     }
 
@@ -405,13 +464,14 @@ impl<S: Shared + Clone> Engine<S> {
         act: impl FnOnce(&mut Requests, &mut Context<S>) -> T,
     ) -> T {
         let (uses_redis, replicas) = (self.uses_redis(), self.replicas());
-        let redis_is_up = uses_redis && self.can_ask_redis();
+        self.ledger.totals.clock.hear(self.health.heard(), now);
         act(
             &mut self.requests,
             &mut Context {
                 cache: &self.cache,
                 uses_redis,
-                redis_is_up,
+                totals: &mut self.ledger.totals,
+                reaches: &|counter| self.health.reaches(counter),
                 replicas,
                 knows_replicas: self.policy.local.replicas.is_some()
                     || self.health.has_counted_replicas(now),
@@ -426,11 +486,15 @@ impl<S: Shared + Clone> Engine<S> {
         self.policy.store == Store::Redis
     }
 
-    fn can_ask_redis(&self) -> bool {
-        !self.health.is_down() && self.health.first_status != FirstStatus::Overdue
-    }
-
     fn replicas(&self) -> i64 {
         self.policy.local.replicas.unwrap_or(self.health.replicas())
+    }
+}
+
+fn reach(health: &Health<impl Shared + Clone>, links: &[Link], counter: &Counter) -> Reach {
+    match health.shard_of(counter) {
+        shard if health.is_down(shard) => Reach::Down,
+        shard if links.get(shard).is_none_or(Link::has_time_to_spare) => Reach::Ready,
+        _ => Reach::Busy,
     }
 }

@@ -13,6 +13,7 @@ pub enum Signal {
     Count(Metric, u64),
     RedisLatency(Span),
     BreakerOpen(bool),
+    ShardDown { first_slot: u16, is_down: bool },
     Paused(Box<Pauses>),
     Warning(String),
 }
@@ -26,6 +27,7 @@ pub enum Metric {
     CacheEvictions,
     /// Refunds and releases that there was no room to keep for Redis.
     AdjustmentsDropped,
+    DebtsLogged,
     UnreadableAddresses,
     HostErrors,
 }

@@ -55,7 +55,16 @@ pub fn reply_to(counter: &Counter, op: Op, status: Status) -> CounterState {
     let mut tally = Tally::open(counter.algorithm(), &[], &counter.quota, 0).unwrap();
     tally.apply(op);
     let (state, quota, redis_time) = (tally.state(), counter.quota, RedisTime(0));
-    CounterState { status, state, tally, quota, client_limit: None, ban: None, redis_time }
+    CounterState {
+        status,
+        state,
+        tally,
+        quota,
+        client_limit: None,
+        ban: None,
+        total: None,
+        redis_time,
+    }
 }
 
 /// Empties the output, and gives the jobs that were in it.

@@ -14,6 +14,10 @@ pub enum Timer {
     Probe,
     /// Calls are out, or there are debts to pay or blocks to return.
     Upkeep,
+    /// A total must be stated again, logged or closed.
+    Totals,
+    /// It is time to settle what the calls that are still running have used so far.
+    Progress,
     /// Counts have been added up for long enough.
     Metrics,
     /// A redirected request has not come back to the filter.

@@ -24,6 +24,8 @@ pub struct Verdict {
 pub enum Settlement {
     /// What the request costs in the end. Only the first word on it counts.
     Cost(Units),
+    /// What a call that is still running has used.
+    SoFar(Units),
     /// It never reached an upstream.
     Unreached,
     /// Its status is one of `countStatuses`.

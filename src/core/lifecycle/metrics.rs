@@ -26,6 +26,7 @@ pub(super) struct Metrics {
     unreadable_addresses: MetricId,
     evictions: MetricId,
     dropped: MetricId,
+    debts_logged: Option<MetricId>,
     host_errors: MetricId,
 }
 
@@ -48,6 +49,8 @@ impl Metrics {
                 (rule.name_digest, define(MetricKind::Gauge, &format!("{name}_paused")))
             })
             .collect();
+        let has_accounts =
+            policy.rules.iter().flat_map(|rule| &rule.windows).any(|it| it.account.is_some());
         let mut counter = |name: &str| define(MetricKind::Counter, name);
         let counts = |(rule, name): (&Rc<Rule>, String)| {
             RuleCount::ALL
@@ -66,6 +69,7 @@ impl Metrics {
             filters,
             evictions: counter("cache_evictions"),
             dropped: counter("refunds_dropped"),
+            debts_logged: has_accounts.then(|| counter("debts_logged")),
             host_errors: counter("host_errors"),
         }
     }
@@ -77,6 +81,11 @@ impl Metrics {
             }
             Signal::RedisLatency(latency) => host.record_metric(self.latency, latency.0 as u64),
             Signal::BreakerOpen(is_open) => host.record_metric(self.breaker, is_open.into()),
+            Signal::ShardDown { first_slot, is_down } => {
+                let name =
+                    format!("weir_{}_redis_shard_{first_slot}_down", metric_word(&self.domain));
+                host.record_metric(host.define_metric(MetricKind::Gauge, &name), is_down.into())
+            }
             Signal::Paused(pauses) => {
                 let set = |(name, gauge): &(_, _)| {
                     host.record_metric(*gauge, pauses.cover_name(*name).into())
@@ -96,6 +105,7 @@ impl Metrics {
             Metric::RedisCalls => Some(self.calls),
             Metric::CacheEvictions => Some(self.evictions),
             Metric::AdjustmentsDropped => Some(self.dropped),
+            Metric::DebtsLogged => self.debts_logged,
             Metric::HostErrors => Some(self.host_errors),
         }
     }

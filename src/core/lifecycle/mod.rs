@@ -11,7 +11,7 @@ mod limiter;
 mod metrics;
 mod notes;
 mod other_filters;
-mod stream;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod unloading;

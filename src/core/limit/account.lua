@@ -1,31 +1,38 @@
--- The twin of account.rs, which also keeps the closed windows and the credit's lots. books.rs reads them.
+-- The twin of account.rs, which also keeps the closed windows, the credit's lots and what is held.
 --
--- The counter's key is a plain window's, with what is spent of the allowance. If it is missing, that
--- allowance has been reset. The book has the latest window, and the history has the earlier ones.
+-- The counter's key is a plain window's, with what is spent of the allowance. The book has the latest window,
+-- and the history has the earlier ones.
+--
+-- Nothing is ever simply added to the books. Each worker states a running total, of which Redis keeps the last, and
+-- the books move by the difference. So a write is safe to repeat. engine/ledger/totals.rs is the other end.
 local weir = ...
 local now, read, call, pack, unpack_from = weir.now, weir.read, redis.call, struct.pack, struct.unpack
-local min, max, floor = math.min, math.max, math.floor
-local REFUND, CHARGE, ONLY_WHAT_FITS = 2, 3, 1
+local min, max, floor, is_whole, life = math.min, math.max, math.floor, weir.is_whole, weir.life
+local TAKE, CHARGE, UNUSED, SUPERSEDED = 1, 3, 2, 5
+local HOLD, RESTATE, CLOSE = 1, 2, 3
 local SHORTEST_MONTH, ANCHOR_MEMORY = 28 * 86400e6 - 7200e6, 60 * 86400e6
-local WINDOW, WINDOW_BYTES, LOT, LOT_BYTES = '<dddddddd', 64, '<ddd', 24
-local account = { counts_at_zero = true }
+-- A total is kept for eight days, in milliseconds, which is a day longer than anyone may state it again.
+local TOTAL_LIFE, HOLD_LIFE = '691200000', 30e6
+local WINDOW, WINDOW_BYTES, LOT, LOT_BYTES, HELD, HELD_BYTES = '<dddddddd', 64, '<ddd', 24, '<dddd', 32
+local account = { keeps_books = true }
 
 local function around(c, time)
-  local edges, period = c.edges, c.period
+  local start, finish, following, before, last = weir.details(c)
+  local edges, period = { before, start, finish, following, last }, c.period
   for i = 1, 4 do
     if edges[i] <= time and time < edges[i + 1] then return edges[i], edges[i + 1] end
   end
-  local from = time < edges[1] and edges[1] or edges[5]
-  local start = from + floor((time - from) / period) * period
-  return start, start + period
+  local from = time < before and before or last
+  from = from + floor((time - from) / period) * period
+  return from, from + period
 end
 
 local function new_window(c, time, previous_end)
-  local shortest, start, ends = c.month_start > 0 and SHORTEST_MONTH or 0, around(c, time)
+  local shortest, start, ends = c.month_start > 0 and SHORTEST_MONTH or floor(c.period / 2), around(c, time)
   if start < previous_end + shortest then
     start, ends = previous_end, select(2, around(c, max(time, previous_end + shortest - 1)))
   end
-  local _, next_end = around(c, max(ends, ends + shortest - 1))
+  local _, next_end = around(c, ends + shortest - 1)
   return {
     start = start, ends = ends, next_end = next_end, limit = c.limit,
     allowance = 0, credit = 0, overage = 0, forgiven = 0,
@@ -33,11 +40,11 @@ local function new_window(c, time, previous_end)
 end
 
 local function read_window(packed, position)
-  local w = {}
-  w.start, w.ends, w.next_end, w.limit, w.allowance, w.credit, w.overage, w.forgiven =
-    unpack_from(WINDOW, packed, position)
-  return weir.is_whole(w.start + w.ends + w.next_end + w.limit + w.allowance + w.credit + w.overage + w.forgiven)
-    and w
+  local start, ends, next_end, limit, allowance, credit, overage, forgiven = unpack_from(WINDOW, packed, position)
+  return is_whole(start + ends + next_end + limit + allowance + credit + overage + forgiven) and {
+    start = start, ends = ends, next_end = next_end, limit = limit,
+    allowance = allowance, credit = credit, overage = overage, forgiven = forgiven,
+  }
 end
 
 local function packed_window(w)
@@ -68,10 +75,10 @@ end
 local function load_credit(c)
   local packed = c.limit_key and read('GET', c.credit_key) or ''
   if #packed % LOT_BYTES ~= 0 then return false end
-  c.lots, c.credit_left, c.moves_credit = {}, 0, false
+  c.lots, c.credit_left, c.moves_credit = packed ~= '' and {}, 0, false
   for position = 1, #packed, LOT_BYTES do
     local left, size, ends = unpack_from(LOT, packed, position)
-    if not weir.is_whole(left + size + ends) then return false end
+    if not is_whole(left + size + ends) then return false end
     if now < ends then
       c.lots[#c.lots + 1], c.credit_left = { left = left, size = size, ends = ends }, c.credit_left + left
     end
@@ -81,11 +88,11 @@ end
 
 local function load_book(c)
   local counter, stored = weir.get(c, 16), read('GET', c.book_key)
-  c.book, c.history = stored and #stored >= WINDOW_BYTES and read_window(stored, 1), false
+  c.book, c.history, c.stored_book = stored and #stored >= WINDOW_BYTES and read_window(stored, 1), false, stored
   if counter == nil or stored == nil or (stored and not c.book) then return false end
   local used, ends = 0, 0
   if counter then used, ends = unpack_from('<dd', counter) end
-  if not (weir.is_whole(used) and weir.is_whole(ends)) then return false end
+  if not (is_whole(used) and is_whole(ends)) then return false end
   if now < ends and not (c.book and now < c.book.ends) then
     local w = new_window(c, ends - 1, 0)
     w.start, w.ends = c.month_start > 0 and c.month_start or w.start, ends
@@ -93,8 +100,10 @@ local function load_book(c)
   end
   local book = c.book
   if book and now < book.ends then
-    if ends <= now then used, book.forgiven = 0, book.forgiven + book.allowance end
-    book.allowance = used
+    -- The counter says how much of the allowance is spent, but a reset deletes it and each time zone has its
+    -- own. So it only moves units between `allowance` and `forgiven`, unless it has more than both.
+    if ends <= now then used = 0 end
+    book.allowance, book.forgiven = used, max(book.allowance + book.forgiven - used, 0)
   end
   return true
 end
@@ -119,89 +128,182 @@ local function find_window(c, time)
   return w
 end
 
-local function describe(c, w)
-  c.packed = pack('<dddddddddd', w.allowance, w.ends, w.start, w.credit, w.overage, c.credit_left,
-    c.charged_at, c.from_credit, c.from_overage, c.from_overdraft)
-end
-
-local NO_WINDOW = { allowance = 0, ends = 0, start = 0, credit = 0, overage = 0 }
-
-function account.load(c)
-  local start, finish, following, before, last, overage, spends_credit
-  start, finish, following, before, last, c.month_start, c.keep, overage, spends_credit = weir.details(c)
-  c.edges = { before, start, finish, following, last }
-  if not (load_book(c) and load_credit(c)) then return false end
-  local stored = c.book or NO_WINDOW
-  local time = (c.op == REFUND or c.op == CHARGE) and c.receipt or now
-  -- A time that is yet to come is a proxy's guess, unless Redis's own clock has stepped back.
-  if stored.ends <= time then time = min(time, now) end
-  local w = find_window(c, time)
-  if not w then return false end
-  if now < w.ends and c.op ~= REFUND then w.limit = c.limit end
-
-  overage = c.overage or overage
-  if overage < 0 then overage = floor(w.limit / 1e6) * -overage + floor(w.limit % 1e6 * -overage / 1e6) end
-  c.window, c.overage_limit, c.credit_at_hand = w, overage, spends_credit * c.credit_left
-  c.used = w.allowance + w.credit + w.overage
-  c.capacity = c.used + max(w.limit - w.allowance, 0) + c.credit_at_hand + max(overage - w.overage, 0)
-  c.charged_at, c.from_credit, c.from_overage, c.from_overdraft = max(time, w.start), 0, 0, 0
-  describe(c, stored)
+-- Each entry is a total's ID, a time in its window, what it holds, and when that lapses. This sets the item's own
+-- entry apart, and sums the others that are in the item's window.
+local function load_holds(c, w)
+  local packed = c.holds_key and read('GET', c.holds_key) or ''
+  if #packed % HELD_BYTES ~= 0 then return false end
+  c.other_holds, c.own_held, c.others_held, c.moves_holds = packed ~= '' and {}, 0, 0, false
+  for position = 1, #packed, HELD_BYTES do
+    local id, at, units, lapses = unpack_from(HELD, packed, position)
+    if not is_whole(units) then return false end
+    if now < lapses and id == c.total_id then
+      c.own_held = units
+    elseif now < lapses then
+      c.other_holds[#c.other_holds + 1] = string.sub(packed, position, position + HELD_BYTES - 1)
+      if w.start <= at and at < w.ends then c.others_held = c.others_held + units end
+    end
+  end
   return true
 end
 
-function account.take(c, units)
-  local w = c.window
-  if w.ends + c.keep <= now then return end
-  if c.op == CHARGE and c.extra == ONLY_WHAT_FITS then units = min(units, c.capacity - c.used) end
+-- Units fill the allowance, then credit, then overage. With no overage, the allowance is overdrawn.
+local function fill(c, w, units)
   local own = min(units, max(w.limit - w.allowance, 0))
-  local credit = min(units - own, c.credit_at_hand)
+  local credit = min(units - own, c.may_pay * c.credit_left)
   local overage = c.overage_limit > 0 and units - own - credit or 0
-  c.from_credit, c.from_overage, c.from_overdraft = credit, overage, units - own - credit - overage
   w.allowance, w.credit, w.overage = w.allowance + units - credit - overage, w.credit + credit, w.overage + overage
-  c.used, c.credit_left, c.moves_credit = c.used + units, c.credit_left - credit, credit > 0
+  if credit == 0 then return end
+  c.credit_left, c.moves_credit = c.credit_left - credit, true
   for _, lot in ipairs(c.lots) do
     local part = min(credit, lot.left)
     lot.left, credit = lot.left - part, credit - part
   end
 end
 
-function account.refund(c, units)
-  local w, credit, overage = c.window, c.ceiling, c.extra
+-- A correction downwards empties them in the reverse order.
+local function drain(c, w, units)
+  local overage = min(c.may_pay * units, w.overage)
+  local credit = min(c.may_pay * units - overage, w.credit)
   local own = units - credit - overage
   w.forgiven = max(w.forgiven - max(own - w.allowance, 0), 0)
-  w.allowance, w.credit, w.overage = max(w.allowance - own, 0), max(w.credit - credit, 0), max(w.overage - overage, 0)
-  c.used, c.moves_credit = w.allowance + w.credit + w.overage, credit > 0 and #c.lots > 0
-  for i = #c.lots, 1, -1 do
+  w.allowance, w.credit, w.overage = max(w.allowance - own, 0), w.credit - credit, w.overage - overage
+  for i = c.lots and #c.lots or 0, 1, -1 do
     local lot = c.lots[i]
     local part = min(credit, lot.size - lot.left)
     lot.left, c.credit_left, credit = lot.left + part, c.credit_left + part, credit - part
+    c.moves_credit = c.moves_credit or part > 0
   end
 end
 
-local function store(key, parts, ends)
-  call('SET', key, table.concat(parts), 'PX', weir.expiry({}, max(ends, now)))
+local function book(c, units)
+  local w = c.window
+  c.settled = c.total_key and c.settled + units
+  if units == 0 or w.ends + c.keep <= now then return end
+  c.moves_books = true
+  if units > 0 then fill(c, w, units) else drain(c, w, -units) end
+end
+
+-- Gives the sequence number of the total that Redis has, or nil if it is corrupt.
+local function load_total(c)
+  local packed = read('GET', c.total_key)
+  if packed == nil or (packed and #packed ~= 32) then return nil end
+  local sequence = 0
+  c.at, c.settled, c.writes = false, 0, 0
+  if packed then sequence, c.at, c.settled, c.writes = unpack_from('<dddd', packed) end
+  c.writes_before = c.writes
+  return is_whole(sequence + c.writes + (c.at or 0)) and is_whole(math.abs(c.settled)) and sequence or nil
+end
+
+local function save_total(c)
+  c.writes = c.writes + 1
+  if c.receipt == CLOSE then return call('DEL', c.total_key) end
+  call('SET', c.total_key, pack('<dddd', c.sequence, c.at, c.settled, c.writes), 'PX', TOTAL_LIFE)
+end
+
+local NO_WINDOW = { allowance = 0, ends = 0, start = 0, credit = 0, overage = 0 }
+
+local function describe(c, w)
+  local held = w == c.window and c.own_held + c.others_held or 0
+  if not c.total_key then
+    c.packed = pack('<ddddddd', w.allowance, w.ends, w.start, w.credit, w.overage, c.credit_left, held)
+  else
+    c.packed = pack('<dddddddddddd', w.allowance, w.ends, w.start, w.credit, w.overage, c.credit_left, held,
+      c.at, c.window.ends, c.writes_before, c.writes, c.moved)
+  end
+end
+
+function account.load(c)
+  local is_newer = false
+  if c.total_key then
+    local sequence = load_total(c)
+    if not sequence then return false end
+    is_newer = c.sequence > sequence
+    if c.sequence < sequence then return SUPERSEDED end
+    -- Most totals that are stated again are as Redis has them, and need none of the books.
+    if c.receipt >= RESTATE and c.at and c.settled == c.stated and c.stated_held == 0
+      and not (c.holds_key and read('GET', c.holds_key)) then
+      save_total(c)
+      c.packed = pack('<ddddd', c.at, 0, c.writes_before, c.writes, 0)
+      return UNUSED
+    end
+  end
+  local _, overage
+  _, _, _, _, _, c.month_start, c.keep, overage, c.may_pay = weir.details(c)
+  if not (load_book(c) and load_credit(c)) then return false end
+  local stored, time = c.book or NO_WINDOW, c.total_key and (c.at or c.stated_at) or now
+  -- A time that is yet to come is a proxy's guess, unless Redis's own clock has stepped back.
+  if stored.ends <= time and not (c.total_key and c.at) then time = min(time, now) end
+  local w = find_window(c, time)
+  if not (w and load_holds(c, w)) then return false end
+  c.window, c.stored, c.at, c.moves_books = w, stored, max(time, w.start), false
+  c.has_new_terms = w ~= stored or w.limit ~= c.limit
+
+  -- A total that has not grown must not bring back a limit that later requests have replaced.
+  if now < w.ends and (c.op == TAKE or not c.total_key or c.stated > c.settled) then
+    c.changed = c.op == CHARGE and not c.total_key and w == stored and w.limit ~= c.limit
+    w.limit, c.moves_books = c.limit, c.changed
+  end
+  overage = c.overage or overage
+  if overage < 0 then overage = floor(w.limit / 1e6) * -overage + floor(w.limit % 1e6 * -overage / 1e6) end
+  c.overage_limit = overage
+  c.moved = is_newer and now < w.ends + c.keep and c.stated - c.settled or 0
+  if is_newer then
+    book(c, c.stated - c.settled)
+    c.changed, c.moves_holds, c.own_held = true, c.own_held + c.stated_held > 0, c.stated_held
+  end
+  c.used = w.allowance + w.credit + w.overage
+  c.capacity = c.used + max(w.limit - w.allowance, 0) + c.may_pay * c.credit_left + max(overage - w.overage, 0)
+    - c.own_held - c.others_held
+  describe(c, stored)
+  return true
+end
+
+function account.take(c, units)
+  c.used = c.used + units
+  if c.receipt ~= HOLD then return book(c, units) end
+  c.own_held, c.moves_holds = c.own_held + units, true
+end
+
+local function store(key, value, ends)
+  call('SET', key, value, 'PX', life(max(ends, now)))
+end
+
+local function save_holds(c)
+  local holds = c.other_holds or {}
+  if c.own_held > 0 then holds[#holds + 1] = pack(HELD, c.total_id, c.at, c.own_held, now + HOLD_LIFE) end
+  if #holds == 0 then return call('DEL', c.holds_key) end
+  store(c.holds_key, table.concat(holds), now + HOLD_LIFE)
 end
 
 function account.save(c)
-  local book, history, parts = c.book, c.history, {}
+  local latest, history = c.book, c.history
+  -- Redis may refuse a script's first write for want of memory, but lets all later ones through.
+  if c.total_key then save_total(c) end
+  if c.moves_holds and c.holds_key then save_holds(c) end
+  -- Only what is served or held opens a window, and so fixes its anchor.
+  if not (c.moves_books or c.own_held > 0 and c.has_new_terms) then return describe(c, c.stored) end
   if c.moves_credit then
+    local parts = {}
     for i, lot in ipairs(c.lots) do parts[i] = pack(LOT, lot.left, lot.size, lot.ends) end
-    store(c.credit_key, parts, c.lots[#c.lots].ends)
+    store(c.credit_key, table.concat(parts), c.lots[#c.lots].ends)
   end
   if history and #history > 0 then
-    parts = {}
+    local parts = {}
     for i, w in ipairs(history) do parts[i] = packed_window(w) end
-    store(c.history_key, parts, history[#history].ends + c.keep)
+    store(c.history_key, table.concat(parts), history[#history].ends + c.keep)
   end
+  -- A logged debt has no label, and must not erase the one that the book has.
+  local label = c.label_key and c.label or c.op == CHARGE and c.stored_book and string.sub(c.stored_book, 65) or ''
   local memory = max(c.keep, c.month_start > 0 and ANCHOR_MEMORY or 0)
-  store(c.book_key, { packed_window(book), c.label_key and c.label or '' }, book.ends + memory)
-  if now < book.ends and book.allowance > 0 then
-    store(KEYS[c.key], { pack('<dd', book.allowance, book.ends) }, book.ends)
+  store(c.book_key, packed_window(latest) .. label, latest.ends + memory)
+  if now < latest.ends and latest.allowance > 0 then
+    store(KEYS[c.key], pack('<dd', latest.allowance, latest.ends), latest.ends)
   else
     call('DEL', KEYS[c.key])
   end
-  c.expires = book.ends
-  describe(c, book)
+  c.expires = latest.ends
+  describe(c, latest)
 end
 
 return account

@@ -1,7 +1,7 @@
 //! A calendar window that a business bills by. A request spends the window's allowance, then the
 //! client's credit, and then overage.
 //!
-//! This is the open window alone. Redis also keeps the closed ones, and the credit's lots.
+//! This is the open window alone. Redis also keeps the closed ones, the credit's lots, and what is held.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ pub(super) static DEFINITION: Definition = Definition {
     load: |state, quota, now| Some(Box::new(Account::load(state, quota, now)?)),
 };
 
-/// Times are in seconds, which keeps every request's [`Quota`] small. It is stored in shared data.
+/// Times are in seconds, which keeps every request's [`Quota`] small. Shared data and logged debts store it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccountTerms {
     /// Five boundaries in a row. The proxy's clock is between the second and the third.
@@ -47,27 +47,16 @@ pub struct Balance {
     pub credit: i64,
     pub overage: i64,
     pub credit_left: i64,
-    /// Of the latest charge.
-    pub sources: Sources,
-}
-
-/// The units of a charge that the allowance did not cover.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sources {
-    pub credit: i64,
-    pub overage: i64,
-    /// What had to be charged though nothing was left, under a rule with no overage.
-    pub overdraft: i64,
+    /// The deposits of calls that are still running. Only a reply from Redis has any.
+    pub held: i64,
 }
 
 struct Account {
     balance: Balance,
     /// The window before it, until a charge opens this one. So a look fixes no anchor.
     previous: Option<Balance>,
-    charged_at: Micros,
     limit: i64,
     terms: AccountTerms,
-    period: Micros,
     now: Micros,
 }
 
@@ -115,7 +104,7 @@ impl AccountTerms {
     }
 
     /// The boundaries on each side of `time`. Beyond the edges, they go on in steps of `period`.
-    fn around(&self, time: Micros, period: Micros) -> (Micros, Micros) {
+    pub fn around(&self, time: Micros, period: Micros) -> (Micros, Micros) {
         let edges = self.instants();
         let stepped = |from: Micros| from + (time - from).div_euclid(period) * period;
         let start = match edges.array_windows().find(|[_, end]| time < *end) {
@@ -126,10 +115,12 @@ impl AccountTerms {
         (start, start + period)
     }
 
-    /// The window that has `time`, after one that ended at `previous_end`. Where the anchor has
-    /// changed, it runs on from there to the first boundary that is a month away.
+    /// The window that has `time`, after one that ended at `previous_end`. Where the anchor, the zone or
+    /// the zone's rules have changed, it runs on from there to the first boundary that is not too near.
+    /// So no client gets a fresh allowance for a sliver of a window.
     fn window_at(&self, time: Micros, previous_end: Micros, period: Micros) -> (Micros, Micros) {
-        let earliest_end = previous_end + if self.month_start > 0 { SHORTEST_MONTH } else { 0 };
+        let earliest_end =
+            previous_end + if self.month_start > 0 { SHORTEST_MONTH } else { period / 2 };
         match self.around(time, period) {
             (start, _) if start < earliest_end => {
                 (previous_end, self.around(time.max(earliest_end - 1), period).1)
@@ -147,26 +138,11 @@ impl Balance {
     pub fn used(&self) -> i64 {
         self.allowance + self.credit + self.overage
     }
-
-    /// For want of a charge's own: those of the last units that were spent.
-    pub fn last_sources(&self, limit: i64) -> Sources {
-        let overdraft = (self.allowance - limit).max(0);
-        Sources { credit: self.credit, overage: self.overage, overdraft }
-    }
-}
-
-impl Sources {
-    /// Those of the last `units` of the charge.
-    pub(super) fn of_last(self, units: i64) -> Self {
-        let overdraft = self.overdraft.min(units);
-        let overage = self.overage.min(units - overdraft);
-        Self { credit: self.credit.min(units - overdraft - overage), overage, overdraft }
-    }
 }
 
 impl Account {
     fn load(state: &[i64], quota: &Quota, now: Micros) -> Option<Self> {
-        let (terms, period, mut charged_at) = (*quota.account()?, quota.period, None);
+        let (terms, period) = (*quota.account()?, quota.period);
         let mut stored = Balance::default();
         match *state {
             [] => {}
@@ -176,23 +152,20 @@ impl Account {
                 let start = own.unwrap_or_else(|| terms.around(ends - 1, period).0);
                 stored = Balance { start, ends, allowance, ..stored };
             }
-            [allowance, ends, start, credit, overage, credit_left, ref latest @ ..] => {
-                stored = Balance { start, ends, allowance, credit, overage, credit_left, ..stored };
-                if let &[at, credit, overage, overdraft] = latest {
-                    (charged_at, stored.sources) =
-                        (Some(at), Sources { credit, overage, overdraft });
-                }
+            [allowance, ends, start, credit, overage, credit_left, ref held @ ..] => {
+                let held = held.first().copied().unwrap_or(0);
+                stored = Balance { start, ends, allowance, credit, overage, credit_left, held };
             }
             _ => return None,
         }
         let (mut balance, mut previous) = (stored, None);
         if stored.ends <= now {
             let (start, ends) = terms.window_at(now, stored.ends, period);
-            balance = Balance { start, ends, allowance: 0, credit: 0, overage: 0, ..stored };
+            balance =
+                Balance { start, ends, allowance: 0, credit: 0, overage: 0, held: 0, ..stored };
             previous = Some(stored);
         }
-        let charged_at = charged_at.unwrap_or(now.max(balance.start));
-        Some(Self { balance, previous, charged_at, limit: quota.limit, terms, period, now })
+        Some(Self { balance, previous, limit: quota.limit, terms, now })
     }
 
     fn allowance_left(&self) -> i64 {
@@ -201,6 +174,12 @@ impl Account {
 
     fn credit_at_hand(&self) -> i64 {
         if self.terms.spends_credit { self.balance.credit_left } else { 0 }
+    }
+
+    /// What can still be spent in this window.
+    fn room(&self) -> i64 {
+        let overage_left = (self.overage_limit() - self.balance.overage).max(0);
+        self.allowance_left() + self.credit_at_hand() + overage_left - self.balance.held
     }
 
     fn overage_limit(&self) -> i64 {
@@ -232,7 +211,6 @@ impl Meter for Account {
         let credit = (units - own).min(self.credit_at_hand());
         let overage = if self.overage_limit() > 0 { units - own - credit } else { 0 };
         let balance = &mut self.balance;
-        balance.sources = Sources { credit, overage, overdraft: units - own - credit - overage };
         balance.allowance += units - credit - overage;
         balance.credit += credit;
         balance.credit_left -= credit;
@@ -241,25 +219,25 @@ impl Meter for Account {
     }
 
     fn receipt(&self) -> i64 {
-        self.charged_at
+        self.now.max(self.balance.start)
     }
 
+    /// Undoes the order of [`Self::take`]. The receipt is when the units were admitted.
     fn refund(&mut self, units: i64, receipt: i64) {
-        self.give_back(units, Sources::default(), receipt);
+        let balance = &mut self.balance;
+        if balance.start <= receipt {
+            let paid_for = if self.terms.spends_credit { units } else { 0 };
+            let overage = paid_for.min(balance.overage);
+            let credit = (paid_for - overage).min(balance.credit);
+            balance.allowance = (balance.allowance - (units - credit - overage)).max(0);
+            balance.credit -= credit;
+            balance.credit_left += credit;
+            balance.overage -= overage;
+        }
     }
 
     fn account(&self) -> Option<&dyn AccountMeter> {
         Some(self)
-    }
-
-    fn give_back(&mut self, units: i64, Sources { credit, overage, .. }: Sources, at: Micros) {
-        let balance = &mut self.balance;
-        balance.credit_left += credit;
-        if balance.start <= at {
-            balance.allowance = (balance.allowance - (units - credit - overage)).max(0);
-            balance.credit = (balance.credit - credit).max(0);
-            balance.overage = (balance.overage - overage).max(0);
-        }
     }
 }
 
@@ -268,13 +246,10 @@ pub(super) trait AccountMeter {
     fn balance(&self) -> Balance;
     /// The most that could be spent at once, now or in a later window.
     fn capacity(&self) -> i64;
-    /// What can still be spent in this window.
-    fn room(&self) -> i64;
-    /// The same without overage, as a client is told it.
+    /// What can still be spent in this window without overage, as a client is told it.
     fn remaining(&self) -> i64;
     /// How long the state is worth keeping.
     fn life(&self) -> Micros;
-    fn end_of_window_at(&self, time: Micros) -> Micros;
 }
 
 impl AccountMeter for Account {
@@ -286,12 +261,8 @@ impl AccountMeter for Account {
         self.limit + self.credit_at_hand() + self.overage_limit()
     }
 
-    fn room(&self) -> i64 {
-        self.remaining() + (self.overage_limit() - self.balance.overage).max(0)
-    }
-
     fn remaining(&self) -> i64 {
-        self.allowance_left() + self.credit_at_hand()
+        (self.allowance_left() + self.credit_at_hand() - self.balance.held).max(0)
     }
 
     fn life(&self) -> Micros {
@@ -299,12 +270,5 @@ impl AccountMeter for Account {
         let by_window = self.previous.unwrap_or(self.balance).ends + memory - self.now;
         let by_credit = if self.balance.credit_left > 0 { self.until_full() + DAY } else { 0 };
         by_window.max(by_credit)
-    }
-
-    fn end_of_window_at(&self, time: Micros) -> Micros {
-        match self.balance {
-            Balance { start, ends, .. } if start <= time => ends,
-            Balance { start, .. } => self.terms.around(time, self.period).1.min(start),
-        }
     }
 }

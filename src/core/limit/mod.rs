@@ -13,7 +13,7 @@ mod spring_cloud_gateway;
 mod tally;
 mod token_bucket;
 
-pub use account::{AccountTerms, Balance, Overage, Sources};
+pub use account::{AccountTerms, Balance, Overage};
 pub use calendar::{Boundaries, Calendar, CalendarUnit};
 pub use op::{Op, Owner, Receipt, Units};
 pub use quota::{Detail, Quota};
@@ -133,9 +133,6 @@ trait Meter {
     fn account(&self) -> Option<&dyn AccountMeter> {
         None
     }
-
-    /// An account's refund, of units that it admitted `at` that time.
-    fn give_back(&mut self, _units: i64, _sources: Sources, _at: Micros) {}
 
     /// Whether loading changed the state in a way that must be kept even if nothing is taken.
     fn retuned(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Quota, Sources};
+use super::Quota;
 use crate::time::{Span, Wall};
 
 /// It is stored in shared data, so add only at the end.
@@ -27,11 +27,11 @@ pub enum Op {
     Confirm { units: Units },
     /// Starts a ban that was decided without Redis.
     Ban { until: Wall },
-    /// An account's `Charge`, to the window that the units were admitted in. With no `ceiling`, it stops
-    /// when nothing more fits.
+    /// An account's `Charge`, to the window that the units were admitted in. Redis learns of the units
+    /// from the total that goes with it. `ceiling` means nothing.
     Record { units: Units, ceiling: Option<Units>, at: Receipt },
-    /// An account's `Refund`, to where the units came from.
-    Return { units: Units, sources: Sources, at: Receipt },
+    /// An account's `Refund`, as release 0.3.0 left it in a handover. `sources` means nothing.
+    Return { units: Units, sources: [i64; 3], at: Receipt },
 }
 
 /// What limits and costs are measured in.
@@ -90,33 +90,32 @@ impl From<Owner> for Receipt {
 }
 
 impl Op {
+    /// Changes an account only by the total that goes with it, and by the limit that it is sent with.
+    pub const RESTATE: Self = Self::Record { units: Units::ZERO, ceiling: None, at: Receipt(0) };
+
     /// Adds units that have been admitted, however far past the limit.
     pub fn excess(units: Units, quota: &Quota, at: Receipt) -> Self {
         match quota.account() {
-            Some(_) => Self::Record { units, ceiling: Some(Units::MAX), at },
+            Some(_) => Self::Record { units, ceiling: None, at },
             None => Self::Charge { units, ceiling: Units::MAX, life: Span(quota.period) },
         }
     }
 
-    /// What turns a `deposit` into a final `cost`, if they differ. An account's deposit has `sources`.
+    /// What turns a `deposit` into a final `cost`, if they differ.
     pub fn correction(
         deposit: Units,
         cost: Units,
         quota: &Quota,
-        (receipt, sources): (Receipt, Option<Sources>),
+        receipt: Receipt,
     ) -> Option<Self> {
-        let units = deposit - cost;
-        match (cost.cmp(&deposit), sources) {
-            (Ordering::Equal, _) => None,
-            (Ordering::Greater, _) => Some(Self::excess(cost - deposit, quota, receipt)),
-            (Ordering::Less, None) => Some(Self::Refund { units, receipt }),
-            (Ordering::Less, Some(all)) => {
-                Some(Self::Return { units, sources: all.of_last(units.0), at: receipt })
-            }
+        match cost.cmp(&deposit) {
+            Ordering::Equal => None,
+            Ordering::Greater => Some(Self::excess(cost - deposit, quota, receipt)),
+            Ordering::Less => Some(Self::Refund { units: deposit - cost, receipt }),
         }
     }
 
-    /// Of a `Charge` or a `Record`: its units, and for an account when they were admitted.
+    /// The units of a `Charge` or a `Record`, and for an account when they were admitted.
     pub fn admitted(self) -> Option<(Units, Receipt)> {
         match self {
             Self::Charge { units, .. } => Some((units, Receipt::default())),

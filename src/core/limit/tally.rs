@@ -93,21 +93,11 @@ impl Tally {
                 let units = units.0.min(ceiling.0.min(MAX_USED) - self.used());
                 self.take(Spend { units, life: life.0, owner: 0 });
             }
-            Op::Refund { units, receipt } => {
+            Op::Refund { units, receipt } | Op::Return { units, at: receipt, .. } => {
                 self.meter.refund(units.0, receipt.0);
                 self.changed = true;
             }
-            Op::Record { units, ceiling, at } => {
-                let room = self.meter.account().map_or(MAX_USED, |account| account.room());
-                self.record(
-                    units.min(ceiling.map_or(Units(room), |it| it - Units(self.used()))),
-                    at,
-                );
-            }
-            Op::Return { units, sources, at } => {
-                self.meter.give_back(units.0, sources, at.0);
-                self.changed = true;
-            }
+            Op::Record { units, at, .. } => self.record(units, at),
             Op::Renew { units, owner } => {
                 self.meter.renew(Spend { units: units.0, life: period, owner: owner.0 });
                 self.changed = true;
@@ -180,11 +170,6 @@ impl Tally {
             let start = self.quota.calendar().map_or(ends - period, |it| it.start_of(ends, period));
             Balance { start, ends, allowance: self.used(), ..Balance::default() }
         })
-    }
-
-    /// Of the account's window in which a charge was made.
-    pub fn end_of_window(&self, at: Receipt) -> Option<Micros> {
-        self.account().map(|account| account.end_of_window_at(at.0))
     }
 
     /// The most that can ever be spent at once.

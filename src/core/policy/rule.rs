@@ -229,6 +229,17 @@ impl Rule {
         longest.filter(|window| window.calendar.is_some())
     }
 
+    /// Names a window's books in a debt. It lasts through the same edits as their keys' names do.
+    pub fn account_id(&self, window: &Window) -> u64 {
+        let identity = self.lasting.as_ref().filter(|_| !self.shadow).unwrap_or(&window.identity);
+        identity.hash as u64 ^ window.lasting_period() as u64 ^ (self.hash_tags.len() as u64) << 48
+    }
+
+    /// Whether even a client with no limit is counted: for a limit of its own, or for the books.
+    pub fn counts_unlimited(&self, window: &Window) -> bool {
+        self.adjustable || window.keep().is_some()
+    }
+
     pub fn anchor_source(&self) -> Option<&Attribute> {
         self.windows.iter().find_map(|window| window.account.as_ref()?.anchor.as_ref()?.source())
     }

@@ -7,6 +7,7 @@
 use super::resp::{self, Value};
 use super::{Cause, Failure, Item, Script};
 use crate::limit::{Algorithm, MAX_USED, Op, Quota, State};
+use crate::stored::debts::Total;
 use crate::stored::values;
 use crate::time::RedisTime;
 
@@ -22,6 +23,8 @@ pub enum Status {
     BadKey,
     /// The time at which the ban ends follows the state.
     Banned,
+    /// Redis has a later version of the item's total, and did nothing.
+    Superseded,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -54,7 +57,7 @@ struct Shape {
     key_count: u8,
     flags: u16,
     quota: Quota,
-    /// The units, the receipt, the ceiling, and the length of a ban or whatever else the operation needs.
+    /// The units, the receipt, the ceiling, and the length of a ban. An account's receipt is its `TotalOp`.
     numbers: [i64; 4],
 }
 
@@ -92,6 +95,9 @@ impl Call {
             self.items.extend((text.len() as u16).to_le_bytes());
             self.items.extend_from_slice(text);
         }
+        if let Some((&Total { id, sequence, at, settled, held }, _)) = item.total {
+            self.items.extend(values::pack(&[id, sequence, at.0, settled.0, held.0]));
+        }
     }
 
     fn push_key(&mut self, name: &[u8], suffix: &str) {
@@ -123,30 +129,17 @@ impl Call {
 impl Shape {
     fn of(item: Item, flags: u16, key_count: u8) -> Self {
         let (counter, algorithm) = (item.counter, item.algorithm());
-        const NOW: i64 = (1 << 53) - 1;
-        let mut extra = counter.rule.ban_for.unwrap_or_default().0;
+        let total_op = item.total.map_or(0, |(_, op)| op as i64);
         let (op, units, receipt, ceiling) = match item.op {
             Op::Take { cost, owner } => (
                 1,
                 cost.0,
-                if algorithm.leases() { owner.0 } else { 0 },
+                if algorithm.leases() { owner.0 } else { total_op },
                 counter.needs(cost).0.max(1),
             ),
-            Op::Refund { units, receipt } => {
-                extra = 0;
-                (2, units.0, receipt.0, 0)
-            }
-            Op::Return { units, sources, at } => {
-                extra = sources.overage;
-                (2, units.0, at.0, sources.credit)
-            }
-            Op::Record { units, ceiling, at } => {
-                extra = ceiling.is_none().into();
-                (3, units.0, at.0, ceiling.map_or(MAX_USED, |it| it.0.min(MAX_USED)))
-            }
-            Op::Charge { units, ceiling, .. } if algorithm == Algorithm::Account => {
-                (3, units.0, NOW, ceiling.0.min(MAX_USED))
-            }
+            Op::Refund { units, receipt } => (2, units.0, receipt.0, 0),
+            // An account's units are in its total. With no total, this only notes the limit in its book.
+            Op::Record { .. } | Op::Return { .. } => (3, 0, total_op, 0),
             Op::Charge { units, ceiling, life } => (3, units.0, life.0, ceiling.0.min(MAX_USED)),
             Op::Renew { units, owner } => (4, units.0, owner.0, 0),
             Op::Look => (5, 0, 0, 0),
@@ -154,6 +147,7 @@ impl Shape {
             Op::Confirm { units } => (7, units.0, 0, 0),
             Op::Ban { until } => (8, 0, until.0, 0),
         };
+        let extra = counter.rule.ban_for.unwrap_or_default().0;
         let quota = if item.op == Op::Look { item.readable(counter.quota) } else { counter.quota };
         Self { op, algorithm, key_count, flags, quota, numbers: [units, receipt, ceiling, extra] }
     }
@@ -188,9 +182,15 @@ fn read_results(bytes: &[u8], item_count: usize) -> Option<Reply> {
         let (&[status, low, high], tail) = rest.split_first_chunk()?;
         let (state, tail) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
 
-        let status =
-            *[Status::NoRoom, Status::Done, Status::Unused, Status::BadKey, Status::Banned]
-                .get(usize::from(status))?;
+        let status = *[
+            Status::NoRoom,
+            Status::Done,
+            Status::Unused,
+            Status::BadKey,
+            Status::Banned,
+            Status::Superseded,
+        ]
+        .get(usize::from(status))?;
         results.push((status, values::unpack(state)?));
         rest = tail;
     }

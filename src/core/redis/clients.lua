@@ -6,6 +6,7 @@ local now, read, is_whole, keys, items = weir.now, weir.read, weir.is_whole, KEY
 local pack, unpack_from, band = struct.pack, struct.unpack, bit.band
 local SHADOW, HAS_BAN, BANS_ON_REFUSAL, HAS_LIMIT, HAS_LABEL = 1, 2, 4, 8, 16
 local LOCKS_OUT, HAS_COPIES, HAS_PLAN, IS_USUAL_PLAN, HAS_BOOKS = 32, 64, 128, 256, 512
+local HAS_HOLDS, HAS_TOTAL = 1024, 2048
 local UNLIMITED, NO_LIMIT, NO_PLAN = 1e12 + 1, pack('<ddd', 0, 0, 0), pack('<ddd', -1, 0, 0)
 local clients = {}
 
@@ -13,28 +14,35 @@ local function has(c, flag)
   return band(c.flags, flag) ~= 0
 end
 
-local function last_key(c, is_there)
-  if not is_there then return false end
+local function last_key(c)
   c.last_key = c.last_key - 1
   return keys[c.last_key + 1]
 end
 
 -- Takes these keys off the end of the item's, and gives the position after their arguments.
 function clients.read(c, position)
-  c.label_key = last_key(c, has(c, HAS_LABEL))
-  c.plan_key = last_key(c, has(c, HAS_PLAN))
-  c.limit_key = last_key(c, has(c, HAS_LIMIT))
-  c.limit_copy = last_key(c, c.limit_key and has(c, HAS_COPIES))
-  c.ban_key = last_key(c, has(c, HAS_BAN))
-  c.ban_copy = last_key(c, c.ban_key and has(c, HAS_COPIES))
-  if has(c, HAS_BOOKS) then
-    c.credit_key, c.history_key, c.book_key = last_key(c, true), last_key(c, true), last_key(c, true)
+  local flags = c.flags
+  local has_copies = band(flags, HAS_COPIES) ~= 0
+  c.label_key = band(flags, HAS_LABEL) ~= 0 and last_key(c)
+  c.plan_key = band(flags, HAS_PLAN) ~= 0 and last_key(c)
+  c.limit_key = band(flags, HAS_LIMIT) ~= 0 and last_key(c)
+  c.limit_copy = c.limit_key and has_copies and last_key(c)
+  c.ban_key = band(flags, HAS_BAN) ~= 0 and last_key(c)
+  c.ban_copy = c.ban_key and has_copies and last_key(c)
+  if band(flags, HAS_BOOKS) ~= 0 then
+    c.total_key = band(flags, HAS_TOTAL) ~= 0 and last_key(c)
+    c.holds_key = band(flags, HAS_HOLDS) ~= 0 and last_key(c)
+    c.credit_key = c.limit_key and last_key(c)
+    c.history_key, c.book_key = last_key(c), last_key(c)
   end
   -- An earlier item of its shape may have had a limit of its own.
   c.given_limit, c.given_capacity = c.given_limit or c.limit, c.given_capacity or c.capacity
   c.limit, c.capacity, c.overage = c.given_limit, c.given_capacity, false
   c.expires, c.ban_ends, c.own_limit, c.plan = 0, false, c.limit_key and NO_LIMIT or '', ''
   if c.label_key then c.label, position = unpack_from('<Hc0', items, position) end
+  if c.total_key then
+    c.total_id, c.sequence, c.stated_at, c.stated, c.stated_held, position = unpack_from('<ddddd', items, position)
+  end
   return position
 end
 
@@ -79,7 +87,7 @@ local function take_own_limit(c, packed)
   if not c.algorithm.bursts then capacity = limit end
   c.own_limit = pack('<ddd', limit, capacity, ends)
   -- Only an account runs with a limit of 0. Otherwise what was admitted earlier settles under the old one.
-  if limit > 0 or c.op == OPS.TAKE or c.algorithm.counts_at_zero then c.limit, c.capacity = limit, capacity end
+  if limit > 0 or c.op == OPS.TAKE or c.algorithm.keeps_books then c.limit, c.capacity = limit, capacity end
   if limit == 0 then c.overage = 0 end
 end
 
@@ -103,7 +111,7 @@ function clients.check(c)
   local packed = recall(c, c.limit_key, c.limit_copy, end_of_limit)
   if packed == nil then return STATUSES.BAD_KEY end
   if packed then take_own_limit(c, packed) end
-  return c.limit == UNLIMITED and STATUSES.UNUSED or nil
+  return c.limit == UNLIMITED and not c.algorithm.keeps_books and STATUSES.UNUSED or nil
 end
 
 -- Only a lock-out ends with a fresh allowance.
@@ -129,7 +137,7 @@ local function note_plan(c)
   if has(c, IS_USUAL_PLAN) then return redis.call('DEL', c.plan_key) end
   local ends, overage = now + c.period * (1.1 + c.used / math.max(c.limit, 1)), 0
   if has(c, HAS_BOOKS) then ends, overage = math.max(c.window.ends, now), select(8, weir.details(c)) end
-  redis.call('SET', c.plan_key, pack('<ddd', c.given_limit, c.given_capacity, overage), 'PX', weir.expiry({}, ends))
+  redis.call('SET', c.plan_key, pack('<ddd', c.given_limit, c.given_capacity, overage), 'PX', weir.life(ends))
 end
 
 -- The label outlives all of the client's keys. It runs a little ahead, to be written seldom.

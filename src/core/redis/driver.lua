@@ -2,7 +2,8 @@
 --
 -- Items come in groups, one for each request. Lua does not roll back, so a group is checked whole
 -- before any of it is written. An algorithm supplies load, take, refund and save, and may add
--- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date.
+-- admits and renew. They work on an item `c`, and keep `c.used` and `c.packed` up to date. Loading gives
+-- true, or false for a corrupt key, or a status if there is nothing more to do.
 local now, builders, build_clients = ...
 local items = ARGV[1]
 local pack, unpack_from, format, byte = struct.pack, struct.unpack, string.format, string.byte
@@ -32,15 +33,20 @@ function weir.is_whole(number)
   return number >= 0 and number < 2 ^ 53 and number % 1 == 0
 end
 
--- The milliseconds that a key of the item's must live: never zero, never too few, and whole, as
+-- The milliseconds that a key must live to reach an instant: never zero, never too few, and whole, as
 -- Dragonfly's `%d` demands.
-local function expiry(c, instant)
+local function life(instant)
   local span = instant - now
   span = (span < HORIZON and span or HORIZON) / 1e3 + 2
-  c.expires = instant
   return format('%d', span - span % 1)
 end
-weir.expiry = expiry
+weir.life = life
+
+-- The same for a key that the item's label must outlive.
+function weir.expiry(c, instant)
+  c.expires = instant
+  return life(instant)
+end
 
 -- Runs a reading command. Gives nil for a key of another type, and false for a missing value.
 local function read(...)
@@ -96,8 +102,8 @@ function weir.save(c, packed, full_at)
     c.packed = ''
     call('DEL', keys[c.key])
   else
-    c.packed = packed
-    call('SET', keys[c.key], packed, 'PX', expiry(c, full_at))
+    c.packed, c.expires = packed, full_at
+    call('SET', keys[c.key], packed, 'PX', life(full_at))
   end
 end
 
@@ -108,9 +114,9 @@ end
 
 -- Makes a change other than a take, and returns whether the state changed.
 local function adjust(c)
-  local algorithm, op, units, life = c.algorithm, c.op, c.units, c.period
+  local algorithm, op, units, span = c.algorithm, c.op, c.units, c.period
   if op == CHARGE then
-    units, life = math.min(units, c.ceiling - c.used), c.receipt
+    units, span = math.min(units, c.ceiling - c.used), c.receipt
   elseif op == REFUND then
     algorithm.refund(c, units, c.receipt)
     return true
@@ -122,7 +128,7 @@ local function adjust(c)
   elseif op == RESET then
     weir.clear(c)
   end
-  if units > 0 then algorithm.take(c, units, life, c.receipt) end
+  if units > 0 then algorithm.take(c, units, span, c.receipt) end
   return units > 0
 end
 
@@ -165,20 +171,23 @@ while position <= #items do
     position = clients.read(c, position)
     status = clients.check(c)
   end
-  if not status and c.limit == 0 and not algorithm.counts_at_zero then
+  if not status and c.limit == 0 and not algorithm.keeps_books then
     -- A limit of 0 has no rate to refill at, so the counter stays as other limits have left it.
     status = op == TAKE and NO_ROOM or (op == BAN or op == RESET) and DONE or UNUSED
   elseif not status then
+    local loaded = op == RESET or algorithm.load(c)
     status = DONE
-    if op ~= RESET and not algorithm.load(c) then
-      status, c.packed = BAD_KEY, ''
+    if not loaded then
+      status, c.packed, c.changed = BAD_KEY, '', false
+    elseif loaded ~= true then
+      status = loaded
     elseif op == TAKE then
       -- In place of a ceiling, a take has the units that must be left.
       local fits = c.used + c.ceiling <= c.capacity
       if not fits or (algorithm.admits and not algorithm.admits(c)) then status = NO_ROOM end
     end
   end
-  if c.ban_ends then status = BANNED end
+  if c.ban_ends and (status < BAD_KEY or not algorithm.keeps_books) then status = BANNED end
   size = size + 1
   group[size], c.status = c, status
   if status == NO_ROOM or status == BANNED then refused = refused or c.flags % 2 ~= SHADOW end

@@ -5,6 +5,7 @@ use super::call::Status;
 use super::keys;
 use crate::limit::{Algorithm, Op, Overage, Quota, Reading, State, Tally, Units};
 use crate::request::Counter;
+use crate::stored::debts::Total;
 use crate::stored::values::ClientLimit;
 use crate::time::{RedisTime, Span};
 
@@ -18,12 +19,41 @@ const HAS_COPIES: u16 = 1 << 6;
 const HAS_PLAN: u16 = 1 << 7;
 const IS_USUAL_PLAN: u16 = 1 << 8;
 const HAS_BOOKS: u16 = 1 << 9;
+const HAS_HOLDS: u16 = 1 << 10;
+const HAS_TOTAL: u16 = 1 << 11;
 
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub counter: &'a Counter,
     pub op: Op,
     pub kind: ItemKind,
+    /// An account's books move only by a total.
+    pub total: Option<(&'a Total, TotalOp)>,
+}
+
+/// What Redis does with a total, after it has brought the books up to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TotalOp {
+    /// Adds what the item takes to the total's settled units.
+    Settle,
+    /// Adds it to what the total holds.
+    Hold,
+    /// Nothing, so the reply need not have the counter's state.
+    Restate,
+    /// Forgets it. This alone must not be repeated.
+    Close,
+}
+
+/// How Redis has a total.
+#[derive(Clone, Copy, Debug)]
+pub struct StoredTotal {
+    pub at: RedisTime,
+    /// The end of its window, if the script had to look at the books.
+    pub window_end: Option<RedisTime>,
+    /// How often it had been written before this item, and after. A fall shows that Redis has gone back.
+    pub writes: (i64, i64),
+    /// How far the books have moved to come up to it.
+    pub moved: Units,
 }
 
 /// Why an item is sent, as far as that decides which keys it needs.
@@ -51,10 +81,15 @@ pub struct CounterState {
     pub client_limit: Option<ClientLimit>,
     /// How long the client's ban has left.
     pub ban: Option<Span>,
+    pub total: Option<StoredTotal>,
     pub redis_time: RedisTime,
 }
 
 impl<'a> Item<'a> {
+    pub fn new(counter: &'a Counter, op: Op, kind: ItemKind) -> Self {
+        Self { counter, op, kind, total: None }
+    }
+
     pub fn algorithm(self) -> Algorithm {
         match (self.kind, self.counter.algorithm(), self.op) {
             (ItemKind::Traffic, ..) | (_, Algorithm::Account, Op::Confirm { .. }) => {
@@ -88,7 +123,7 @@ impl<'a> Item<'a> {
     /// Shows `add` each key that the script needs, as a name and a suffix. Gives the flags that tell the
     /// script which keys those are, and any label for it to store.
     pub(super) fn keys(self, mut add: impl FnMut(&[u8], &str)) -> (u16, Option<&'a [u8]>) {
-        let Self { counter, op, kind } = self;
+        let Self { counter, op, kind, total } = self;
         let (rule, algorithm) = (&counter.rule, self.algorithm());
         let (name, also_cleared) = match op {
             _ if kind == ItemKind::Traffic => (keys::traffic_name(counter), None),
@@ -108,9 +143,16 @@ impl<'a> Item<'a> {
         let mut flags = if counter.is_shadow() || op == Op::Look { SHADOW } else { 0 };
         if algorithm == Algorithm::Account {
             flags |= HAS_BOOKS;
-            others.extend(
-                [keys::book_name, keys::history_name, keys::credit_name].map(|it| it(counter)),
-            );
+            others.extend([keys::book_name(counter), keys::history_name(counter)]);
+            others.extend(self.consults_client_limit().then(|| keys::credit_name(counter)));
+            if rule.refunds() {
+                flags |= HAS_HOLDS;
+                others.push(keys::holds_name(counter));
+            }
+            if let Some((total, _)) = total {
+                flags |= HAS_TOTAL;
+                others.push(keys::total_name(counter, total.id));
+            }
         }
         if self.consults_ban() {
             // A request that costs nothing is no attempt to break the limit.
@@ -169,14 +211,31 @@ impl<'a> Item<'a> {
             Status::Banned => Some(RedisTime(state.pop()?) - redis_time),
             _ => None,
         };
+        let total = match self.total {
+            Some(_) if status != Status::Superseded => Some(StoredTotal::pop(&mut state)?),
+            _ => None,
+        };
         let tally = Tally::open(self.algorithm(), &state, &self.readable(quota), redis_time.0)?;
-        Some(CounterState { status, state, tally, quota, client_limit, ban, redis_time })
+        Some(CounterState { status, state, tally, quota, client_limit, ban, total, redis_time })
     }
 
     /// Only an account runs with a limit of 0, but what was used under another limit can be read.
     pub(super) fn readable(self, quota: Quota) -> Quota {
         let least = if self.algorithm() == Algorithm::Account { 0 } else { 1 };
         Quota { limit: quota.limit.max(least), ..quota }
+    }
+}
+
+impl StoredTotal {
+    fn pop(state: &mut State) -> Option<Self> {
+        let moved = Units(state.pop()?);
+        let (after, before, ends, at) = (state.pop()?, state.pop()?, state.pop()?, state.pop()?);
+        Some(Self {
+            at: RedisTime(at),
+            window_end: (ends > 0).then_some(RedisTime(ends)),
+            writes: (before, after),
+            moved,
+        })
     }
 }
 

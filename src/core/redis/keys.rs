@@ -66,6 +66,16 @@ pub fn history_name(counter: &Counter) -> Vec<u8> {
     account_name(counter, &for_period(&counter.window, HISTORY), HISTORY)
 }
 
+pub fn holds_name(counter: &Counter) -> Vec<u8> {
+    account_name(counter, &for_period(&counter.window, HOLDS), HOLDS)
+}
+
+pub fn total_name(counter: &Counter, id: i64) -> Vec<u8> {
+    let mut name = account_name(counter, &for_period(&counter.window, TOTAL), TOTAL);
+    name.extend(itoa::Buffer::new().format(id).bytes());
+    name
+}
+
 pub fn credit_name(counter: &Counter) -> Vec<u8> {
     account_name(counter, CREDIT, CREDIT)
 }

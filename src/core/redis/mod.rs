@@ -7,7 +7,8 @@ mod item;
 pub mod keys;
 pub mod resp;
 mod script;
+pub mod topology;
 
 pub use failure::{Cause, Failure};
-pub use item::{CounterState, Item, ItemKind};
+pub use item::{CounterState, Item, ItemKind, StoredTotal, TotalOp};
 pub use script::Script;

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::{CounterId, Key};
-use crate::limit::{Algorithm, Quota, Units};
+use crate::limit::{Algorithm, Detail, Quota, Units};
 use crate::policy::{Identity, Policy, Rule, Window};
+use crate::stored::debts::Debt;
 use crate::stored::digest;
 use crate::time::{Span, Wall};
 
@@ -44,6 +45,18 @@ impl Counter {
         let (rule, window) = windows.find(|(_, window)| window.identity.hash as u64 == identity)?;
         let quota = rule.quota(window, limit, (capacity != limit).then_some(capacity), wall);
         Some(Self::new(rule, window, &key(window.identity.hash), quota))
+    }
+
+    /// The account that a debt is for, under the terms that admitted it. The policy may have changed since.
+    pub fn of_debt(policy: &Policy, debt: &Debt) -> Option<Self> {
+        let mut windows =
+            policy.rules.iter().flat_map(|rule| rule.windows.iter().map(move |it| (rule, it)));
+        let (rule, window) = windows
+            .find(|(rule, it)| it.account.is_some() && rule.account_id(it) == debt.account)?;
+        let (limit, detail) = (debt.limit, Detail::Account(debt.terms));
+        let quota = Quota { limit, capacity: limit, period: window.period, detail };
+        let label = if rule.show_key { debt.label.clone() } else { Vec::new() };
+        Some(Self::new(rule, window, &Key { digest: debt.client, plain: label }, quota))
     }
 
     pub fn identity(&self) -> &Identity {

@@ -207,7 +207,7 @@ impl<'a> Request<'a> {
             return Judgement::Preflight;
         }
         let (by_override, plan) = self.plan(rule, scope);
-        let unlimited = by_override
+        let mut unlimited = by_override
             .filter(|_| plan.is_none())
             .map(|by_override| Judgement::Unlimited { by_override });
         if rule.llm.is_some() && !self.is_method("POST") {
@@ -216,9 +216,8 @@ impl<'a> Request<'a> {
                 false => Judgement::Unmetered,
             };
         }
-        if !rule.adjustable
-            && let Some(unlimited) = unlimited
-        {
+        let is_counted = |_: &Judgement| rule.windows.iter().any(|it| rule.counts_unlimited(it));
+        if let Some(unlimited) = unlimited.take_if(|it| !is_counted(it)) {
             return unlimited;
         }
         let (key, warning) =

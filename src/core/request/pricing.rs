@@ -76,8 +76,8 @@ impl<'a> Request<'a> {
         for Limit { window, limit, burst } in limits {
             claims.push(claim(window, self.amount(limit, rule.unit, scope)?, *burst));
         }
-        // A client's own limit beats an override, even one that leaves its period out.
-        for window in rule.windows.iter().filter(|_| rule.adjustable || limits.is_empty()) {
+        // An override may leave a period out, but a client's own limit beats it, and books record all use.
+        for window in rule.windows.iter().filter(|it| rule.counts_unlimited(it)) {
             if !limits.iter().any(|it| it.window == *window) {
                 claims.push(claim(window, Quota::UNLIMITED, None));
             }

@@ -90,6 +90,18 @@ impl Watch {
         (logged.last.replace(cost) != Some(cost)).then(|| logged.rule.unit.text(cost))
     }
 
+    /// What the response has shown to be used so far, under each rule that reads that.
+    pub fn used_so_far(&self) -> impl Iterator<Item = (RuleId, Units)> {
+        self.rules.iter().filter(|it| !it.awaits_status).filter_map(|watched| {
+            match watched.cost_so_far(false)?.1 {
+                Usage::Final(used) | Usage::Estimated(used) | Usage::AtLeast(used) => {
+                    Some((watched.rule.id, Units(used.min(MAX_AMOUNT))))
+                }
+                Usage::Queued | Usage::Unknown => None,
+            }
+        })
+    }
+
     pub fn is_active(&self) -> bool {
         !self.rules.is_empty()
     }

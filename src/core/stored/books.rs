@@ -41,12 +41,13 @@ impl Window {
         Some(Self { start, ends, next_end, limit, allowance, credit, overage, forgiven })
     }
 
-    /// For an open window, whose counter a reset, or a rule without books, may have changed.
+    /// For an open window, whose counter a reset, another zone or a rule without books may have changed.
     pub fn with_counter(self, counter: &[u8], now: Micros) -> Self {
-        match values::unpack(counter).as_deref() {
-            Some(&[allowance, ends]) if now < ends => Self { allowance, ..self },
-            _ => Self { allowance: 0, forgiven: self.forgiven + self.allowance, ..self },
-        }
+        let allowance = match values::unpack(counter).as_deref() {
+            Some(&[allowance, ends]) if now < ends => allowance,
+            _ => 0,
+        };
+        Self { allowance, forgiven: (self.allowance + self.forgiven - allowance).max(0), ..self }
     }
 
     pub fn used(&self) -> i64 {

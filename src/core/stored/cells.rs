@@ -12,6 +12,14 @@ use crate::time::{Monotonic, RedisTime};
 
 /// A [`Status`].
 pub const STATUS: &str = "board";
+/// A [`Status`] for each shard after the first, of which only the fields about outages are used.
+pub const SHARD_STATUSES: &str = "boards";
+/// A cluster's [`Topology`].
+pub const TOPOLOGY: &str = "shards";
+/// The [`Canaries`].
+pub const CANARIES: &str = "canaries";
+/// The [debts](super::debts::Debt) of accounts that replaced policies have left.
+pub const TOTALS: &str = "totals";
 /// A [`Schedule`].
 pub const SCHEDULE: &str = "turns";
 /// The [`Pauses`].
@@ -44,7 +52,7 @@ pub struct Status {
     pub replicas: i64,
     /// When a probe last failed, during an outage.
     pub failed_at: Option<Monotonic>,
-    /// How many outages have ended.
+    /// How many times Redis has come back, or been found to have lost data.
     pub recoveries: u32,
     /// How many times a replaced policy has left work for its successor.
     pub handovers: u32,
@@ -63,8 +71,8 @@ pub struct Schedule {
     pub next_survey: Monotonic,
     /// Each policy of the domain has a heartbeat of its own.
     pub policies: Vec<Scheduled>,
-    /// The canary that each number of heartbeat last found.
-    pub canaries: Vec<Canary>,
+    /// This field means nothing.
+    pub reserved: Vec<Canary>,
 }
 
 /// The heartbeats of one policy.
@@ -91,6 +99,33 @@ pub struct Listing {
 pub struct Canary {
     pub since: RedisTime,
     pub renewed: RedisTime,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Canaries {
+    /// What each number of heartbeat last found, with the latest first.
+    pub found: Vec<(usize, Canary)>,
+    /// When each shard was last found to have lost data.
+    pub losses: Vec<(usize, Monotonic)>,
+}
+
+/// Which shard of a Redis Cluster has which hash slots.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topology {
+    /// Whether Redis has answered. It may have said that it has no map to give.
+    pub is_known: bool,
+    /// A shard keeps its place here through a failover. One that has left the cluster has no slots.
+    pub shards: Vec<Shard>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shard {
+    /// The address of its primary.
+    pub address: String,
+    /// The first and last of each range, in order.
+    pub slots: Vec<(u16, u16)>,
+    /// The number of a heartbeat whose keys are in one of those slots.
+    pub probe: usize,
 }
 
 /// What operators have paused, as the process last heard.

@@ -70,13 +70,10 @@ pub struct Unpaid {
     pub capacity: i64,
     pub weight: i64,
     pub plain_key: Vec<u8>,
-    /// What an account owes, in place of `owed`. They are stored last of all.
+    /// What an account owes, as release 0.3.0 left it. These are stored last of all.
     #[serde(skip)]
-    pub window_debts: WindowDebts,
+    pub window_debts: Vec<WindowDebt>,
 }
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct WindowDebts(pub Vec<WindowDebt>);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct WindowDebt {
@@ -124,7 +121,7 @@ impl Entry {
     /// Appends it to `out`.
     pub fn encode(&self, out: Vec<u8>) -> postcard::Result<Vec<u8>> {
         let window_debts =
-            self.unpaid.as_ref().map(|it| &it.window_debts).filter(|it| !it.0.is_empty());
+            self.unpaid.as_ref().map(|it| &it.window_debts).filter(|it| !it.is_empty());
         let priority =
             if window_debts.is_some() { Priority::last(self.priority.life) } else { self.priority };
         let usual = (priority, &self.state, self.skew, self.reported_at, &self.unpaid);
@@ -142,7 +139,7 @@ impl Entry {
     pub fn expires(&self, now: Monotonic) -> Option<Monotonic> {
         let by_state = (!self.state.is_empty()).then(|| now + Span(self.priority.life));
         let by_debts =
-            self.unpaid.as_ref().and_then(|unpaid| Some(unpaid.window_debts.0.last()?.lapses));
+            self.unpaid.as_ref().and_then(|unpaid| Some(unpaid.window_debts.last()?.lapses));
         by_state.max(by_debts).max((self.ahead.units > Units::ZERO).then_some(self.ahead.lapses))
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod books;
 pub mod cells;
+pub mod debts;
 pub mod digest;
 pub mod entry;
 pub mod names;

@@ -31,6 +31,10 @@ pub mod suffix {
     pub const BOOK: &str = ":book";
     /// Its earlier windows.
     pub const HISTORY: &str = ":history";
+    /// The deposits that each worker holds.
+    pub const HOLDS: &str = ":holds";
+    /// The running total that one worker last stated. Its ID follows.
+    pub const TOTAL: &str = ":total:";
     /// What is left of each purchase.
     pub const CREDIT: &str = ":credit";
 }

@@ -66,8 +66,12 @@ fn main() {
         }
     }
     if is_wanted("redis") {
-        let costs = script::per_request(&releases, &policy(rule(json!({}))), &upstream);
-        print_row("Redis's CPU for a request, 16 to a call, µs", costs.into_iter());
+        for (name, policy) in
+            self::cases().iter().filter(|(name, _)| *name == "exact" || name.starts_with("quota"))
+        {
+            let costs = script::per_request(&releases, policy, &upstream);
+            print_row(&format!("Redis's CPU for a request, µs: {name}"), costs.into_iter());
+        }
     }
 }
 
@@ -117,10 +121,16 @@ fn policy(rules: Value) -> Value {
 
 fn cases() -> Vec<(&'static str, Value)> {
     let three = ["user", "second", "third"].map(|name| rule(json!({"name": name})));
+    let quota = |fields: &str| {
+        let quota = "name: user, key: query.user, algorithm: fixedWindow, timeZone: UTC, limit: 1000000, per: 1mo, keep: 13mo";
+        policy(yaml(&format!("{{{quota}, adjustable: true, showKey: true, {fields}}}")))
+    };
     vec![
         ("exact", policy(rule(json!({})))),
         ("exact, three rules", policy(three.to_vec().into())),
         ("tolerance", policy(rule(json!({"tolerance": "2%"})))),
+        ("quota", quota("")),
+        ("quota with deposits", quota("cost: 9, responseCost: {header: x-cost, default: 2}")),
         ("local", json!({"domain": "test", "store": "local", "rules": rule(json!({}))})),
         (NO_MATCH, policy(rule(json!({"match": {"path": "/other"}})))),
     ]

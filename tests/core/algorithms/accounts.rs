@@ -5,13 +5,14 @@ use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use weir_core::limit::{Algorithm, Balance, Op, Owner, Receipt, Sources, Tally, Units};
+use weir_core::limit::{Algorithm, Balance, Op, Owner, Receipt, Tally, Units};
 use weir_core::policy::Policy;
 use weir_core::redis::call::Status;
-use weir_core::redis::{CounterState, Script, keys};
+use weir_core::redis::{CounterState, Item, ItemKind, Script, TotalOp, keys};
 use weir_core::request::{Counter, Request};
 use weir_core::stored::books::Window;
-use weir_core::time::{DAY, HOUR, Micros, Wall, YEAR};
+use weir_core::stored::debts::Total;
+use weir_core::time::{DAY, HOUR, Micros, RedisTime, SECOND, Wall, YEAR};
 
 use crate::fixtures::{START, request, rule, seeded};
 use crate::support::Redis;
@@ -42,24 +43,54 @@ impl Client {
         Counter::clone(&Request::new(&self.policy, &facts).claims(Wall(now)).0[0].counter)
     }
 
+    /// Each change is a total of its own.
     fn in_lua(&mut self, counter: &Counter, op: Op, now: Micros) -> CounterState {
-        super::in_lua(&mut self.redis, counter, op, now)
+        let (in_lua, settled, at) = match op {
+            Op::Record { units, at, .. } => (Op::RESTATE, units, at.0),
+            Op::Refund { units, receipt } => (Op::RESTATE, Units::ZERO - units, receipt.0),
+            _ => (op, Units::ZERO, now),
+        };
+        let total = Total {
+            id: fastrand::i64(1..1 << 52),
+            sequence: 1,
+            at: RedisTime(at),
+            settled,
+            held: Units::ZERO,
+        };
+        self.state_total(
+            counter,
+            in_lua,
+            (op != Op::Look).then_some((&total, TotalOp::Settle)),
+            now,
+        )
     }
 
-    /// Gives the charge's receipt and sources, if it passed.
+    fn state_total(
+        &mut self,
+        counter: &Counter,
+        op: Op,
+        total: Option<(&Total, TotalOp)>,
+        now: Micros,
+    ) -> CounterState {
+        super::item_in_lua(
+            &mut self.redis,
+            Item { total, ..Item::new(counter, op, ItemKind::Decision) },
+            now,
+        )
+    }
+
+    /// Gives the charge's receipt, if it passed.
     #[track_caller]
     fn apply(&mut self, counter: &Counter, op: Op, now: Micros) -> Option<(Receipt, Balance)> {
         let mut tally = Tally::open(Algorithm::Account, &self.state, &counter.quota, now).unwrap();
         let (passed, state) = (tally.apply(op), self.in_lua(counter, op, now));
         let (mut in_rust, in_lua) = (tally.balance().unwrap(), state.tally.balance().unwrap());
-        let is_late = op.admitted().is_some_and(|(_, at)| at.0 < in_rust.start);
+        let is_late = matches!(op, Op::Record { at, .. } | Op::Refund { receipt: at, .. } if at.0 < in_rust.start);
         self.state = tally.state().to_vec();
         // Only Redis knows how much allowance a closed window had left.
         if is_late {
-            (in_rust, self.state) = (
-                Balance { credit_left: in_lua.credit_left, sources: in_lua.sources, ..in_rust },
-                state.state.to_vec(),
-            );
+            (in_rust, self.state) =
+                (Balance { credit_left: in_lua.credit_left, ..in_rust }, state.state.to_vec());
             self.state.truncate(6);
         }
         assert_eq!((passed, in_rust), (state.status == Status::Done, in_lua), "{op:?} at {now}");
@@ -128,31 +159,28 @@ fn rust_and_lua_agree_and_every_unit_is_in_the_window_that_admitted_it() {
     let holds = |(zone, overage, events): (&str, &str, Vec<Event>)| {
         let (mut client, mut now, mut limit, mut anchor, mut bought) =
             (Client::new(&redis, zone, overage), START, 10, 1, 0);
-        // When each was admitted and what it costs, and for those still to be settled their counter and sources.
-        let (mut ledger, mut open) =
-            (Vec::<(Micros, i64)>::new(), Vec::<(usize, Counter, Sources)>::new());
+        // When each was admitted and what it costs, and for those still to be settled their counter.
+        let (mut ledger, mut open) = (Vec::<(Micros, i64)>::new(), Vec::<(usize, Counter)>::new());
         for event in events {
             let counter = client.counter(limit, anchor, now);
             match event {
                 Event::Take(cost) => {
+                    let overage_before =
+                        client.in_lua(&counter, Op::Look, now).tally.as_balance().overage;
                     if let Some((receipt, balance)) =
                         client.take(&counter, cost, now).filter(|_| cost > 0)
                     {
-                        prop_assert_eq!((receipt.0, balance.sources.overdraft), (now, 0));
-                        prop_assert!(balance.sources.overage == 0 || balance.credit_left == 0);
-                        open.push((ledger.len(), counter, balance.sources));
+                        prop_assert_eq!(receipt.0, now);
+                        prop_assert!(balance.overage == overage_before || balance.credit_left == 0);
+                        open.push((ledger.len(), counter));
                         ledger.push((now, cost));
                     }
                 }
                 Event::Settle(which, cost) if !open.is_empty() => {
-                    let (place, earlier, sources) = open.remove(which.index(open.len()));
+                    let (place, earlier) = open.remove(which.index(open.len()));
                     let (at, deposit) = ledger[place];
-                    let op = Op::correction(
-                        Units(deposit),
-                        Units(cost),
-                        &counter.quota,
-                        (Receipt(at), Some(sources)),
-                    );
+                    let op =
+                        Op::correction(Units(deposit), Units(cost), &counter.quota, Receipt(at));
                     // Only a window's own terms are sure to describe it.
                     let counter = if earlier.quota.calendar() == counter.quota.calendar() {
                         earlier
@@ -208,7 +236,7 @@ fn rust_and_lua_agree_and_every_unit_is_in_the_window_that_admitted_it() {
 }
 
 #[test]
-fn a_refund_goes_back_where_it_came_from_and_the_credit_that_ends_first_is_spent_first() {
+fn a_refund_undoes_the_dearest_units_first_and_the_credit_that_ends_first_is_spent_first() {
     let redis = Redis::start();
     let mut client = Client::new(&redis, "UTC", "5");
     let spent = |it: Balance| [it.allowance, it.credit, it.overage, it.credit_left];
@@ -218,12 +246,57 @@ fn a_refund_goes_back_where_it_came_from_and_the_credit_that_ends_first_is_spent
     client.buy(4, DAY, START);
     let (receipt, balance) = client.take(&counter, 3, START).unwrap();
     assert_eq!(spent(balance), [2, 3, 1, 11]);
-    let refund =
-        Op::correction(Units(3), Units(1), &counter.quota, (receipt, Some(balance.sources)));
-    assert_eq!(spent(client.apply(&counter, refund.unwrap(), START).unwrap().1), [2, 1, 1, 13]);
+    let refund = Op::correction(Units(3), Units(1), &counter.quota, receipt);
+    assert_eq!(spent(client.apply(&counter, refund.unwrap(), START).unwrap().1), [2, 2, 0, 12]);
     assert!(client.take(&counter, 18, START).is_none());
     let later = client.in_lua(&counter, Op::Look, START + DAY + HOUR).tally.balance().unwrap();
-    assert_eq!(spent(later), [2, 1, 1, 10]);
+    assert_eq!(spent(later), [2, 2, 0, 10]);
+}
+
+#[test]
+fn a_total_moves_the_books_once_however_often_and_in_whatever_order_it_is_stated() {
+    let redis = Redis::start();
+    let mut client = Client::new(&redis, "UTC", "unlimited");
+    let counter = client.counter(10, 1, START);
+    let mut state = |sequence, settled| {
+        let total = Total {
+            id: 1,
+            sequence,
+            at: RedisTime(START),
+            settled: Units(settled),
+            held: Units::ZERO,
+        };
+        client.state_total(&counter, Op::RESTATE, Some((&total, TotalOp::Restate)), START);
+        client.windows().iter().map(|it| (it.allowance, it.overage)).next().unwrap()
+    };
+    let books = [(1, 4), (1, 4), (3, 12), (2, 7), (3, 12), (4, 9)]
+        .map(|(sequence, settled)| state(sequence, settled));
+    assert_eq!(books, [(4, 0), (4, 0), (10, 2), (10, 2), (10, 2), (9, 0)]);
+}
+
+#[test]
+fn a_hold_counts_against_what_is_left_is_never_billed_and_lapses() {
+    let redis = Redis::start();
+    let mut client = Client::new(&redis, "UTC", "0");
+    client.policy = rule(
+        "key: query.user, algorithm: fixedWindow, timeZone: UTC, per: 1mo, keep: 1y, limit: 10, countStatuses: 200",
+    );
+    let counter = client.counter(10, 1, START);
+    let mut hold = |id, after: Micros| {
+        let total = Total { id, sequence: 1, at: RedisTime(START), ..Total::default() };
+        let take = Op::Take { cost: Units(6), owner: Owner(0) };
+        let state = client.state_total(
+            &counter,
+            take,
+            Some((&total, TotalOp::Hold)),
+            START + after * SECOND,
+        );
+        (state.status, state.tally.as_balance().held, state.tally.used())
+    };
+    assert_eq!(
+        [hold(1, 0), hold(2, 29), hold(3, 31)],
+        [(Status::Done, 6, 0), (Status::NoRoom, 6, 0), (Status::Done, 6, 0)]
+    );
 }
 
 /// The first day from `from` on, in steps of `step`, on which a window with this anchor begins.

@@ -25,8 +25,8 @@ fn play(
     let (mut engine, mut now) =
         (Engine::new(Rc::clone(&policy), Memory::default(), 1, Default::default()), 0);
     let mut exchange = |engine: &mut Engine<Memory>, now: Micros| {
-        while let Some(message) = engine.poll_message(at(now)) {
-            engine.on_message(&redis.run(0, &message, START + now), at(now));
+        while let Some((shard, message)) = engine.poll_message(at(now)) {
+            engine.on_message(shard, &redis.run(0, &message, START + now), at(now));
         }
     };
     let play = |(id, (wait, status, path)): (u32, &(i64, u16, &str))| {

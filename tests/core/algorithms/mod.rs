@@ -20,9 +20,12 @@ use crate::virtual_redis::VirtualRedis;
 
 /// Runs one operation in Lua, as a request's would be run.
 fn in_lua(redis: &mut VirtualRedis, counter: &Counter, op: Op, now: Micros) -> CounterState {
+    item_in_lua(redis, Item::new(counter, op, ItemKind::Decision), now)
+}
+
+fn item_in_lua(redis: &mut VirtualRedis, item: Item, now: Micros) -> CounterState {
     thread_local!(static SCRIPT: Script = Script::assemble(0));
-    let (item, mut call, mut bytes) =
-        (Item { counter, op, kind: ItemKind::Decision }, Call::default(), Vec::new());
+    let (mut call, mut bytes) = (Call::default(), Vec::new());
     call.push(item, true);
     SCRIPT.with(|script| call.write(&mut bytes, script, !redis.has_scripts(0)));
     let reply = redis.run(0, &bytes, now);

@@ -101,8 +101,13 @@ impl World {
     /// Takes a request to its next filter, or else to the upstream.
     pub fn enter(&mut self, place: usize) {
         let request = &mut self.requests[place];
+        if self.workers[request.worker].is_stopped {
+            request.ended = Some(request.arrived);
+            return;
+        }
         let Some(policy) = request.chain.get(request.contexts.len()) else {
-            let time = self.now + self.random.i64(1..SECOND);
+            let longest = if self.scenario.is_for_books { 4 * SECOND } else { SECOND };
+            let time = self.now + self.random.i64(1..longest);
             return self.schedule(time, Event::Answer(place));
         };
         let (number, worker) = (request.worker, &mut self.workers[request.worker]);
@@ -160,6 +165,13 @@ impl World {
             request.ended = Some(self.now);
             self.end_chain(place);
         }
+    }
+
+    /// Ends a request whose proxy is gone. Only a fixed cost has been served by then.
+    pub fn lose(&mut self, place: usize) {
+        let request = &mut self.requests[place];
+        request.final_cost = (!request.is_under("billed")).then_some(0);
+        request.ended = Some(self.now);
     }
 
     fn note_verdict(&mut self, worker: usize, context: ContextId) -> usize {

@@ -12,7 +12,7 @@ use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::books::{self, PURCHASE};
 use super::client::Request;
-use super::scenario::{Failure, IDLE, MAIN, NEIGHBOUR, TIMEOUT, Weather};
+use super::scenario::{Failure, IDLE, MAIN, NEIGHBOUR, Outage, TIMEOUT, Weather};
 use super::wire::Change;
 use super::world::{Fate, World};
 use crate::fixtures::START;
@@ -39,7 +39,7 @@ pub fn check(mut world: World) {
             }
             "billed" | "metered" => {
                 costs_are_conserved(world, rule, counter, requests);
-                the_books_balance(world, counter, requests);
+                credit_is_conserved(world, counter);
             }
             "tolerant" => the_excess_is_within_the_tolerance(world, counter, requests),
             "jail" => a_ban_holds(world, requests),
@@ -57,22 +57,27 @@ pub fn check(mut world: World) {
 
 /// What Redis was left with.
 fn charged(world: &World, counter: &Counter) -> i64 {
-    let redis = &mut *world.redis.borrow_mut();
     if counter.is_account() {
-        return books::read(redis, counter).0.iter().map(Window::used).sum();
+        return books::read(world, counter).0.iter().map(Window::used).sum();
     }
+    let redis = &mut *world.redis.borrow_mut();
     let server = if counter.rule.name == "idle" { IDLE } else { MAIN };
     let keys = keys::suffixed(&keys::counter_name(counter), counter.algorithm());
     let state = redis.query::<Vec<Vec<u8>>>(server, redis::cmd("MGET").arg(keys)).concat();
-    let (state, end) = (values::unpack(&state).unwrap(), START + world.scenario.end());
+    let (state, end) = (values::unpack(&state).unwrap(), START + world.scenario.end);
     Tally::open(counter.algorithm(), &state, &counter.quota, end).unwrap().used()
 }
 
 /// How far below and above the truth a counter may be. A call whose answer is lost is never repeated
 /// (guarantees 2 and 5), so each of its items can be out by its own units, in one direction.
+/// An account has none.
 fn slack(world: &World, counter: &Counter) -> (i64, i64) {
     let name = keys::counter_name(counter);
-    let lost = world.unanswered_items.values().flatten().filter(|(item, _)| item.key == name);
+    let lost = world
+        .unanswered_items
+        .values()
+        .flatten()
+        .filter(|(item, _)| item.key == name && item.total.is_none());
     lost.fold((0, 0), |(below, above), (item, fate)| match (item.change, fate) {
         // Weir would rather miss these than charge them twice.
         (Change::Take | Change::Charge, Fate::NeverRan) => (below + item.units, above),
@@ -82,11 +87,6 @@ fn slack(world: &World, counter: &Counter) -> (i64, i64) {
         }
         (Change::Refund, Fate::Ran) | (Change::Other, _) => (below, above),
     })
-}
-
-/// Whether every call either runs or is known not to have.
-fn is_lossless(world: &World) -> bool {
-    matches!(world.scenario.weather, Weather::Calm | Weather::Outage(Failure::ReadOnly))
 }
 
 /// Once all is quiet, Redis holds what the admitted requests finally cost.
@@ -102,29 +102,13 @@ fn costs_are_conserved(world: &World, rule: &str, counter: &Counter, requests: &
     assert!(range.contains(&charged), "{rule}: Redis holds {charged} for {cost}, not {range:?}");
 }
 
-/// Guarantee 10.
-fn the_books_balance(world: &World, counter: &Counter, requests: &[(&Request, i64)]) {
-    let (windows, credit_left) = books::read(&mut world.redis.borrow_mut(), counter);
+/// Guarantee 10. `bills` has the rest of it.
+fn credit_is_conserved(world: &World, counter: &Counter) {
+    let (windows, credit_left) = books::read(world, counter);
     let spent: i64 = windows.iter().map(|window| window.credit).sum();
     assert!(credit_left >= 0, "10: credit was spent twice");
     assert_eq!(spent + credit_left, PURCHASE, "10: credit was lost");
-
-    for window in windows.iter().filter(|_| is_lossless(world) && !world.clock_stepped()) {
-        // A proxy knows Redis's clock only to within a round trip.
-        let (start, end, slack) = (window.start - START, window.ends - START, longest_delay(world));
-        let units = |is_inside: &dyn Fn(Micros, Micros) -> bool| {
-            let admitted = requests.iter().filter(|it| it.0.passed());
-            let own =
-                admitted.filter(|it| is_inside(it.0.arrived - slack, it.0.answered() + slack));
-            own.map(|(request, deposit)| request.final_cost.unwrap_or(*deposit)).sum::<i64>()
-        };
-        let range = units(&|from, to| start <= from && to < end)..=units(&|from, to| {
-            start <= to && from < end
-        });
-        assert!(range.contains(&window.used()), "10: {window:?} must have {range:?}");
-    }
 }
-
 fn each_filter_s_limit_holds_and_they_charge_once(
     world: &World,
     counter: &Counter,
@@ -270,7 +254,7 @@ fn every_unit_is_accounted_for(world: &World, counter: &Counter, requests: &[(&R
         }
         Weather::Outage(_) => {
             for proxy in 0..scenario.proxies {
-                let (span, _) = &scenario.outages[0];
+                let span = &scenario.outages[0].span;
                 let here = units(&|it| {
                     it.passed() && it.worker / scenario.workers == proxy && it.arrived < span.end
                 });
@@ -366,7 +350,8 @@ fn every_request_is_answered_in_time(world: &World) {
             "4: waited too long: {request:?}"
         );
 
-        let (Weather::Outage(_), [(span, _)]) = (scenario.weather, &scenario.outages[..]) else {
+        let (Weather::Outage(_), [Outage { span, .. }]) = (scenario.weather, &scenario.outages[..])
+        else {
             continue;
         };
         let is_witness = |it: &&Request| {
@@ -412,7 +397,7 @@ fn everything_is_bounded(world: &mut World) {
         let bytes =
             |cells: &[(_, &(Vec<u8>, u32))]| cells.iter().map(|(_, it)| it.0.len()).sum::<usize>();
         assert!(
-            rest.len() <= 3 * (128 / 32 + 6) + 4 && bytes(&rest) < 128 * 1024,
+            rest.len() <= 3 * (128 / 32 + 7) + 6 && bytes(&rest) < 128 * 1024,
             "6: {} cells",
             rest.len()
         );

@@ -4,9 +4,11 @@
 //! `SIMULATION_SEEDS=N` runs that many from there, or from 0.
 //! `SIMULATION_FAILURES=N` goes on until N have failed.
 
+mod bills;
 mod books;
 mod client;
 mod guarantees;
+mod network;
 mod scenario;
 mod traffic;
 mod wire;
@@ -14,23 +16,30 @@ mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use self::scenario::Scenario;
+use self::world::World;
 use crate::fixtures::setting;
 use crate::support::Redis;
 use crate::virtual_redis::VirtualRedis;
 
 #[test]
-fn the_guarantees_hold_for_a_thousand_fleets() {
+fn the_guarantees_hold() {
+    for_each_seed(Scenario::for_limits, guarantees::check, 200);
+}
+
+#[test]
+fn what_is_billed_is_what_was_served() {
+    for_each_seed(Scenario::for_books, bills::check, 1_000);
+}
+
+fn for_each_seed(scenario: fn(u64) -> Scenario, check: fn(World), usual_count: u64) {
     let first = setting("SIMULATION_SEED");
-    let count = setting("SIMULATION_SEEDS").unwrap_or(if first.is_some() { 1 } else { 1000 });
+    let count =
+        setting("SIMULATION_SEEDS").unwrap_or(if first.is_some() { 1 } else { usual_count });
     let seeds = first.unwrap_or(0)..first.unwrap_or(0) + count;
     let redis = Redis::start();
     let fails = |seed: &u64| {
-        let run = || {
-            guarantees::check(world::World::run(
-                scenario::Scenario::random(*seed),
-                VirtualRedis::on(&redis),
-            ))
-        };
+        let run = || check(World::run(scenario(*seed), VirtualRedis::on(&redis)));
         catch_unwind(AssertUnwindSafe(run))
             .inspect_err(|_| eprintln!("That was seed {seed}."))
             .is_err()
@@ -38,6 +47,6 @@ fn the_guarantees_hold_for_a_thousand_fleets() {
     let failed: Vec<u64> =
         seeds.filter(fails).take(setting("SIMULATION_FAILURES").unwrap_or(1) as usize).collect();
     if let Some(seed) = failed.first() {
-        panic!("SIMULATION_SEED={seed}, of {failed:?}: {:?}", scenario::Scenario::random(*seed));
+        panic!("SIMULATION_SEED={seed}, of {failed:?}: {:?}", scenario(*seed));
     }
 }

@@ -12,6 +12,9 @@ pub const SLOWEST_NEIGHBOUR: Micros = 1_500 * MILLISECOND;
 /// The idle policy's Redis is out for longer than a policy keeps its rules with nothing to do.
 pub const LONG_OUTAGE: Range<Micros> = SECOND..72 * SECOND;
 
+/// Windows end often, so that many calls run across an end.
+pub const BILLING_PERIOD: Micros = 2 * SECOND;
+
 /// The policies, which all have one domain. The first is the one that is replaced and has outages.
 pub const MAIN: usize = 0;
 /// On another listener, with a Redis of its own that stays up.
@@ -24,9 +27,10 @@ pub const IDLE: usize = 3;
 /// What Redis takes for each counter in a call. A burst of thousands then outlasts the timeout.
 pub const SERVICE_TIME: Micros = 15;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Weather {
     /// Every call is answered in time, though scripts are flushed and Redis's clock steps back.
+    #[default]
     Calm,
     /// Calm, but for one outage.
     Outage(Failure),
@@ -41,20 +45,51 @@ pub enum Failure {
     ReadOnly,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub span: Range<Micros>,
+    pub failure: Failure,
+    /// `None` is all of them.
+    pub shard: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    Killed,
+    /// Envoy ends its requests and tells each root, but sends nothing more.
+    ShutDown,
+}
+
+#[derive(Debug, Default)]
 pub struct Scenario {
     pub seed: u64,
     pub weather: Weather,
-    pub outages: Vec<(Range<Micros>, Failure)>,
+    /// In rough weather, one call in so many is lost, and as many answers are.
+    pub rarity: u32,
+    pub outages: Vec<Outage>,
+    /// A shard goes back from the end of a span to its start.
+    pub rollbacks: Vec<(Range<Micros>, usize)>,
+    /// When, which proxy, and how.
+    pub stops: Vec<(Micros, usize, Stop)>,
+    pub pause: Option<Range<Micros>>,
+    /// When an operator runs `weir settle` on the logs so far.
+    pub settled_at: Option<Micros>,
+    /// When all is quiet.
+    pub end: Micros,
+    /// Whether its only rules are accounts, with a rate beside them.
+    pub is_for_books: bool,
     pub proxies: usize,
     pub workers: usize,
     pub sharded: bool,
+    /// More than one if the main policy's Redis gives a map of them.
+    pub shards: usize,
     pub longest_hop: Micros,
     pub policies: [String; 4],
     /// How many of them run.
     pub running: usize,
-    /// When the first policy is replaced by its like.
+    /// When the first policy is replaced, and by what if not by its like.
     pub replaced_at: Option<Micros>,
+    pub successor: Option<String>,
     /// How many requests come to one worker at the same moment.
     pub burst: usize,
     /// In percent, for some of the rules.
@@ -62,7 +97,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn random(seed: u64) -> Self {
+    pub fn for_limits(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let tolerance = [None, None, Some(2), Some(25)][random.usize(..4)];
         let failures = [Failure::Refusing, Failure::Frozen, Failure::ReadOnly];
@@ -74,11 +109,17 @@ impl Scenario {
         };
         let outages = match weather {
             Weather::Calm => Vec::new(),
-            Weather::Outage(failure) => vec![(span(0, 2 * SECOND), failure)],
+            Weather::Outage(failure) => {
+                vec![Outage { span: span(0, 2 * SECOND), failure, shard: None }]
+            }
             Weather::Rough => failures
                 .iter()
                 .zip(0..)
-                .map(|(failure, n)| (span(n * 3 * SECOND, 2 * SECOND), *failure))
+                .map(|(failure, n)| Outage {
+                    span: span(n * 3 * SECOND, 2 * SECOND),
+                    failure: *failure,
+                    shard: None,
+                })
                 .collect(),
         };
 
@@ -136,34 +177,113 @@ impl Scenario {
             _ => 0,
         };
         let longest_hop = random.i64(100..10 * MILLISECOND);
+        let (proxies, workers) = (random.usize(1..5), random.usize(1..4));
+        let running = [1, 1, 1, 2, 3, 3, 3, 4][random.usize(..8)];
         Self {
             seed,
             weather,
+            rarity: 60,
             outages,
-            proxies: random.usize(1..5),
-            workers: random.usize(1..4),
+            end: if running > IDLE {
+                LONG_OUTAGE.end + 6 * SECOND
+            } else {
+                LAST_REQUEST + 10 * SECOND
+            },
+            proxies,
+            workers,
             sharded,
+            shards: 1,
             longest_hop,
             policies: [policy, other.to_owned(), second, idle.to_owned()],
-            running: [1, 1, 1, 2, 3, 3, 3, 4][random.usize(..8)],
+            running,
             replaced_at: random.bool().then(|| random.i64(0..LAST_REQUEST)),
             burst,
             tolerance,
+            ..Self::default()
         }
     }
 
-    /// When all is quiet.
-    pub fn end(&self) -> Micros {
-        if self.running > IDLE { LONG_OUTAGE.end + 6 * SECOND } else { LAST_REQUEST + 10 * SECOND }
+    /// A few requests and many faults, so that a seed is quick and its faults meet each other.
+    pub fn for_books(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let (shards, proxies, is_long) =
+            ([1, 3][random.usize(..2)], random.usize(1..4), random.u8(..16) == 0);
+        let span = |random: &mut Rng, longest: Micros| {
+            let start = random.i64(0..LAST_REQUEST);
+            start..start + random.i64(SECOND / 20..longest)
+        };
+        let outage = |random: &mut Rng| Outage {
+            span: span(random, 5 * SECOND),
+            failure: [Failure::Refusing, Failure::Frozen, Failure::ReadOnly][random.usize(..3)],
+            shard: (shards > 1 && random.u8(..5) > 0).then(|| random.usize(..shards)),
+        };
+        let outages: Vec<Outage> = (0..random.usize(..4)).map(|_| outage(&mut random)).collect();
+        // A loss of more than a few seconds may go unnoticed until its totals are closed.
+        let lag = if is_long { 15 * SECOND } else { 4 * SECOND };
+        let rollbacks =
+            Vec::from_iter(random.bool().then(|| (span(&mut random, lag), random.usize(..shards))));
+        let stops = (1..proxies).filter_map(|proxy| {
+            let stop = [Some(Stop::Killed), Some(Stop::ShutDown), None][random.usize(..3)]?;
+            Some((random.i64(0..LAST_REQUEST + 3 * SECOND), proxy, stop))
+        });
+        let stops = stops.collect();
+        let terms = format!(
+            "key: query.user, algorithm: fixedWindow, per: 2s, limit: 6, cost: 4, keep: 30m, adjustable: true, overage: {}, onRedisError: {},
+             {} overrides: [{{match: {{query.user: '2'}}, unlimited: true}}]",
+            ["0", "6", "unlimited"][random.usize(..3)],
+            ["local", "local", "allow", "deny"][random.usize(..4)],
+            ["", "", "tolerance: 50%,"][random.usize(..3)],
+        );
+        let policy = |zone: &str, max_keys: u32| {
+            format!(
+                "{{domain: test, redis: {{timeout: 100ms, sharded: {}}}, local: {{maxKeys: {max_keys}}}, rules: [
+                  {{name: billed, match: {{path: [/billed, /both]}}, timeZone: {zone}, {terms}}},
+                  {{name: metered, match: {{path: /metered}}, responseCost: {{header: cost, default: 1}}, timeZone: {zone}, {terms}}},
+                  {{name: logins, match: {{path: /logins}}, countStatuses: 401, timeZone: {zone}, {terms}}},
+                  {{name: rate, match: {{path: /both}}, limit: 1, per: 3s}}]}}",
+                shards > 1
+            )
+        };
+        let quiet_at =
+            outages.iter().map(|it| it.span.end).chain(rollbacks.iter().map(|it| it.0.end));
+        Self {
+            seed,
+            weather: if random.bool() { Weather::Rough } else { Weather::Calm },
+            rarity: 12,
+            end: quiet_at.fold(LAST_REQUEST + 3 * SECOND, Micros::max)
+                + if is_long { 75 * SECOND } else { 7 * SECOND },
+            outages,
+            rollbacks,
+            stops,
+            pause: (random.u8(..6) == 0).then(|| span(&mut random, 5 * SECOND)),
+            settled_at: random.bool().then(|| random.i64(0..2 * LAST_REQUEST)),
+            is_for_books: true,
+            proxies,
+            workers: random.usize(1..3),
+            sharded: shards > 1,
+            shards,
+            longest_hop: random.i64(100..10 * MILLISECOND),
+            policies: [(); 4].map(|()| policy("UTC", 128)),
+            running: 1,
+            replaced_at: random.bool().then(|| random.i64(0..LAST_REQUEST)),
+            successor: Some(policy(
+                ["UTC", "Europe/Paris"][random.usize(..2)],
+                [128, 4_096][random.usize(..2)],
+            )),
+            ..Self::default()
+        }
     }
 
-    /// Of the Redis that a policy counts in.
-    pub fn outage_at(&self, policy: usize, time: Micros) -> Option<(Range<Micros>, Failure)> {
+    /// Of a shard of the Redis that a policy counts in.
+    pub fn outage_at(&self, policy: usize, shard: usize, time: Micros) -> Option<Outage> {
         let outages = match policy {
             NEIGHBOUR => &[][..],
-            IDLE => &[(LONG_OUTAGE, Failure::ReadOnly)],
+            IDLE => &[Outage { span: LONG_OUTAGE, failure: Failure::ReadOnly, shard: None }],
             _ => &self.outages,
         };
-        outages.iter().find(|(span, _)| span.contains(&time)).cloned()
+        outages
+            .iter()
+            .find(|it| it.span.contains(&time) && it.shard.is_none_or(|it| it == shard))
+            .cloned()
     }
 }

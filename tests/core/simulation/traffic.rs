@@ -4,7 +4,8 @@ use fastrand::Rng;
 use weir_core::time::{MILLISECOND, Micros, SECOND};
 
 use super::scenario::{
-    IDLE, LAST_REQUEST, MAIN, NEIGHBOUR, SECOND_FILTER, SLOWEST_NEIGHBOUR, Scenario,
+    BILLING_PERIOD, IDLE, LAST_REQUEST, MAIN, NEIGHBOUR, SECOND_FILTER, SLOWEST_NEIGHBOUR,
+    Scenario, TIMEOUT,
 };
 
 pub struct Arrival {
@@ -29,12 +30,45 @@ pub struct Redirect {
 }
 
 pub fn plan(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
+    if scenario.is_for_books { for_books(scenario, random) } else { for_limits(scenario, random) }
+}
+
+/// None comes within two timeouts of a window's end, where either window may rightly have it.
+fn for_books(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
+    let mut arrivals = Vec::new();
+    for _ in 0..12 {
+        let (worker, user) = (random.usize(..scenario.proxies * scenario.workers), random.u8(..3));
+        let path = ["/billed", "/both", "/metered", "/logins"][random.usize(..4)];
+        let window = random.i64(0..LAST_REQUEST / BILLING_PERIOD) * BILLING_PERIOD;
+        let start = window + random.i64(0..BILLING_PERIOD - 3 * TIMEOUT);
+        for _ in 0..random.usize(1..6) {
+            let final_cost = match path {
+                "/metered" => Some(random.i64(0..9)),
+                "/logins" => random.bool().then_some(0),
+                _ => None,
+            };
+            let (path, time) =
+                (format!("{path}?user={user}"), start + random.i64(0..20 * MILLISECOND));
+            arrivals.push(Arrival {
+                path,
+                chain: &[MAIN],
+                worker,
+                time,
+                final_cost,
+                redirect: None,
+            });
+        }
+    }
+    arrivals
+}
+
+fn for_limits(scenario: &Scenario, random: &mut Rng) -> Vec<Arrival> {
     let workers = scenario.proxies * scenario.workers;
     // A crowd on one worker makes a key busy enough to prefetch. One comes as the policy is replaced.
     let crowded = random.usize(..workers);
     let [crowd_start, burst_start] = [(); 2].map(|()| random.i64(0..LAST_REQUEST - SECOND));
     let last_crowd_end = scenario.replaced_at.unwrap_or(LAST_REQUEST);
-    let calm_until = scenario.outages.first().map_or(crowd_start, |(span, _)| span.start);
+    let calm_until = scenario.outages.first().map_or(crowd_start, |outage| outage.span.start);
     let arrival = |place: usize| {
         let (user, cost) = (random.u8(..6), random.u8(1..4));
         let anywhere = (random.usize(..workers), random.i64(0..LAST_REQUEST / 50_000) * 50_000);

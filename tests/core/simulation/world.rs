@@ -1,4 +1,4 @@
-//! Plays the part of Envoy's event loop and the network, around a sandbox for each worker.
+//! Plays the part of Envoy's event loop, around a sandbox for each worker.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,17 +8,17 @@ use fastrand::Rng;
 use weir_core::lifecycle::{ContextId, QueueId, StreamId};
 use weir_core::policy::Policy;
 use weir_core::sandbox::{Effect, Sandbox};
-use weir_core::stored::slots::hash_slot;
+use weir_core::stored::debts::Debt;
 use weir_core::time::{MILLISECOND, Micros, SECOND};
 
+use super::bills::Told;
 use super::client::Request;
-use super::scenario::{
-    Failure, LAST_REQUEST, MAIN, SECOND_FILTER, SERVICE_TIME, Scenario, Weather,
-};
-use super::{traffic, wire};
-use crate::fixtures::{Memory, START, at};
+use super::network::Stream;
+use super::scenario::{LAST_REQUEST, MAIN, Scenario, Stop, Weather};
+use super::{books, traffic, wire};
+use crate::fixtures::{Memory, at};
 use crate::support::yaml;
-use crate::virtual_redis::{VirtualRedis, commands};
+use crate::virtual_redis::VirtualRedis;
 
 pub struct World {
     pub scenario: Scenario,
@@ -30,7 +30,11 @@ pub struct World {
     /// With a server for each policy, but for the second filter's, which shares the main one's.
     pub redis: RefCell<VirtualRedis>,
     /// Each server runs one call at a time.
-    busy_until: [Micros; 4],
+    pub busy_until: [Micros; 8],
+    /// What each server has been told of the totals.
+    pub told: BTreeMap<usize, Told>,
+    /// With the proxy whose log has it.
+    pub logged: Vec<(usize, Debt)>,
     /// The items whose answer has not reached their sender, or said only that they may have run.
     pub unanswered_items: BTreeMap<MessageId, Vec<(wire::Item, Fate)>>,
     pub requests: Vec<Request>,
@@ -39,7 +43,7 @@ pub struct World {
     pub random: Rng,
     pub now: Micros,
     /// How far Redis's clock is behind.
-    lag: Micros,
+    pub lag: Micros,
     events: BTreeMap<(Micros, usize), Event>,
     scheduled: usize,
 }
@@ -51,7 +55,8 @@ pub struct Worker {
     pub current: BTreeMap<usize, ContextId>,
     /// The request that each context is of, and its root.
     pub contexts: BTreeMap<ContextId, (usize, ContextId)>,
-    unanswered: BTreeMap<StreamId, usize>,
+    pub streams: BTreeMap<StreamId, Stream>,
+    pub is_stopped: bool,
 }
 
 #[derive(Default)]
@@ -61,9 +66,6 @@ pub struct Root {
     is_retiring: bool,
     /// Its period, and a count that tells its events from an earlier timer's.
     timer: (Micros, u32),
-    /// A stream keeps its order in each direction.
-    last_arrival: Micros,
-    last_reply: Micros,
 }
 
 type MessageId = usize;
@@ -76,7 +78,7 @@ pub enum Fate {
 }
 
 /// A worker and one of its roots.
-type Place = (usize, ContextId);
+pub type Place = (usize, ContextId);
 
 pub enum Event {
     /// A request comes to the first filter.
@@ -88,17 +90,25 @@ pub enum Event {
     Wake(Place, QueueId),
     Tick(Place, u32),
     /// With the root's policy, since it may be gone by then.
-    Reach(Place, usize, StreamId, Vec<u8>),
+    Reach(Place, usize, StreamId),
     /// With the message that it answers, if it says for certain what became of that.
     Reply(Place, StreamId, Option<Vec<u8>>, Option<MessageId>),
     FlushScripts,
     StepClock(Micros),
     ReplacePolicy,
+    Snapshot(usize),
+    GoBack(usize),
+    Stop(usize, Stop),
+    Pause {
+        until: Micros,
+    },
+    Settle,
 }
 
 impl World {
     pub fn run(scenario: Scenario, mut redis: VirtualRedis) -> Self {
         redis.flush_all();
+        books::take_logged();
         let texts = scenario.policies.each_ref().map(|text| yaml(text).to_string());
         let mut world = Self {
             policies: texts.each_ref().map(|it| Policy::from_json(it.as_bytes()).unwrap().into()),
@@ -107,6 +117,8 @@ impl World {
             memories: (0..scenario.proxies).map(|_| Memory::default()).collect(),
             redis: redis.into(),
             busy_until: [0; _],
+            told: BTreeMap::new(),
+            logged: Vec::new(),
             unanswered_items: BTreeMap::new(),
             requests: Vec::new(),
             most_unanswered: 0,
@@ -120,14 +132,14 @@ impl World {
         for worker in 0..world.scenario.proxies * world.scenario.workers {
             let memory = world.memories[worker / world.scenario.workers].clone();
             let sandbox = Sandbox::new(memory, world.random.u64(..), at(0));
-            let (roots, current, contexts, unanswered) = Default::default();
-            world.workers.push(Worker { sandbox, roots, current, contexts, unanswered });
+            let (roots, current, contexts, streams, is_stopped) = Default::default();
+            world.workers.push(Worker { sandbox, roots, current, contexts, streams, is_stopped });
             // The main policy comes last, and so is its domain's newest.
             (0..world.scenario.running).rev().for_each(|policy| world.configure(worker, policy));
         }
         world.plan();
-        super::books::buy_credit(&mut world);
-        let end = world.scenario.end();
+        books::buy_credit(&world);
+        let end = world.scenario.end;
         while let Some(((time, _), event)) =
             world.events.pop_first().filter(|((time, _), _)| *time < end)
         {
@@ -141,9 +153,18 @@ impl World {
         self.lag != 0
     }
 
-    pub fn schedule(&mut self, time: Micros, event: Event) {
+    pub fn proxy_of(&self, worker: usize) -> usize {
+        worker / self.scenario.workers
+    }
+
+    pub fn next_id(&mut self) -> usize {
         self.scheduled += 1;
-        self.events.insert((time, self.scheduled), event);
+        self.scheduled
+    }
+
+    pub fn schedule(&mut self, time: Micros, event: Event) {
+        let id = self.next_id();
+        self.events.insert((time, id), event);
     }
 
     /// Calls the module on a worker, and carries out what it asks for.
@@ -155,7 +176,11 @@ impl World {
         let releases =
             effects.iter().filter(|it| matches!(it, Effect::Resume(_) | Effect::Reply(..)));
         assert!(releases.count() <= 32, "so many at once would overflow V8's stack");
-        effects.into_iter().for_each(|effect| self.carry_out(worker, effect));
+        let proxy = self.proxy_of(worker);
+        self.logged.extend(books::take_logged().into_iter().map(|debt| (proxy, debt)));
+        if !self.workers[worker].is_stopped {
+            effects.into_iter().for_each(|effect| self.carry_out(worker, effect));
+        }
         result
     }
 
@@ -198,24 +223,64 @@ impl World {
         let times = [(); 3].map(|()| self.random.i64(0..LAST_REQUEST));
         self.schedule(times[0], Event::FlushScripts);
         self.schedule(times[1], Event::FlushScripts);
-        if self.random.bool() {
+        if self.random.bool() && !self.scenario.is_for_books {
             self.schedule(times[2], Event::StepClock(10 * SECOND));
             self.schedule(times[2] + SECOND, Event::StepClock(0));
         }
-        if let Some(time) = self.scenario.replaced_at {
-            self.schedule(time, Event::ReplacePolicy);
+        let scenario = &self.scenario;
+        let mut events =
+            Vec::from_iter(scenario.replaced_at.map(|time| (time, Event::ReplacePolicy)));
+        events.extend(scenario.settled_at.map(|time| (time, Event::Settle)));
+        events.extend(
+            scenario.pause.iter().map(|span| (span.start, Event::Pause { until: span.end })),
+        );
+        events.extend(
+            scenario.stops.iter().map(|&(time, proxy, stop)| (time, Event::Stop(proxy, stop))),
+        );
+        for (span, shard) in &scenario.rollbacks {
+            events
+                .extend([(span.start, Event::Snapshot(*shard)), (span.end, Event::GoBack(*shard))]);
+        }
+        events.into_iter().for_each(|(time, event)| self.schedule(time, event));
+    }
+
+    fn stop(&mut self, worker: usize, stop: Stop) {
+        self.workers[worker].is_stopped = true;
+        for (place, _) in self.workers[worker].contexts.clone().into_values() {
+            if stop == Stop::Killed { self.lose(place) } else { self.end(place) }
+        }
+        let roots = std::mem::take(&mut self.workers[worker].roots);
+        for (root, _) in
+            roots.into_iter().filter(|(_, it)| stop == Stop::ShutDown && !it.is_retiring)
+        {
+            self.on(worker, |sandbox| sandbox.finish(root));
         }
     }
 
-    fn is_unlucky(&mut self, one_in: u32) -> bool {
+    fn replace_policy(&mut self) {
+        if let Some(text) = self.scenario.successor.as_ref().map(|text| yaml(text).to_string()) {
+            (self.policies[MAIN], self.texts[MAIN]) =
+                (Policy::from_json(text.as_bytes()).unwrap().into(), text);
+        }
+        for worker in 0..self.workers.len() {
+            if !self.workers[worker].is_stopped {
+                self.configure(worker, MAIN);
+            }
+        }
+    }
+
+    pub fn is_unlucky(&mut self, one_in: u32) -> bool {
         self.scenario.weather == Weather::Rough
             && self.now < LAST_REQUEST
             && self.random.u32(..one_in) == 0
     }
 
-    fn hop(&mut self) -> Micros {
-        let longest =
-            if self.is_unlucky(40) { 300 * MILLISECOND } else { self.scenario.longest_hop };
+    pub fn hop(&mut self) -> Micros {
+        let longest = if self.is_unlucky(self.scenario.rarity * 2 / 3) {
+            300 * MILLISECOND
+        } else {
+            self.scenario.longest_hop
+        };
         self.random.i64(20..=longest)
     }
 
@@ -228,6 +293,8 @@ impl World {
             Event::Enter(place) => self.enter(place),
             Event::Answer(place) => self.answer(place),
             Event::Leave(place) => self.end(place),
+            Event::Wake((worker, _), _) | Event::Reply((worker, _), ..)
+                if self.workers[worker].is_stopped => {}
             Event::Wake((worker, root), queue) => {
                 self.on(worker, |sandbox| sandbox.with_limiter(root, |it| it.on_woken(queue)));
             }
@@ -239,16 +306,15 @@ impl World {
                     self.on(worker, |sandbox| sandbox.tick(root));
                 }
             }
-            Event::Reach(place, policy, stream, message) => {
-                self.reach_redis(place, policy, stream, message)
-            }
+            Event::Reach(place, policy, stream) => self.reach_redis(place, policy, stream),
             Event::Reply((worker, root), stream, message, answered) => {
-                let is_heard =
-                    self.workers[worker].sandbox.with_limiter(root, |it| it.has_stream(stream));
+                let is_heard = self.workers[worker]
+                    .sandbox
+                    .with_limiter(root, |it| it.shard_of(stream).is_some());
                 answered
                     .filter(|_| is_heard == Some(true))
                     .and_then(|id| self.unanswered_items.remove(&id));
-                *self.workers[worker].unanswered.get_mut(&stream).unwrap() -= 1;
+                self.workers[worker].streams.get_mut(&stream).unwrap().unanswered -= 1;
                 self.on(worker, |sandbox| {
                     sandbox.with_limiter(root, |limiter| match message {
                         Some(message) => limiter.on_message(stream, &message),
@@ -256,10 +322,18 @@ impl World {
                     })
                 });
             }
-            Event::FlushScripts => self.redis.borrow_mut().flush_scripts(MAIN),
+            Event::FlushScripts => self.redis.borrow_mut().flush_scripts(self.server_of(MAIN, 0)),
             // It ends one microsecond behind, to leave a trace.
             Event::StepClock(lag) => self.lag = lag.max(1),
-            Event::ReplacePolicy => (0..self.workers.len()).for_each(|it| self.configure(it, MAIN)),
+            Event::ReplacePolicy => self.replace_policy(),
+            Event::Snapshot(shard) => self.copy_shard(shard, false),
+            Event::GoBack(shard) => self.copy_shard(shard, true),
+            Event::Stop(proxy, stop) => {
+                let workers = self.scenario.workers;
+                (proxy * workers..(proxy + 1) * workers).for_each(|worker| self.stop(worker, stop))
+            }
+            Event::Pause { until } => books::pause(self, until),
+            Event::Settle => books::settle(self),
         }
     }
 
@@ -274,15 +348,9 @@ impl World {
                 self.schedule(self.now + 10, Event::Wake((worker, root), queue))
             }
             Effect::Send(root, stream, message) => {
-                let time = self.now + self.hop();
-                let last = &mut self.root((worker, root)).unwrap().last_arrival;
-                *last = time.max(*last);
-                let (time, place) = (*last, (worker, root));
-                let unanswered = self.workers[worker].unanswered.entry(stream).or_default();
-                *unanswered += 1;
-                self.most_unanswered = self.most_unanswered.max(*unanswered);
-                let policy = self.root(place).unwrap().policy;
-                self.schedule(time, Event::Reach(place, policy, stream, message));
+                // A root can send as it is deleted.
+                let policy = self.root((worker, root)).map_or(MAIN, |it| it.policy);
+                self.send((worker, root), policy, stream, message)
             }
             Effect::FinishRoot(root) => drop(self.workers[worker].roots.remove(&root)),
             Effect::Count(..) => {}
@@ -297,57 +365,6 @@ impl World {
         let tick = Event::Tick(place, root.timer.1);
         if period > 0 {
             self.schedule(time, tick);
-        }
-    }
-
-    fn reach_redis(&mut self, place: Place, policy: usize, stream: StreamId, message: Vec<u8>) {
-        let commands = commands(&message);
-        let (is_lost, is_cut) = (self.is_unlucky(60), self.is_unlucky(60));
-        let server = if policy == SECOND_FILTER { MAIN } else { policy };
-        let (replies, fate, is_clear) = match self.scenario.outage_at(policy, self.now) {
-            Some((span, Failure::Frozen)) => {
-                return self.schedule(span.end, Event::Reach(place, policy, stream, message));
-            }
-            Some((_, Failure::Refusing)) => {
-                (b"-upstream failure\r\n".repeat(commands.len()), Fate::NeverRan, false)
-            }
-            Some((_, Failure::ReadOnly)) => {
-                (b"-READONLY replica\r\n".repeat(commands.len()), Fate::NeverRan, true)
-            }
-            None if is_lost => (Vec::new(), Fate::NeverRan, false),
-            None => {
-                for keys in commands.iter().map(|command| &command[3..command.len() - 1]) {
-                    let is_in_one_slot =
-                        keys.iter().all(|key| hash_slot(key) == hash_slot(keys[0]));
-                    assert!(
-                        is_in_one_slot || !self.policies[policy].redis.sharded,
-                        "a call spans slots"
-                    );
-                    self.busy_until[server] =
-                        self.busy_until[server].max(self.now) + keys.len() as Micros * SERVICE_TIME;
-                }
-                (
-                    self.redis.borrow_mut().run(server, &message, START + self.now - self.lag),
-                    Fate::Ran,
-                    true,
-                )
-            }
-        };
-        let fate_of = |command: &Vec<&[u8]>| {
-            if self.redis.borrow_mut().has_script(server, command) { fate } else { Fate::NeverRan }
-        };
-        let items = commands
-            .iter()
-            .flat_map(|it| wire::items(it).into_iter().zip(std::iter::repeat(fate_of(it))));
-        self.scheduled += 1;
-        let id = self.scheduled;
-        self.unanswered_items.insert(id, items.collect());
-        let time = self.busy_until[server].max(self.now) + self.hop();
-        if let Some(Root { last_reply, .. }) = self.root(place) {
-            *last_reply = time.max(*last_reply);
-            let (time, replies) = (*last_reply, (!is_lost && !is_cut).then_some(replies));
-            let answered = (is_clear && replies.is_some()).then_some(id);
-            self.schedule(time, Event::Reply(place, stream, replies, answered));
         }
     }
 }

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Which Weir, if the folder has several
     #[arg(long)]
     name: Option<String>,
+    /// Go on even if a rule with no key, on a cluster, would lose its books, credit or bans
+    #[arg(long)]
+    force: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -47,11 +50,17 @@ pub fn apply(arguments: &Arguments) -> Result<String> {
         );
     }
     deployment.check_attributes(&loaded.policy)?;
-    let replaced = publish(folder, &deployment, &loaded)?;
+    let replaced = published(folder, &deployment);
     let (changes, digest) = (
         replaced.as_ref().map(|old| Changes::between(&old.policy, &loaded.policy)),
         loaded.policy.digest,
     );
+    if let Some(changes) = changes.as_ref().filter(|it| it.have_hidden_loss() && !arguments.force) {
+        bail!(
+            "{changes}on a cluster, this edit moves a rule with no key away from what it has stored; give --force if that may be lost. Nothing was changed"
+        );
+    }
+    publish(folder, &deployment, &loaded, replaced.as_ref())?;
     Ok(match arguments.json {
         true => output::json(&json!({"policy": digest.to_string(), "changes": changes})),
         false => format!(
@@ -74,14 +83,20 @@ pub(super) fn watching_filters(folder: &Path, deployment: &Deployment) -> Vec<Va
 pub(super) fn install(folder: &Path, deployment: &Deployment, loaded: &Loaded) -> Result<()> {
     let note = folder.join(format!(".{}{NOTE_ENDING}", deployment.name));
     output::replace_file(&note, output::json(&json!(deployment)).as_bytes())?;
-    publish(folder, deployment, loaded).map(drop)
+    publish(folder, deployment, loaded, published(folder, deployment).as_ref())
 }
 
-/// Gives the policy that was there.
-fn publish(folder: &Path, deployment: &Deployment, loaded: &Loaded) -> Result<Option<Loaded>> {
-    let replaced = load::quietly(&file_of(folder, &deployment.name)).ok();
-    let filters =
-        deployment.filter_names().into_iter().zip(deployment.filters(loaded, replaced.as_ref()));
+fn published(folder: &Path, deployment: &Deployment) -> Option<Loaded> {
+    load::quietly(&file_of(folder, &deployment.name)).ok()
+}
+
+fn publish(
+    folder: &Path,
+    deployment: &Deployment,
+    loaded: &Loaded,
+    replaced: Option<&Loaded>,
+) -> Result<()> {
+    let filters = deployment.filter_names().into_iter().zip(deployment.filters(loaded, replaced));
     for (place, (name, filter)) in filters.enumerate() {
         if place > 0 && replaced.is_some() {
             std::thread::sleep(HEAD_START);
@@ -90,7 +105,7 @@ fn publish(folder: &Path, deployment: &Deployment, loaded: &Loaded) -> Result<Op
             json!({"resources": [typed("envoy.config.core.v3.TypedExtensionConfig", filter)]});
         output::replace_file(&file_of(folder, &name), output::json(&resources).as_bytes())?;
     }
-    Ok(replaced)
+    Ok(())
 }
 
 fn file_of(folder: &Path, filter: &str) -> PathBuf {

@@ -17,6 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::{Cmd, FromRedisValue, Role, ServerError, Value};
 use weir_core::policy::Policy;
 use weir_core::redis::{Cause, Failure, Script};
+use weir_core::stored::cells::Shard;
 use weir_core::stored::names::FleetKeys;
 use weir_core::stored::slots::hash_slot;
 use weir_core::time::{RedisTime, SECOND};
@@ -163,6 +164,27 @@ impl Redis {
         let has_slots =
             |id: &NodeId| self.slots.is_empty() || self.slots.iter().any(|(_, node)| node == id);
         (0..self.nodes.len()).filter(has_slots).collect()
+    }
+
+    /// Each shard of a Redis Cluster, with why it does not answer if it does not.
+    pub fn shards(&mut self) -> Vec<(Shard, Option<Fault>)> {
+        let shard = |node: NodeId| {
+            let ranges = self.slots.iter().filter(|(_, other)| *other == node);
+            let slots = ranges.map(|(range, _)| (*range.start(), *range.end())).collect();
+            (node, Shard { address: self.nodes[node].endpoint.to_string(), slots, probe: 0 })
+        };
+        let mut shards: Vec<_> = self
+            .primaries()
+            .into_iter()
+            .map(shard)
+            .filter(|(_, it)| !it.slots.is_empty())
+            .collect();
+        shards.sort_by_key(|(_, shard)| shard.first_slot());
+        let time = redis::cmd("TIME").get_packed_command();
+        shards
+            .into_iter()
+            .map(|(node, shard)| (shard, self.exchange(node, &[&time]).remove(0).err()))
+            .collect()
     }
 
     /// By the clock of the node that has this key.

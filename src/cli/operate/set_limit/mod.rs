@@ -6,9 +6,9 @@ mod list;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use weir_core::limit::{Algorithm, Quota};
+use weir_core::limit::{Algorithm, Op, Quota};
 use weir_core::policy::{Capability, Policy, parse_duration, shown};
-use weir_core::redis::keys;
+use weir_core::redis::{CounterState, Item, ItemKind, keys};
 use weir_core::request::Counter;
 use weir_core::stored::values::ClientLimit;
 use weir_core::time::{RedisTime, Span, YEAR};
@@ -54,7 +54,7 @@ struct Terms {
     /// The most that it can spend at once, for a bucket [default: the limit]
     #[arg(long, value_name = "N")]
     burst: Option<String>,
-    /// Count nothing for the client, in all of the rule's periods unless --per names one
+    /// Let the client spend any amount, in all of the rule's periods unless --per names one
     #[arg(long, conflicts_with_all = ["limit", "burst", "clear"])]
     unlimited: bool,
     /// Which of the rule's periods, if it has several
@@ -101,6 +101,8 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     output::print(&lines.chain(end).collect::<String>())?;
     let counters: Vec<Counter> = made.iter().map(|it| it.counter.clone()).collect();
     let states = look::look_at_each(&mut redis, &counters).unwrap_or_default();
+    failures
+        .extend(note_in_books(&mut redis, &counters, &states).err().map(|it| format!("{it:#}")));
     for (setting, state) in made.iter().zip(states) {
         if let Some(left) = state.and_then(|it| it.ban) {
             let (subject, left) = (setting.subject(), output::rough_span(left));
@@ -117,6 +119,28 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         settings.len()
     );
     Ok(String::new())
+}
+
+/// Or `weir usage` would show the old limit until the client's next request.
+fn note_in_books(
+    redis: &mut Redis,
+    counters: &[Counter],
+    states: &[Option<CounterState>],
+) -> Result<()> {
+    let accounts = counters.iter().zip(states).filter(|(counter, _)| counter.is_account());
+    let accounts = accounts.filter_map(|(counter, state)| {
+        let quota = counter.rule.quota(
+            &counter.window,
+            state.as_ref()?.quota.limit,
+            None,
+            output::wall_clock(),
+        );
+        Some(Counter { quota, ..counter.clone() })
+    });
+    let accounts: Vec<Counter> = accounts.collect();
+    let items: Vec<Item> =
+        accounts.iter().map(|it| Item::new(it, Op::RESTATE, ItemKind::Other)).collect();
+    look::run(redis, &items).into_iter().try_for_each(|state| state.map(drop))
 }
 
 fn check_that_it_holds(

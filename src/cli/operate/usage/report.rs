@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::Value;
+use weir_core::limit::Quota;
 use weir_core::request::Counter;
 use weir_core::stored::books::Window;
 
@@ -41,6 +42,12 @@ impl Report {
         let [limit, used, credit, overage] =
             [window.limit, window.used(), window.credit, window.overage]
                 .map(|units| counter.rule.unit.text(units));
+        let limit = match self.format {
+            _ if window.limit < Quota::UNLIMITED => limit,
+            Format::Table => "unlimited".to_owned(),
+            Format::Json => "null".to_owned(),
+            Format::Csv => String::new(),
+        };
         let (text, is_first) = (&mut self.text, self.rows == 0);
         self.rows += 1;
         Ok(match self.format {

@@ -53,7 +53,7 @@ pub fn count(
             match it.settlement {
                 Settlement::Cost(units) => Some(units.0),
                 Settlement::Reset | Settlement::Unreached => Some(0),
-                Settlement::Confirmed => None,
+                Settlement::Confirmed | Settlement::SoFar(_) => None,
             }
         });
         for (limit, demand) in rule.plan.limits.iter().zip(&mut client.demands) {

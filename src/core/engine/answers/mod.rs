@@ -66,11 +66,7 @@ impl Answers {
             }
             if let Some(cost) = self.pools.note_demand(claim, now) {
                 let op = Op::Take { cost, owner: Owner::default() };
-                out.emit(Event::Submit(Job {
-                    counter: claim.counter.clone(),
-                    op,
-                    purpose: Purpose::Prefetch,
-                }));
+                out.emit(Event::Submit(Job::new(&claim.counter, op, Purpose::Prefetch)));
             }
         }
         answers
@@ -108,7 +104,7 @@ impl Answers {
             &job.counter,
             state,
             sent_at,
-            !is_done || matches!(job.op, Op::Refund { .. }),
+            !is_done || matches!(job.op, Op::Refund { .. }) || job.purpose == Purpose::Restate,
         );
         if job.counter.rule.prefetches() {
             self.pools.observe(&job.counter, state.tally.reading(Units::ONE), state.quota);

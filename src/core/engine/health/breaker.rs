@@ -1,8 +1,7 @@
-//! Decides when Redis is out, and when it is back.
+//! Decides when a shard is out, and when it is back.
 //!
 //! A failed call only raises suspicion. What opens the breaker is a probe that then fails too, and
-//! what closes it is a probe that succeeds in time. So one bad key, one closed stream or one dead
-//! shard is no outage.
+//! what closes it is a probe that succeeds in time. So one bad key or one closed stream is no outage.
 
 use crate::redis::Cause;
 use crate::time::{Responsive, Span};
@@ -31,8 +30,6 @@ pub(super) enum State {
 
 pub(super) struct Breaker {
     timeout: Span,
-    /// The calls in a probe that must confirm or rule out an outage.
-    thorough_calls: usize,
     state: State,
     probe: Option<Round>,
     last_verified: Responsive,
@@ -58,16 +55,9 @@ pub(super) enum Diagnosis {
 }
 
 impl Breaker {
-    pub fn new(timeout: Span, thorough_calls: usize) -> Self {
-        Self {
-            timeout,
-            thorough_calls,
-            state: State::Closed,
-            probe: None,
-            last_verified: Responsive::LONG_AGO,
-        }
+    pub fn new(timeout: Span) -> Self {
+        Self { timeout, state: State::Closed, probe: None, last_verified: Responsive::LONG_AGO }
     }
-
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open { .. } | State::HalfOpen)
     }
@@ -112,12 +102,12 @@ impl Breaker {
     }
 
     /// How many calls to send.
-    pub fn begin_heartbeat(&mut self, is_thorough: bool, now: Responsive) -> usize {
-        self.begin_round(true, if is_thorough { self.thorough_calls } else { 1 }, now)
+    pub fn begin_heartbeat(&mut self, calls: usize, now: Responsive) -> usize {
+        self.begin_round(true, calls, now)
     }
 
     /// How many calls to send, if a probe is due.
-    pub fn poll_probe(&mut self, now: Responsive) -> usize {
+    pub fn poll_probe(&mut self, calls: usize, now: Responsive) -> usize {
         match self.state {
             _ if self.probe.is_some() => return 0,
             State::Suspect { cause, probe_at } if probe_at <= now => {
@@ -127,7 +117,7 @@ impl Breaker {
             _ => return 0,
         }
         self.last_verified = now;
-        self.begin_round(false, self.thorough_calls, now)
+        self.begin_round(false, calls, now)
     }
 
     fn begin_round(&mut self, is_heartbeat: bool, unanswered: usize, sent_at: Responsive) -> usize {
@@ -207,10 +197,10 @@ mod tests {
 
     /// A call has failed at 5 ms, and the probe is out.
     fn verifying(cause: Cause, calls: usize) -> Breaker {
-        let mut breaker = Breaker::new(Span::milliseconds(100), calls);
-        assert_eq!((breaker.poll_probe(clock(0)), breaker.next_event()), (0, None));
+        let mut breaker = Breaker::new(Span::milliseconds(100));
+        assert_eq!((breaker.poll_probe(1, clock(0)), breaker.next_event()), (0, None));
         breaker.suspect(Some(cause), clock(5));
-        assert_eq!(breaker.poll_probe(clock(5)), calls);
+        assert_eq!(breaker.poll_probe(calls, clock(5)), calls);
         assert_eq!(breaker.state, State::Verifying { cause: Some(cause) });
         breaker
     }
@@ -232,7 +222,7 @@ mod tests {
             breaker.on_answer(Err(Cause::Auth), clock(6)),
             Some(Diagnosis::Down(Cause::Auth))
         );
-        assert_eq!([255, 256].map(|time| breaker.poll_probe(clock(time))), [0, 1]);
+        assert_eq!([255, 256].map(|time| breaker.poll_probe(1, clock(time))), [0, 1]);
         assert_eq!(breaker.state, State::HalfOpen);
         assert_eq!(
             breaker.on_answer(Ok(()), clock(257)),
@@ -248,15 +238,15 @@ mod tests {
             [104, 105].map(|time| breaker.on_tick(clock(time))),
             [None, Some(Diagnosis::Down(Cause::Timeout))]
         );
-        assert_eq!(breaker.poll_probe(clock(1_000)), 0, "only one probe is out at a time");
+        assert_eq!(breaker.poll_probe(1, clock(1_000)), 0, "only one probe is out at a time");
         assert_eq!(breaker.on_answer(Ok(()), clock(1_000)), None);
         assert!(breaker.is_open());
     }
 
     #[test]
     fn a_heartbeat_must_be_silent_for_two_timeouts() {
-        let mut breaker = Breaker::new(Span::milliseconds(100), 32);
-        assert_eq!(breaker.begin_heartbeat(false, clock(0)), 1);
+        let mut breaker = Breaker::new(Span::milliseconds(100));
+        assert_eq!(breaker.begin_heartbeat(1, clock(0)), 1);
         assert_eq!(
             [199, 200].map(|time| breaker.on_tick(clock(time))),
             [None, Some(Diagnosis::Down(Cause::Timeout))]
@@ -265,8 +255,8 @@ mod tests {
 
     #[test]
     fn a_heartbeat_that_is_out_does_not_put_off_the_proof_of_a_timeout() {
-        let mut breaker = Breaker::new(Span::milliseconds(100), 32);
-        breaker.begin_heartbeat(false, clock(90));
+        let mut breaker = Breaker::new(Span::milliseconds(100));
+        breaker.begin_heartbeat(1, clock(90));
         breaker.suspect(Some(Cause::Timeout), clock(100));
         assert_eq!(
             [199, 200].map(|time| breaker.on_tick(clock(time))),
@@ -275,7 +265,7 @@ mod tests {
     }
 
     #[test]
-    fn one_live_shard_keeps_it_closed() {
+    fn with_no_map_one_live_shard_keeps_it_closed() {
         let mut breaker = verifying(Cause::Connection, 2);
         assert_eq!(breaker.on_answer(Ok(()), clock(6)), None);
         assert_eq!(

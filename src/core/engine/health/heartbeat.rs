@@ -1,19 +1,19 @@
 //! This worker's part in its process's heartbeat, which lists the proxy in Redis and brings back the
 //! count of the proxies, the pauses, and any sign of lost data.
 
+use std::ops::Range;
+
 use super::schedule::{HEARTBEAT_INTERVAL, RECOUNT};
 use crate::cache::{Namespace, Shared};
 use crate::engine::event::Output;
-use crate::engine::signal::{Metric, Signal};
+use crate::engine::signal::Signal;
 use crate::limit::Owner;
 use crate::policy::Policy;
 use crate::redis::heartbeat::{Heartbeat, HeartbeatReply, Registration};
-use crate::stored::cells::{self, Listing, Pauses, Schedule};
+use crate::stored::cells::{self, Canaries, Listing, Pauses, Schedule};
 use crate::time::{Monotonic, Span};
 
 const PAUSES_INTERVAL: Span = Span::milliseconds(250);
-/// The canaries of one shard are all found lost within this.
-const ONE_LOSS: Span = Span::seconds(2);
 const MAX_NAME_BYTES: usize = 256;
 
 /// What a proxy says of itself.
@@ -27,6 +27,7 @@ pub(super) struct Heartbeats<S> {
     shared: S,
     schedule_cell: String,
     pauses_cell: String,
+    canaries_cell: String,
     listing: Listing,
     loaded_at: Monotonic,
     /// For the next heartbeat to take off the roster.
@@ -36,7 +37,6 @@ pub(super) struct Heartbeats<S> {
     counted_at: Option<Monotonic>,
     pub pauses: Pauses,
     next_look_at_pauses: Monotonic,
-    last_loss: Monotonic,
 }
 
 impl<S: Shared> Heartbeats<S> {
@@ -48,6 +48,7 @@ impl<S: Shared> Heartbeats<S> {
             shared,
             schedule_cell: namespace.cell(cells::SCHEDULE),
             pauses_cell: namespace.cell(cells::PAUSES),
+            canaries_cell: namespace.cell(cells::CANARIES),
             listing: Listing { proxy: Owner::default(), policy: policy.digest, version, name },
             loaded_at,
             replaced: Vec::new(),
@@ -55,7 +56,6 @@ impl<S: Shared> Heartbeats<S> {
             counted_at: None,
             pauses: Pauses::default(),
             next_look_at_pauses: Monotonic::LONG_AGO,
-            last_loss: Monotonic::LONG_AGO,
         }
     }
 
@@ -101,42 +101,51 @@ impl<S: Shared> Heartbeats<S> {
         Some(due.visits_all_shards)
     }
 
-    pub fn heartbeats(&mut self, count: usize, policy: &Policy, now: Monotonic) -> Vec<Heartbeat> {
-        let mut schedule = self.edit_schedule(|schedule| schedule.clone()).unwrap_or_default();
-        let lacks_capabilities =
-            schedule.has_capabilities(&self.listing) == Some(&mut false) && !policy.is_unloaded;
-        let mut registration = Some(Registration {
+    pub fn heartbeats(
+        &mut self,
+        numbers: Range<usize>,
+        follows_auth_failure: bool,
+        policy: &Policy,
+        now: Monotonic,
+    ) -> Vec<Heartbeat> {
+        let canaries = self.edit_canaries(|canaries| canaries.clone()).unwrap_or_default();
+        let heartbeat = |number| Heartbeat {
+            number,
+            known_canary: canaries.get(number),
+            registration: (number == 0).then(|| self.registration(policy, now)),
+            follows_auth_failure,
+        };
+        numbers.map(heartbeat).collect()
+    }
+
+    fn registration(&mut self, policy: &Policy, now: Monotonic) -> Registration {
+        let has_capabilities = self.edit_schedule(|it| it.has_capabilities(&self.listing).copied());
+        let lacks_capabilities = has_capabilities == Some(Some(false)) && !policy.is_unloaded;
+        Registration {
             listing: self.listing.clone(),
             replaced: std::mem::take(&mut self.replaced),
             capabilities: if lacks_capabilities { policy.capabilities() } else { Vec::new() },
             pauses: self.pauses.left(now),
-        });
-        let heartbeat = |number| {
-            let (known_canary, registration) = (schedule.canary(number), registration.take());
-            Heartbeat { number, known_canary, registration, follows_auth_failure: false }
-        };
-        (0..count).map(heartbeat).collect()
+        }
     }
 
-    pub fn on_reply(&mut self, reply: &HeartbeatReply, now: Monotonic, out: &mut Output) {
-        let is_lost = self.edit_schedule(|schedule| {
-            if let Some((known, fleet)) =
-                schedule.has_capabilities(&self.listing).zip(reply.fleet.as_ref())
-            {
-                *known = fleet.has_capabilities;
-            }
-            schedule.note_canary(reply.number, reply.canary)
-        });
-        if is_lost == Some(true) && now - std::mem::replace(&mut self.last_loss, now) > ONE_LOSS {
-            out.count(Metric::DataLosses);
-            let text = "Redis has lost data, so counts, bans, credit and clients' own limits may be gone; give it persistence or a replica if they must last";
-            out.signal(Signal::Warning(text.to_owned()));
-        }
+    /// Returns whether the reply shows that Redis has lost data.
+    pub fn on_reply(&mut self, reply: &HeartbeatReply, now: Monotonic, out: &mut Output) -> bool {
         if let Some(fleet) = &reply.fleet {
+            self.edit_schedule(|schedule| {
+                schedule
+                    .has_capabilities(&self.listing)
+                    .map(|known| *known = fleet.has_capabilities)
+            });
             self.edit_pauses(now, out, |pauses| {
                 pauses.hear(&fleet.pauses, reply.canary.renewed, now)
             });
         }
+        self.edit_canaries(|canaries| canaries.note(reply.number, reply.canary)) == Some(true)
+    }
+
+    pub fn is_new_loss(&self, shard: usize, now: Monotonic) -> bool {
+        self.edit_canaries(|canaries| canaries.is_new_loss(shard, now)) == Some(true)
     }
 
     /// Learns what other workers have heard.
@@ -166,6 +175,10 @@ impl<S: Shared> Heartbeats<S> {
             out.signal(Signal::Paused(Box::new(pauses.clone())));
         }
         (self.pauses, self.next_look_at_pauses) = (pauses, now + PAUSES_INTERVAL);
+    }
+
+    fn edit_canaries<T>(&self, change: impl FnMut(&mut Canaries) -> T) -> Option<T> {
+        self.shared.edit(&self.canaries_cell, change)
     }
 
     fn edit_schedule<T>(&self, change: impl FnMut(&mut Schedule) -> T) -> Option<T> {

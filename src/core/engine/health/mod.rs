@@ -1,4 +1,4 @@
-//! Whether Redis is up: this worker's breaker, and what the workers of a process tell each other.
+//! Which of Redis's shards are up: this worker's breakers, and what the workers of a process tell each other.
 
 mod breaker;
 mod heartbeat;
@@ -7,23 +7,27 @@ mod schedule;
 mod status;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 pub use heartbeat::ProxyInfo;
 
 use self::breaker::{Breaker, Diagnosis};
 use self::heartbeat::Heartbeats;
+use self::status::Statuses;
 use super::event::{Event, Output};
 use super::signal::{Metric, Signal};
 use crate::cache::{Namespace, Shared};
 use crate::limit::Owner;
 use crate::policy::Policy;
-use crate::redis::Cause;
 use crate::redis::heartbeat::{Heartbeat, HeartbeatReply};
-use crate::stored::cells::{self, Pauses, Status};
-use crate::time::{Monotonic, Now, Responsive, Span};
+use crate::redis::{Cause, keys};
+use crate::request::Counter;
+use crate::stored::cells::{Pauses, Shard, Status, Topology};
+use crate::stored::slots::hash_slot;
+use crate::time::{Monotonic, Now, RedisTime, Responsive, SECOND, Span};
 
-/// Enough keys to land on every shard of most clusters.
-const SHARDED_PROBE_CALLS: usize = 32;
+/// Enough keys to land on every shard of most clusters that give no map.
+const UNMAPPED_PROBE_CALLS: usize = 32;
 /// Between looks at what the other workers know, unless half the timeout is less.
 const STATUS_INTERVAL: Span = Span::milliseconds(250);
 /// How long another worker's failed probe is believed.
@@ -38,27 +42,49 @@ pub enum FirstStatus {
     Awaited {
         since: Responsive,
     },
-    /// The requests that waited for it have had their time, and are decided without Redis.
+    /// The requests that waited for it have had their time, and are decided without its shard.
     Overdue,
 }
 
 pub(super) struct Health<S> {
-    shared: S,
-    status_cell: String,
+    statuses: Statuses<S>,
     timeout: Span,
-    breaker: Breaker,
+    is_sharded: bool,
+    topology: Topology,
+    /// Never empty, and never shorter than the topology's list.
+    shards: Vec<ShardHealth>,
     heartbeat: Heartbeats<S>,
     pub first_status: FirstStatus,
+    /// The ledger has totals, which must hear of an outage or a loss however long ago their requests came.
+    pub stays_awake: bool,
     /// This process's name, or a candidate for it until the status has been read.
     proxy: Owner,
+    replicas: i64,
+    handovers: u32,
     /// `None` until the first. Envoy also runs an engine on its main thread, where the bridge cannot
     /// be reached and no request ever comes.
     last_request: Option<Monotonic>,
+    next_poll: Monotonic,
+    topology_requests: usize,
+}
+
+struct ShardHealth {
+    breaker: Breaker,
     last_success: Monotonic,
     last_cause: Option<Cause>,
-    next_poll: Monotonic,
-    /// As this worker last read it.
-    seen: Status,
+    /// These two are as this worker last read them in the shard's status.
+    failed_at: Option<Monotonic>,
+    recoveries: u32,
+    /// The first slot, which names the gauge that this worker has raised.
+    raised_gauge: Option<u16>,
+}
+
+impl ShardHealth {
+    fn new(timeout: Span) -> Self {
+        let (last_cause, failed_at, recoveries, raised_gauge) = Default::default();
+        let (breaker, last_success) = (Breaker::new(timeout), Monotonic::LONG_AGO);
+        Self { breaker, last_success, last_cause, failed_at, recoveries, raised_gauge }
+    }
 }
 
 impl<S: Shared + Clone> Health<S> {
@@ -69,29 +95,54 @@ impl<S: Shared + Clone> Health<S> {
         candidate: Owner,
         own: ProxyInfo,
     ) -> Self {
-        let probe_calls = if policy.redis.sharded { SHARDED_PROBE_CALLS } else { 1 };
         Self {
             heartbeat: Heartbeats::new(policy, shared.clone(), namespace, own),
             first_status: FirstStatus::Known,
-            shared,
-            status_cell: namespace.cell(cells::STATUS),
+            stays_awake: false,
+            statuses: Statuses::new(shared, namespace),
             timeout: policy.redis.timeout,
-            breaker: Breaker::new(policy.redis.timeout, probe_calls),
+            is_sharded: policy.redis.sharded,
+            topology: Topology::default(),
+            shards: vec![ShardHealth::new(policy.redis.timeout)],
             proxy: candidate,
+            replicas: 1,
+            handovers: 0,
             last_request: None,
-            last_success: Monotonic::LONG_AGO,
-            last_cause: None,
             next_poll: Monotonic::LONG_AGO,
-            seen: Status::default(),
+            topology_requests: 0,
         }
     }
 
-    pub fn is_down(&self) -> bool {
-        self.breaker.is_open()
+    pub fn shard_of(&self, counter: &Counter) -> usize {
+        match self.topology.shards.len() {
+            0 | 1 => 0,
+            _ => self.topology.shard_of(hash_slot(&keys::counter_name(counter))),
+        }
+    }
+
+    /// Whether a request may ask Redis about this counter.
+    pub fn reaches(&self, counter: &Counter) -> bool {
+        let is_overdue = self.first_status == FirstStatus::Overdue;
+        (!is_overdue && !self.has_outage()) || {
+            let shard = self.shard_of(counter);
+            !(self.is_down(shard) || (is_overdue && shard == self.topology.home()))
+        }
+    }
+
+    pub fn is_down(&self, shard: usize) -> bool {
+        self.shards.get(shard).is_some_and(|it| it.breaker.is_open())
+    }
+
+    pub fn is_any_up(&self) -> bool {
+        (0..self.shards.len()).any(|shard| !self.is_down(shard) && self.topology.is_in_use(shard))
+    }
+
+    fn has_outage(&self) -> bool {
+        self.shards.iter().any(|it| it.breaker.is_open())
     }
 
     pub fn replicas(&self) -> i64 {
-        self.seen.replicas.max(1)
+        self.replicas
     }
 
     pub fn has_counted_replicas(&self, now: Now) -> bool {
@@ -103,6 +154,11 @@ impl<S: Shared + Clone> Health<S> {
         &self.heartbeat.pauses
     }
 
+    /// What Redis's clock showed at the process's last heartbeat.
+    pub fn heard(&self) -> Option<(Monotonic, RedisTime)> {
+        self.heartbeat.pauses.heard
+    }
+
     pub fn has_started(&self) -> bool {
         self.last_request.is_some()
     }
@@ -110,7 +166,9 @@ impl<S: Shared + Clone> Health<S> {
     /// Not during a pause, whose end the gauges must show.
     pub fn is_dormant(&self, now: Now) -> bool {
         self.last_request.is_none_or(|last| {
-            now.monotonic - last >= DORMANT_AFTER && self.heartbeat.pauses.is_empty()
+            now.monotonic - last >= DORMANT_AFTER
+                && self.heartbeat.pauses.is_empty()
+                && !self.stays_awake
         })
     }
 
@@ -121,7 +179,9 @@ impl<S: Shared + Clone> Health<S> {
         if was_dormant {
             self.next_poll = Monotonic::LONG_AGO;
             self.poll_status(now, clock, out);
-            if !self.pauses(now, out).are_fresh(now.monotonic) && !self.is_down() {
+            if !self.pauses(now, out).are_fresh(now.monotonic)
+                && !self.is_down(self.topology.home())
+            {
                 self.first_status = FirstStatus::Awaited { since: clock };
             }
             self.send_probes(now, clock, out);
@@ -145,21 +205,34 @@ impl<S: Shared + Clone> Health<S> {
         if self.first_status_deadline().is_some_and(|deadline| deadline <= clock) {
             self.first_status = FirstStatus::Overdue;
         }
-        if let Some(diagnosis) = self.breaker.on_tick(clock) {
-            out.count(Metric::RedisErrors(Cause::Timeout));
-            self.act_on(diagnosis, now, out);
-        }
-        if self.is_down() && self.is_dormant(now) && !awaits_recovery {
-            self.breaker.forget();
-            out.emit(Event::RedisUp);
+        let is_unneeded = self.is_dormant(now) && !awaits_recovery;
+        for shard in 0..self.shards.len() {
+            if let Some(diagnosis) =
+                self.shards.get_mut(shard).and_then(|it| it.breaker.on_tick(clock))
+            {
+                out.count(Metric::RedisErrors(Cause::Timeout));
+                self.act_on(shard, diagnosis, now, out);
+            }
+            let has_left = !self.topology.is_in_use(shard);
+            if let Some(it) = self.shards.get_mut(shard).filter(|it| it.breaker.is_open())
+                && (is_unneeded || has_left)
+            {
+                it.breaker.forget();
+                out.emit(Event::RedisUp(shard));
+                if has_left {
+                    self.statuses.edit(shard, Status::mark_up);
+                    self.set_gauges(shard, out);
+                }
+            }
         }
         self.send_probes(now, clock, out);
     }
 
     pub fn next_wait(&self, now: Now, clock: Responsive) -> Option<Span> {
-        let heartbeats = self.breaker.is_quiet() && !self.is_dormant(now);
+        let heartbeats = !self.is_dormant(now) && self.quiet_shards().next().is_some();
         let heartbeat = heartbeats.then(|| self.heartbeat.next - now.monotonic);
-        self.breaker.next_event().map(|due| due - clock).into_iter().chain(heartbeat).min()
+        let probes = self.shards.iter().filter_map(|it| it.breaker.next_event());
+        probes.map(|due| due - clock).chain(heartbeat).min()
     }
 
     pub fn first_status_deadline(&self) -> Option<Responsive> {
@@ -173,56 +246,89 @@ impl<S: Shared + Clone> Health<S> {
     /// What the probes of [`Event::Probe`] carry.
     pub fn heartbeats(
         &mut self,
-        count: usize,
+        shard: usize,
+        calls: usize,
         policy: &Policy,
         now: Now,
-    ) -> impl Iterator<Item = Heartbeat> + use<S> {
-        let follows_auth_failure = self.last_cause == Some(Cause::Auth);
-        let heartbeats = self.heartbeat.heartbeats(count, policy, now.monotonic).into_iter();
-        heartbeats.map(move |heartbeat| Heartbeat { follows_auth_failure, ..heartbeat })
+    ) -> Vec<Heartbeat> {
+        let first = self.topology.shards.get(shard).map_or(0, |it| it.probe);
+        let follows_auth_failure =
+            self.shards.get(shard).is_some_and(|it| it.last_cause == Some(Cause::Auth));
+        self.heartbeat.heartbeats(first..first + calls, follows_auth_failure, policy, now.monotonic)
     }
 
-    pub fn on_call_succeeded(&mut self, now: Now) {
-        self.last_success = now.monotonic;
+    pub fn on_call_succeeded(&mut self, shard: usize, now: Now) {
+        if let Some(it) = self.shards.get_mut(shard) {
+            it.last_success = now.monotonic;
+        }
     }
 
-    pub fn on_call_failed(&mut self, cause: Cause, now: Now, clock: Responsive, out: &mut Output) {
-        self.breaker.suspect(Some(cause), clock);
+    pub fn on_call_failed(
+        &mut self,
+        shard: usize,
+        cause: Cause,
+        now: Now,
+        clock: Responsive,
+        out: &mut Output,
+    ) {
+        if let Some(it) = self.shards.get_mut(shard).filter(|_| self.topology.is_in_use(shard)) {
+            it.breaker.suspect(Some(cause), clock);
+        }
         self.send_probes(now, clock, out);
     }
 
     pub fn on_probed(
         &mut self,
+        shard: usize,
         result: Result<&HeartbeatReply, Cause>,
         now: Now,
         clock: Responsive,
         out: &mut Output,
     ) {
         if let Ok(reply) = result {
-            self.last_success = now.monotonic;
-            self.heartbeat.on_reply(reply, now.monotonic, out);
+            self.on_call_succeeded(shard, now);
+            if self.heartbeat.on_reply(reply, now.monotonic, out) {
+                self.on_data_lost(shard, now, out);
+            }
             reply.fleet.iter().for_each(|fleet| self.count_replicas(fleet.proxies, now));
         }
         // Only the first probe has the pauses, but the others may overtake it for want of the script.
-        if self.first_status != FirstStatus::Overdue
-            && !result.is_ok_and(|reply| reply.fleet.is_none())
-        {
+        let ends_wait = result.map_or(shard == self.topology.home(), |reply| reply.fleet.is_some());
+        if self.first_status != FirstStatus::Overdue && ends_wait {
             self.first_status = FirstStatus::Known;
         }
-        if let Some(diagnosis) = self.breaker.on_answer(result.map(drop), clock) {
-            self.act_on(diagnosis, now, out);
+        let breaker = self.shards.get_mut(shard).map(|it| &mut it.breaker);
+        if let Some(diagnosis) = breaker.and_then(|it| it.on_answer(result.map(drop), clock)) {
+            self.act_on(shard, diagnosis, now, out);
         }
         self.send_probes(now, clock, out);
     }
 
+    pub fn on_topology(&mut self, current: &[Shard], domain: &str, out: &mut Output) {
+        self.read_topology(|topology| topology.update(current, domain), out);
+    }
+
+    /// Has every worker state its totals again, as after an outage.
+    pub fn on_data_lost(&mut self, shard: usize, now: Now, out: &mut Output) {
+        if self.heartbeat.is_new_loss(shard, now.monotonic) {
+            self.statuses
+                .edit(shard, |status| status.recoveries = status.recoveries.wrapping_add(1));
+            out.count(Metric::DataLosses);
+            out.signal(Signal::Warning(format!(
+                "{} has lost data, so counts, bans, credit and clients' own limits may be gone; give it persistence or a replica if they must last",
+                self.name(shard)
+            )));
+        }
+    }
+
     /// Tells every policy of this domain that work has been left for it.
     pub fn announce_handover(&self) {
-        self.edit_status(|status| status.handovers = status.handovers.wrapping_add(1));
+        self.statuses.edit(0, |status| status.handovers = status.handovers.wrapping_add(1));
     }
 
     /// Logs a fault that is no outage, once a minute at most.
     pub fn mention(&self, what: &str, cause: Cause, now: Now, out: &mut Output) {
-        if self.edit_status(|status| status.mention(cause, now.monotonic)) == Some(true) {
+        if self.statuses.edit(0, |status| status.mention(cause, now.monotonic)) == Some(true) {
             warn(what, cause, out);
         }
     }
@@ -233,113 +339,203 @@ impl<S: Shared + Clone> Health<S> {
             return;
         }
         self.next_poll = now.monotonic + STATUS_INTERVAL.min(self.timeout / 2);
-        let Some(mut status) = self.edit_status(|status| {
+        let Some(first) = self.statuses.edit(0, |status| {
             status.proxy = if status.proxy == Owner::default() { self.proxy } else { status.proxy };
             status.clone()
         }) else {
             return;
         };
-        if self.is_dormant(now) {
-            // It will be news when a request comes.
-            status.failed_at = None;
-        }
-        let before = std::mem::replace(&mut self.seen, status);
-        self.proxy = self.seen.proxy;
+        (self.proxy, self.replicas) = (first.proxy, first.replicas.max(1));
         self.heartbeat.set_proxy(self.proxy);
-        if before.handovers != self.seen.handovers {
+        if std::mem::replace(&mut self.handovers, first.handovers) != first.handovers {
             out.emit(Event::HandoverWaiting);
         }
-        if self.is_down() {
-            return;
-        }
-        let is_recent =
-            |failed_at: &Monotonic| now.monotonic - *failed_at < BELIEVED_FOR + self.timeout * 3;
-        match self
-            .seen
-            .failed_at
-            .filter(|_| before.failed_at != self.seen.failed_at)
-            .filter(is_recent)
-        {
-            Some(failed_at) if self.last_success < failed_at - self.timeout => {
-                self.breaker.open(clock);
-                self.announce_outage(out);
+        if self.is_sharded {
+            self.read_topology(|_| {}, out);
+            for (place, status) in self.statuses.after_the_first().iter().enumerate() {
+                self.learn(place + 1, status, now, clock, out);
             }
-            Some(_) => self.breaker.suspect(None, clock),
+        }
+        self.learn(0, &first, now, clock, out);
+    }
+
+    fn learn(
+        &mut self,
+        shard: usize,
+        status: &Status,
+        now: Now,
+        clock: Responsive,
+        out: &mut Output,
+    ) {
+        // It will be news when a request comes.
+        let failed_at = status.failed_at.filter(|_| !self.is_dormant(now));
+        let Some(it) = self.shards.get_mut(shard).filter(|_| self.topology.is_in_use(shard)) else {
+            return;
+        };
+        let has_failed = std::mem::replace(&mut it.failed_at, failed_at) != failed_at;
+        let has_recovered =
+            std::mem::replace(&mut it.recoveries, status.recoveries) != status.recoveries;
+        let is_recent = |time: &Monotonic| now.monotonic - *time < BELIEVED_FOR + self.timeout * 3;
+        match failed_at.filter(|_| has_failed).filter(is_recent) {
+            _ if it.breaker.is_open() => {}
+            Some(failed_at) if it.last_success < failed_at - self.timeout => {
+                it.breaker.open(clock);
+                self.announce_outage(shard, out);
+            }
+            Some(_) => it.breaker.suspect(None, clock),
             // An idle worker can sleep through a short outage.
-            None if before.recoveries != self.seen.recoveries => out.emit(Event::RedisUp),
+            None if has_recovered => out.emit(Event::RedisUp(shard)),
             None => {}
         }
     }
 
-    fn send_probes(&mut self, now: Now, clock: Responsive, out: &mut Output) {
-        let is_urgent = self.first_status_deadline().is_some();
-        let last_request =
-            self.last_request.filter(|_| self.breaker.is_quiet() && !self.is_dormant(now));
-        let calls = match last_request
-            .and_then(|last| self.heartbeat.claim(last, is_urgent, now.monotonic))
-        {
-            Some(is_thorough) => self.breaker.begin_heartbeat(is_thorough, clock),
-            None => self.breaker.poll_probe(clock),
+    fn read_topology(&mut self, change: impl Fn(&mut Topology), out: &mut Output) {
+        let Some(topology) = self.statuses.edit_topology(change) else { return };
+        let before = std::mem::replace(&mut self.topology, topology);
+        let count = self.shards.len().max(self.topology.shards.len());
+        self.shards.resize_with(count, || ShardHealth::new(self.timeout));
+        // A replica can take over with no call failing, and may lack the last moments.
+        for (shard, (old, new)) in before.shards.iter().zip(&self.topology.shards).enumerate() {
+            if old.address != new.address && !self.is_down(shard) {
+                out.emit(Event::RedisUp(shard));
+            }
+        }
+    }
+
+    /// The shards of which a heartbeat would tell something that is not being found out already.
+    fn quiet_shards(&self) -> impl Iterator<Item = usize> + Clone {
+        let is_quiet = |&(shard, it): &(usize, &ShardHealth)| {
+            it.breaker.is_quiet() && self.topology.is_in_use(shard)
         };
-        if calls > 0 {
-            out.emit(Event::Probe { calls });
+        self.shards.iter().enumerate().filter(is_quiet).map(|(shard, _)| shard)
+    }
+
+    /// Each heartbeat goes to the shard that has the roster, and to one in turn, which also gives the map.
+    fn send_probes(&mut self, now: Now, clock: Responsive, out: &mut Output) {
+        let (home, quiet) = (self.topology.home(), self.quiet_shards());
+        let is_urgent =
+            self.first_status_deadline().is_some() && quiet.clone().any(|shard| shard == home);
+        let turn = ((now.monotonic.0 / SECOND) as usize).checked_rem(quiet.clone().count());
+        let turn = turn.and_then(|turn| { quiet }.nth(turn));
+        let last_request = self.last_request.filter(|_| turn.is_some() && !self.is_dormant(now));
+        let is_survey =
+            last_request.and_then(|last| self.heartbeat.claim(last, is_urgent, now.monotonic));
+        let has_map = self.topology.has_map();
+        let thorough_calls = if self.is_sharded && !has_map { UNMAPPED_PROBE_CALLS } else { 1 };
+        for (shard, ShardHealth { breaker, .. }) in self.shards.iter_mut().enumerate() {
+            let has_turn = turn == Some(shard);
+            let calls =
+                match is_survey.filter(|_| breaker.is_quiet() && self.topology.is_in_use(shard)) {
+                    Some(true) => breaker.begin_heartbeat(thorough_calls, clock),
+                    Some(false) if has_turn || shard == home => breaker.begin_heartbeat(1, clock),
+                    _ => breaker.poll_probe(thorough_calls, clock),
+                };
+            let is_map_due =
+                !self.topology.is_known || is_survey.is_some_and(|it| has_turn && (it || has_map));
+            if calls > 0 && self.is_sharded && is_map_due {
+                // With no map, each attempt tries another key, in case a shard hangs.
+                self.topology_requests = (self.topology_requests + 1) % UNMAPPED_PROBE_CALLS;
+                let number =
+                    self.topology.shards.get(shard).map_or(self.topology_requests, |it| it.probe);
+                out.emit(Event::AskTopology { shard, number });
+            }
+            if calls > 0 {
+                out.emit(Event::Probe { shard, calls });
+            }
         }
     }
 
     /// The count falls only once every proxy has had time to be in it.
     fn count_replicas(&mut self, proxies: i64, now: Now) {
         let is_complete =
-            self.breaker.is_closed() && self.heartbeat.is_count_complete(now.monotonic);
-        let replicas = self.edit_status(|status| {
+            self.shards.get(self.topology.home()).is_some_and(|it| it.breaker.is_closed())
+                && self.heartbeat.is_count_complete(now.monotonic);
+        let replicas = self.statuses.edit(0, |status| {
             status.replicas = proxies
                 .clamp(if is_complete { 1 } else { status.replicas.clamp(1, 100_000) }, 100_000);
             status.replicas
         });
-        self.seen.replicas = replicas.unwrap_or(proxies);
+        self.replicas = replicas.unwrap_or(proxies).max(1);
     }
 
-    fn act_on(&mut self, diagnosis: Diagnosis, now: Now, out: &mut Output) {
-        out.signal(Signal::BreakerOpen(self.is_down()));
+    fn act_on(&mut self, shard: usize, diagnosis: Diagnosis, now: Now, out: &mut Output) {
+        self.set_gauges(shard, out);
+        let Some(it) = self.shards.get_mut(shard) else { return };
         match diagnosis {
             Diagnosis::Down(cause) => {
-                self.last_cause = Some(cause);
-                if self.edit_status(|status| status.mark_down(cause, now.monotonic)) == Some(true) {
-                    warn("Redis is unavailable, so onRedisError applies", cause, out);
+                it.last_cause = Some(cause);
+                if self.statuses.edit(shard, |status| status.mark_down(cause, now.monotonic))
+                    == Some(true)
+                {
+                    let scope = if self.topology.has_map() { " to its keys" } else { "" };
+                    warn(
+                        &format!(
+                            "{} is unavailable, so onRedisError applies{scope}",
+                            self.name(shard)
+                        ),
+                        cause,
+                        out,
+                    );
                 }
-                self.announce_outage(out);
+                self.announce_outage(shard, out);
             }
             Diagnosis::Up { ends_outage, passing_fault } => {
-                self.last_cause = None;
-                let (was_down, recoveries) = self
-                    .edit_status(|status| (status.mark_up(), status.recoveries))
-                    .unwrap_or_default();
+                it.last_cause = None;
+                let marked =
+                    self.statuses.edit(shard, |status| (status.mark_up(), status.recoveries));
+                let (was_down, recoveries) = marked.unwrap_or_default();
+                if std::mem::replace(&mut it.recoveries, recoveries) != recoveries || ends_outage {
+                    out.emit(Event::RedisUp(shard));
+                }
                 if was_down {
-                    out.signal(Signal::Warning(
-                        "Redis is back, and limits are shared again".to_owned(),
-                    ));
+                    out.signal(Signal::Warning(format!(
+                        "{} is back, and limits are shared again",
+                        self.name(shard)
+                    )));
                 } else if let Some(cause) = passing_fault {
-                    self.mention("some calls to Redis failed", cause, now, out);
+                    self.mention(
+                        &format!("some calls to {} failed", self.name(shard)),
+                        cause,
+                        now,
+                        out,
+                    );
                 }
-                if was_down || passing_fault.is_some() {
+                if (was_down || passing_fault.is_some()) && shard == self.topology.home() {
                     self.heartbeat.recount(now.monotonic);
-                }
-                if std::mem::replace(&mut self.seen.recoveries, recoveries) != recoveries
-                    || ends_outage
-                {
-                    out.emit(Event::RedisUp);
                 }
             }
         }
     }
 
-    fn announce_outage(&mut self, out: &mut Output) {
-        // None will come, and no request waits in a known outage.
-        self.first_status = FirstStatus::Known;
-        out.emit(Event::RedisDown);
+    fn set_gauges(&mut self, shard: usize, out: &mut Output) {
+        out.signal(Signal::BreakerOpen(self.has_outage()));
+        let Some(it) = self.shards.get_mut(shard) else { return };
+        match (it.breaker.is_open(), it.raised_gauge, self.topology.shards.get(shard)) {
+            (true, None, Some(shard)) => {
+                it.raised_gauge = Some(shard.first_slot());
+                out.signal(Signal::ShardDown { first_slot: shard.first_slot(), is_down: true });
+            }
+            (false, Some(first_slot), _) => {
+                it.raised_gauge = None;
+                out.signal(Signal::ShardDown { first_slot, is_down: false });
+            }
+            _ => {}
+        }
     }
 
-    fn edit_status<T>(&self, change: impl FnMut(&mut Status) -> T) -> Option<T> {
-        self.shared.edit(&self.status_cell, change)
+    fn announce_outage(&mut self, shard: usize, out: &mut Output) {
+        // None will come, and no request waits in a known outage.
+        if shard == self.topology.home() {
+            self.first_status = FirstStatus::Known;
+        }
+        out.emit(Event::RedisDown(shard));
+    }
+
+    fn name(&self, shard: usize) -> String {
+        self.topology
+            .shards
+            .get(shard)
+            .map_or("Redis".to_owned(), |it| format!("Redis's shard {it}"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which worker sends each heartbeat, and what the process has learnt from them.
 
-use crate::stored::cells::{Canary, Listing, Schedule, Scheduled};
+use crate::stored::cells::{Canaries, Canary, Listing, Schedule, Scheduled};
 use crate::time::{DAY, Monotonic, Span};
 
 pub(super) const HEARTBEAT_INTERVAL: Span = Span::seconds(1);
@@ -10,7 +10,10 @@ pub(super) const RECOUNT: Span = Span::seconds(3);
 const SURVEY_INTERVAL: Span = Span::seconds(30);
 /// A day less than Redis keeps a canary.
 const CANARY_LIFE: Span = Span(6 * DAY);
+/// The signs of one loss all show within this.
+const ONE_LOSS: Span = Span::seconds(2);
 const MAX_POLICIES: usize = 16;
+const MAX_CANARIES: usize = 1_024;
 
 /// A heartbeat that is this worker's to send.
 pub(super) struct Due {
@@ -71,20 +74,33 @@ impl Schedule {
             .find(|it| it.listing == *listing)
             .map(|it| &mut it.has_capabilities)
     }
+}
 
-    pub fn canary(&self, number: usize) -> Canary {
-        self.canaries.get(number).copied().unwrap_or_default()
+impl Canaries {
+    pub fn get(&self, number: usize) -> Canary {
+        self.found.iter().find(|(other, _)| *other == number).map(|(_, it)| *it).unwrap_or_default()
     }
 
     /// Returns whether it shows that Redis has lost data.
-    pub fn note_canary(&mut self, number: usize, canary: Canary) -> bool {
-        self.canaries.resize(self.canaries.len().max(number + 1), Canary::default());
+    pub fn note(&mut self, number: usize, canary: Canary) -> bool {
+        let before = self.get(number);
         // Workers can come to their replies out of order.
-        let known = self.canaries.get_mut(number).filter(|known| known.renewed < canary.renewed);
-        known.map(|known| std::mem::replace(known, canary)).is_some_and(|before| {
-            before != Canary::default()
-                && before.since != canary.since
-                && canary.renewed - before.renewed < CANARY_LIFE
-        })
+        if canary.renewed <= before.renewed {
+            return false;
+        }
+        self.found.retain(|(other, _)| *other != number);
+        self.found.insert(0, (number, canary));
+        self.found.truncate(MAX_CANARIES);
+        before != Canary::default()
+            && before.since != canary.since
+            && canary.renewed - before.renewed < CANARY_LIFE
+    }
+
+    /// Whether a sign that this shard has lost data is the first of that loss.
+    pub fn is_new_loss(&mut self, shard: usize, now: Monotonic) -> bool {
+        self.losses.retain(|(_, found_at)| now - *found_at <= ONE_LOSS);
+        let is_new = self.losses.iter().all(|(other, _)| *other != shard);
+        self.losses.extend(is_new.then_some((shard, now)));
+        is_new
     }
 }

@@ -1,8 +1,48 @@
 //! What the workers of a process tell each other about Redis.
 
+use crate::cache::{Namespace, Shared};
 use crate::redis::Cause;
-use crate::stored::cells::Status;
+use crate::stored::cells::{self, Status, Topology};
 use crate::time::{Monotonic, Span};
+
+/// The status of each shard. The first also has what concerns the whole process.
+pub(super) struct Statuses<S> {
+    shared: S,
+    first_cell: String,
+    others_cell: String,
+    topology_cell: String,
+}
+
+impl<S: Shared> Statuses<S> {
+    pub fn new(shared: S, namespace: &Namespace) -> Self {
+        let [first_cell, others_cell, topology_cell] =
+            [cells::STATUS, cells::SHARD_STATUSES, cells::TOPOLOGY]
+                .map(|name| namespace.cell(name));
+        Self { shared, first_cell, others_cell, topology_cell }
+    }
+
+    pub fn edit<T>(&self, shard: usize, mut change: impl FnMut(&mut Status) -> T) -> Option<T> {
+        let Some(place) = shard.checked_sub(1) else {
+            return self.shared.edit(&self.first_cell, change);
+        };
+        self.shared.edit(&self.others_cell, |others: &mut Vec<Status>| {
+            others.resize(others.len().max(shard), Status::default());
+            others.get_mut(place).map(&mut change)
+        })?
+    }
+
+    pub fn after_the_first(&self) -> Vec<Status> {
+        postcard::from_bytes(&self.shared.get(&self.others_cell).0).unwrap_or_default()
+    }
+
+    /// Gives the topology as it then is.
+    pub fn edit_topology(&self, change: impl Fn(&mut Topology)) -> Option<Topology> {
+        self.shared.edit(&self.topology_cell, |topology: &mut Topology| {
+            change(topology);
+            topology.clone()
+        })
+    }
+}
 
 impl Status {
     /// Whether the cause is news, and so worth a line in the log.

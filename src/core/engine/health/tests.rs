@@ -32,7 +32,7 @@ fn tick(worker: &mut Health<Memory>, time: i64, answer: Result<i64, Cause>) -> u
                 canary: Canary::default(),
                 fleet: Some(fleet(it)),
             });
-            worker.on_probed(reply.as_ref().map_err(|it| *it), at(time), clock(time), &mut out);
+            worker.on_probed(0, reply.as_ref().map_err(|it| *it), at(time), clock(time), &mut out);
         }
     }
     probes
@@ -62,7 +62,7 @@ fn an_outage_reaches_the_workers_of_the_same_cluster_and_no_others() {
         .each_mut()
         .map(|worker| worker.on_request(at(1_001), clock(1_001), &mut Output::default()));
     assert_eq!(wakes, [false, true, true]);
-    assert_eq!(workers.each_ref().map(Health::is_down), [true, true, false]);
+    assert_eq!(workers.each_ref().map(|it| it.is_down(0)), [true, true, false]);
     assert_eq!(
         tick(&mut workers[0], 70_000, Err(Cause::Connection)),
         0,
@@ -77,8 +77,14 @@ fn news_of_an_outage_ends_the_wait_for_a_briefing() {
     assert!(matches!(woken.first_status, FirstStatus::Awaited { .. }));
     finder.on_request(at(1_000), clock(1_000), &mut Output::default());
     for _ in 0..2 {
-        finder.on_probed(Err(Cause::Connection), at(1_000), clock(1_000), &mut Output::default());
+        finder.on_probed(
+            0,
+            Err(Cause::Connection),
+            at(1_000),
+            clock(1_000),
+            &mut Output::default(),
+        );
     }
     woken.on_tick(false, at(1_045), clock(1_045), &mut Output::default());
-    assert_eq!((woken.is_down(), woken.first_status), (true, FirstStatus::Known));
+    assert_eq!((woken.is_down(0), woken.first_status), (true, FirstStatus::Known));
 }

@@ -10,9 +10,11 @@ use crate::engine::job::{Job, Purpose};
 use crate::policy::Policy;
 use crate::request::{Counter, Key};
 use crate::stored::cells::{self, Adjustment, Debtors};
+use crate::stored::debts::Debt;
 use crate::time::Now;
 
 const MAX_ADJUSTMENTS: usize = 16_384;
+const MAX_TOTALS: usize = 65_536;
 
 impl Adjustment {
     fn of(job: &Job) -> Option<Self> {
@@ -43,12 +45,32 @@ impl Adjustment {
             self.capacity,
             now.wall,
         )?;
-        Some(Job {
-            counter: counter.into(),
-            op: self.op,
-            purpose: Purpose::Adjust { cache_knows: true, expires: self.expires },
-        })
+        let purpose = Purpose::Adjust { cache_knows: true, expires: self.expires };
+        Some(Job::new(&counter.into(), self.op, purpose))
     }
+}
+
+/// Those for which there is no room are in the log, unless Redis has confirmed them.
+pub(super) fn leave_totals(table: &Table<impl Shared>, debts: &[Debt]) {
+    table.shared.edit(&table.namespace.cell(cells::TOTALS), |left: &mut Vec<Debt>| {
+        left.extend_from_slice(debts);
+        // Those that Redis has confirmed give way first.
+        if left.len() > MAX_TOTALS {
+            left.retain(|debt| debt.may_be_repeated);
+        }
+        left.drain(..left.len().saturating_sub(MAX_TOTALS));
+    });
+}
+
+pub(super) fn take_totals(table: &Table<impl Shared>, policy: &Policy) -> Vec<(Counter, Debt)> {
+    let taken = table.shared.edit(&table.namespace.cell(cells::TOTALS), |left: &mut Vec<Debt>| {
+        let mut taken = Vec::new();
+        left.retain(|debt| {
+            Counter::of_debt(policy, debt).map(|it| taken.push((it, debt.clone()))).is_none()
+        });
+        taken
+    });
+    taken.unwrap_or_default()
 }
 
 /// Gives the number of adjustments that there was no room for.

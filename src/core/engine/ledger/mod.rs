@@ -1,9 +1,18 @@
-//! What Redis has yet to be told: debts, which the burst cache holds and this part can find, and
-//! the refunds and excess costs that it has not had.
+//! All that this worker has admitted and Redis has not confirmed.
+//!
+//! An account's units are in a running total, which is safe to state any number of times. A rate limit's fade
+//! as its counter refills, so they are worth no such care: its debts lie in the burst cache, where this part
+//! finds them, and they, its refunds and its excess costs are sent at most once.
 
+mod clock;
 mod handover;
 #[cfg(test)]
 mod tests;
+mod total;
+mod totals;
+
+pub use total::{Amounts, RENEW_HOLDS_AFTER, Statement};
+pub(super) use totals::{Posting, Reach, Totals};
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -12,7 +21,7 @@ use super::event::{Event, Output};
 use super::job::{Job, Purpose};
 use super::signal::Metric;
 use crate::cache::{BurstCache, DebtKind, SetId, Shared, Terms, Weight, debt};
-use crate::limit::{Op, Units};
+use crate::limit::{Detail, Op, Owner, Quota, Units};
 use crate::policy::{OnRedisError, Policy};
 use crate::redis::{Cause, Failure};
 use crate::request::Counter;
@@ -26,6 +35,7 @@ const MAX_POSTPONED: usize = 65_536;
 const RETRY_AFTER: Span = Span::milliseconds(250);
 
 pub(super) struct Ledger {
+    pub totals: Totals,
     timeout: Span,
     /// Adjustments, and when to try each again.
     postponed: VecDeque<(Monotonic, Job)>,
@@ -41,8 +51,9 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(policy: &Policy) -> Self {
+    pub fn new(policy: &Policy, seed: Owner) -> Self {
         Self {
+            totals: Totals::new(policy.local.max_keys as usize, seed),
             timeout: policy.redis.timeout,
             postponed: VecDeque::new(),
             noted: Debtors::default(),
@@ -53,6 +64,7 @@ impl Ledger {
         }
     }
 
+    /// Whether it has nothing for a rate limit.
     pub fn is_empty(&self) -> bool {
         self.postponed.is_empty() && !self.has_debts()
     }
@@ -79,6 +91,7 @@ impl Ledger {
         &mut self,
         policy: &Policy,
         cache: &BurstCache<impl Shared>,
+        is_up: impl Fn(&Counter) -> bool,
         now: Now,
         out: &mut Output,
     ) {
@@ -89,8 +102,10 @@ impl Ledger {
         while out.events.len() < budget
             && let Some((_, job)) = self.postponed.pop_front_if(|(due, _)| *due <= now.monotonic)
         {
-            if matches!(job.purpose, Purpose::Adjust { expires, .. } if now.monotonic < expires) {
-                out.emit(Event::Submit(job));
+            match job.purpose {
+                Purpose::Adjust { expires, .. } if expires <= now.monotonic => {}
+                _ if is_up(&job.counter) => out.emit(Event::Submit(job)),
+                _ => self.postpone(job, now.monotonic + RETRY_AFTER, out),
             }
         }
         if self.due.is_empty() && self.next_round <= now.monotonic {
@@ -102,9 +117,12 @@ impl Ledger {
                 break;
             }
             let Some(set) = self.due.pop_first() else { break };
-            debt::debtors(&cache.table, set, policy, now)
-                .into_iter()
-                .for_each(|counter| self.collect(&counter.into(), cache, now, out));
+            for counter in debt::debtors(&cache.table, set, policy, now) {
+                match is_up(&counter) {
+                    true => self.collect(&counter.into(), cache, now, out),
+                    false => self.on_indebted(&counter, cache, now),
+                }
+            }
         }
     }
 
@@ -120,33 +138,32 @@ impl Ledger {
         if debt.is_partial {
             self.on_indebted(counter, cache, now);
         }
-        let mut repay = |counter: Rc<Counter>, op: Op, debt_kind| {
-            if op.admitted().is_some_and(|(units, _)| units > Units::ZERO) {
-                let purpose = Purpose::Repay { debt_kind, origin: debt.origin };
-                out.emit(Event::Submit(Job { counter, op, purpose }));
-            }
-        };
-        let (capacity, life) = (Units(counter.quota.capacity), debt.life.min(counter.period()));
-        let ceiling = counter.window.keep().map(|_| Units::MAX);
         for due in &debt.window_debts {
-            let billed =
-                Counter { quota: due.quota(counter.quota.period), ..Counter::clone(counter) };
-            repay(
-                billed.into(),
-                Op::Record { units: due.units, ceiling, at: due.at },
-                DebtKind::Owed,
-            );
+            let quota = Quota {
+                limit: due.limit,
+                capacity: due.limit,
+                detail: Detail::Account(due.terms),
+                ..counter.quota
+            };
+            let counter = Counter { quota, ..Counter::clone(counter) };
+            self.totals.adopt(&counter.into(), due.units, due.at, now, out);
         }
-        let owed = Op::Charge { units: debt.owed, ceiling: capacity, life };
+        let (capacity, life) = (Units(counter.quota.capacity), debt.life.min(counter.period()));
         // Unconfirmed units only top Redis up to what the cache counted, so they are never counted twice.
-        let unconfirmed = match counter.is_account() {
-            true => Op::Record { units: debt.unconfirmed, ceiling: Some(debt.level), at: debt.at },
-            false => {
-                Op::Charge { units: debt.unconfirmed, ceiling: capacity.min(debt.level), life }
+        let level = if counter.is_account() { debt.level } else { capacity.min(debt.level) };
+        for (units, ceiling, debt_kind) in [
+            (debt.owed, capacity, DebtKind::Owed),
+            (debt.unconfirmed, level, DebtKind::Unconfirmed),
+        ] {
+            if units > Units::ZERO {
+                let purpose = Purpose::Repay { debt_kind, origin: debt.origin };
+                out.emit(Event::Submit(Job::new(
+                    counter,
+                    Op::Charge { units, ceiling, life },
+                    purpose,
+                )));
             }
-        };
-        repay(counter.clone(), owed, DebtKind::Owed);
-        repay(counter.clone(), unconfirmed, DebtKind::Unconfirmed);
+        }
     }
 
     /// Keeps a repayment or an adjustment for later, as far as that is safe. `weight` is that of a
@@ -163,7 +180,7 @@ impl Ledger {
         match (&mut job.purpose, job.op) {
             // Sending it again would meet the same key.
             _ if failure.cause == Cause::BadKey => {}
-            (Purpose::Repay { debt_kind, origin }, op) if let Some(units) = op.admitted() => {
+            (Purpose::Repay { debt_kind, origin }, Op::Charge { units, .. }) => {
                 let debt_kind = if failure.maybe_ran { DebtKind::Unconfirmed } else { *debt_kind };
                 let terms = Terms { weight, debt_kind };
                 debt::restore(&cache.table, &job.counter, units, terms, *origin, now);
@@ -207,12 +224,14 @@ impl Ledger {
         &mut self,
         unsent: Vec<Job>,
         cache: &BurstCache<impl Shared>,
+        reach: impl Fn(&Counter) -> Reach,
         now: Now,
         out: &mut Output,
     ) -> bool {
-        if !self.is_retired || (self.is_empty() && unsent.is_empty()) {
+        if !self.is_retired || (self.is_empty() && self.totals.is_empty() && unsent.is_empty()) {
             return false;
         }
+        handover::leave_totals(&cache.table, &self.totals.retire(reach, out));
         let jobs: Vec<Job> = self.postponed.drain(..).map(|(_, job)| job).chain(unsent).collect();
         self.noted.sets.extend(&std::mem::take(&mut self.due));
         let dropped = handover::leave(&cache.table, &jobs, &self.noted, now);
@@ -231,7 +250,20 @@ impl Ledger {
         self.has_unread_handover = policy.is_unloaded;
         if !self.is_retired {
             let (jobs, debtors) = handover::take(&cache.table, policy, now);
-            jobs.into_iter().for_each(|job| self.postpone(job, now.monotonic, out));
+            for job in jobs {
+                match job.op {
+                    Op::Record { units, at, .. } => {
+                        self.totals.adopt(&job.counter, units, at, now, out)
+                    }
+                    Op::Return { units, at, .. } => {
+                        self.totals.adopt(&job.counter, Units::ZERO - units, at, now, out)
+                    }
+                    _ => self.postpone(job, now.monotonic, out),
+                }
+            }
+            for (counter, debt) in handover::take_totals(&cache.table, policy) {
+                self.totals.inherit(counter, &debt, now, out);
+            }
             self.noted.rules.extend(&debtors.rules);
             self.noted.sets.extend(&debtors.sets);
         }

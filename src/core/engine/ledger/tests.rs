@@ -16,7 +16,7 @@ fn indebted() -> (Ledger, Policy, BurstCache<Memory>) {
     let mut policy = policy(json!({}));
     policy.local.max_keys = 10_000_000;
     let (cache, counter) = (BurstCache::new(Memory::default(), &policy), claim(&policy, 1).counter);
-    let mut ledger = Ledger::new(&policy);
+    let mut ledger = Ledger::new(&policy, Owner(1));
     cache.decide(&counter, Units(3), OWED, true, at(0));
     ledger.on_indebted(&counter, &cache, at(0));
     (ledger, policy, cache)
@@ -24,7 +24,7 @@ fn indebted() -> (Ledger, Policy, BurstCache<Memory>) {
 
 fn repaid(ledger: &mut Ledger, policy: &Policy, cache: &BurstCache<Memory>, time: i64) -> Vec<Job> {
     let mut out = Output::default();
-    ledger.repay(policy, cache, at(time), &mut out);
+    ledger.repay(policy, cache, |_| true, at(time), &mut out);
     submitted(&mut out)
 }
 
@@ -81,13 +81,14 @@ fn only_a_successor_with_the_same_rule_inherits_and_only_once() {
     assert!(old.hand_over(
         vec![Job::adjustment(&claim(&policy, 2).counter, REFUND, true, at(0))],
         &cache,
+        |_| Reach::Ready,
         at(0),
         &mut out
     ));
     assert!(old.is_empty());
     let stranger = crate::engine::testing::policy(json!({"name": "other"}));
     let inherited = [&stranger, &policy, &policy].map(|policy| {
-        let mut ledger = Ledger::new(policy);
+        let mut ledger = Ledger::new(policy, Owner(1));
         ledger.inherit(policy, &cache, at(1), &mut out);
         repaid(&mut ledger, policy, &cache, 1).len()
     });

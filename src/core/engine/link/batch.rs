@@ -3,14 +3,24 @@
 use crate::engine::job::Job;
 use crate::redis::call::Call;
 use crate::redis::heartbeat::Heartbeat;
+use crate::redis::{Script, topology};
 
 /// Redis does nothing else while a script runs, so a call stays short.
 pub(super) const JOBS_PER_CALL: usize = 64;
+
+/// What the links to all the shards have in common.
+pub(super) struct Scripts {
+    pub counters: Script,
+    pub heartbeat: Script,
+    pub domain: String,
+}
 
 /// What one call carries.
 pub(super) enum Batch {
     Jobs(Vec<Job>),
     Probe(Box<Heartbeat>),
+    /// Asks for the cluster's map, with a key of the heartbeat of this number.
+    Topology(usize),
 }
 
 /// Sorts jobs into calls: one for each hash slot of a cluster, and as few as may be otherwise.
@@ -53,7 +63,7 @@ impl Batch {
     pub fn jobs(&self) -> &[Job] {
         match self {
             Self::Jobs(jobs) => jobs,
-            Self::Probe(_) => &[],
+            Self::Probe(_) | Self::Topology(_) => &[],
         }
     }
 
@@ -61,15 +71,24 @@ impl Batch {
         self.jobs().len().max(1)
     }
 
-    pub fn encode(&self, domain: &str) -> Call {
-        if let Self::Probe(heartbeat) = self {
-            return heartbeat.call(domain);
+    pub fn jobs_mut(&mut self) -> &mut [Job] {
+        if let Self::Jobs(jobs) = self { jobs } else { &mut [] }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, scripts: &Scripts, with_source: bool) {
+        match self {
+            Self::Topology(number) => topology::ask(out, &scripts.domain, *number),
+            Self::Probe(heartbeat) => {
+                heartbeat.call(&scripts.domain).write(out, &scripts.heartbeat, with_source)
+            }
+            Self::Jobs(jobs) => {
+                let (mut call, mut jobs) =
+                    (Call::with_room_for(jobs.len()), jobs.iter().peekable());
+                while let Some(job) = jobs.next() {
+                    call.push(job.item(), jobs.peek().is_none_or(|next| !are_grouped(job, next)));
+                }
+                call.write(out, &scripts.counters, with_source);
+            }
         }
-        let mut call = Call::with_room_for(self.item_count());
-        let mut jobs = self.jobs().iter().peekable();
-        while let Some(job) = jobs.next() {
-            call.push(job.item(), jobs.peek().is_none_or(|next| !are_grouped(job, next)));
-        }
-        call
     }
 }

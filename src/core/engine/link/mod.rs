@@ -1,4 +1,4 @@
-//! The link to Redis: the queue, batching, `NOSCRIPT`, and the messages in flight, whose replies
+//! The link to one shard: the queue, batching, `NOSCRIPT`, and the messages in flight, whose replies
 //! come back in order. It says that each job completed, or why not.
 
 mod batch;
@@ -7,16 +7,17 @@ mod queue;
 mod tests;
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use self::batch::{Batch, JOBS_PER_CALL, Packer};
+use self::batch::{Batch, JOBS_PER_CALL, Packer, Scripts};
 use self::queue::Queue;
 use super::event::{Event, Output};
 use super::job::{CheckId, Job, NEVER_SENT, Purpose};
 use super::signal::{Metric, Signal};
 use crate::policy::Policy;
-use crate::redis::call::Reply;
+use crate::redis::call::{Reply, Status};
 use crate::redis::heartbeat::Heartbeat;
-use crate::redis::{Cause, Failure, Script, resp};
+use crate::redis::{Cause, Failure, Script, resp, topology};
 use crate::time::{Monotonic, Now, Responsive, Span};
 
 /// Nothing in Envoy bounds the commands in flight, so its memory would grow against a slow Redis.
@@ -46,15 +47,16 @@ pub enum StreamLoss {
 }
 
 pub(super) struct Link {
-    script: Script,
-    heartbeat_script: Script,
-    domain: String,
+    shard: usize,
+    scripts: Rc<Scripts>,
     sharded: bool,
     timeout: Span,
     queue: Queue,
     /// The queue may be held back until then.
     due: Monotonic,
     probes: Vec<Batch>,
+    /// It goes alone, since with no map the probes that follow may meet a shard that hangs.
+    topology_request: Option<Batch>,
     /// Calls that did not run, for want of the script or of a host, and their deadline.
     resend: Option<Message>,
     resend_at: Monotonic,
@@ -94,13 +96,27 @@ impl Message {
 }
 
 impl Link {
+    /// For the first shard.
     pub fn new(policy: &Policy) -> Self {
-        Self {
-            script: Script::assemble(policy.redis.database),
-            heartbeat_script: Script::heartbeat(policy.redis.database),
+        let scripts = Scripts {
+            counters: Script::assemble(policy.redis.database),
+            heartbeat: Script::heartbeat(policy.redis.database),
             domain: policy.domain.clone(),
-            sharded: policy.redis.sharded,
-            timeout: policy.redis.timeout,
+        };
+        Self::with(0, scripts.into(), policy.redis.sharded, policy.redis.timeout)
+    }
+
+    pub fn for_next_shard(&self) -> Self {
+        Self::with(self.shard + 1, Rc::clone(&self.scripts), self.sharded, self.timeout)
+    }
+
+    fn with(shard: usize, scripts: Rc<Scripts>, sharded: bool, timeout: Span) -> Self {
+        Self {
+            shard,
+            scripts,
+            sharded,
+            timeout,
+            topology_request: None,
             queue: Queue::default(),
             due: Monotonic::LONG_AGO,
             probes: Vec::new(),
@@ -152,6 +168,10 @@ impl Link {
         self.probes.push(Batch::Probe(Box::new(heartbeat)));
     }
 
+    pub fn ask_topology(&mut self, number: usize) {
+        self.topology_request = Some(Batch::Topology(number));
+    }
+
     /// Nobody waits any longer, and only probes are sent until Redis is up.
     pub fn on_redis_down(&mut self, out: &mut Output) {
         self.is_down = true;
@@ -175,7 +195,7 @@ impl Link {
         let mut jobs = self.queue.take_background(is_adjustment);
         let sent = self.in_flight.iter().flat_map(Message::jobs);
         let releases = sent.filter(|job| is_adjustment(job) && job.algorithm().leases());
-        jobs.extend(releases.map(|job| Job { counter: job.counter.clone(), ..*job }));
+        jobs.extend(releases.map(|job| Job::new(&job.counter, job.op, job.purpose)));
         jobs
     }
 
@@ -215,14 +235,43 @@ impl Link {
         !self.probes.is_empty() || self.next_departure().is_some_and(|time| time <= now.monotonic)
     }
 
-    /// A decision that is no longer awaited is left out.
+    /// A decision that is no longer awaited is left out. `on_sending` sees each job as it leaves.
     pub fn poll_message(
         &mut self,
         now: Now,
         clock: Responsive,
         is_awaited: impl Fn(CheckId) -> bool,
+        on_sending: impl FnMut(&mut Job),
         out: &mut Output,
     ) -> Option<Vec<u8>> {
+        let (mut calls, resent, deadline) = match self.topology_request.take() {
+            Some(request) => (vec![request], 0, None),
+            None => self.gather(now, is_awaited, out),
+        };
+        if calls.is_empty() {
+            return None;
+        }
+        calls.iter_mut().flat_map(Batch::jobs_mut).for_each(on_sending);
+        self.search_ends.get_or_insert(clock + LONGEST_SEARCH.min(self.timeout * 3 / 4));
+        let mut bytes = Vec::new();
+        for (place, batch) in calls.iter().enumerate() {
+            batch.write(&mut bytes, &self.scripts, place < resent);
+        }
+        out.signals.count(Metric::RedisCalls, calls.len() as u64);
+        let message =
+            Message { calls, sent_at: now.monotonic, deadline, late_after: clock + self.timeout };
+        self.jobs_in_flight += message.jobs().count();
+        self.in_flight.push_back(message);
+        Some(bytes)
+    }
+
+    /// The next message's calls, how many of them are sent again, and its deadline.
+    fn gather(
+        &mut self,
+        now: Now,
+        is_awaited: impl Fn(CheckId) -> bool,
+        out: &mut Output,
+    ) -> (Vec<Batch>, usize, Option<Responsive>) {
         let (mut calls, mut deadline) = (Vec::new(), None);
         if let Some(message) = self.resend.take_if(|_| self.resend_at <= now.monotonic) {
             deadline = message.deadline;
@@ -241,23 +290,7 @@ impl Link {
                 .map(|since| since + self.timeout);
             calls.extend(packer.finish());
         }
-        if calls.is_empty() {
-            return None;
-        }
-
-        self.search_ends.get_or_insert(clock + LONGEST_SEARCH.min(self.timeout * 3 / 4));
-        let mut bytes = Vec::new();
-        for (place, batch) in calls.iter().enumerate() {
-            let is_probe = matches!(batch, Batch::Probe(_));
-            let script = if is_probe { &self.heartbeat_script } else { &self.script };
-            batch.encode(&self.domain).write(&mut bytes, script, place < resent);
-        }
-        out.signals.count(Metric::RedisCalls, calls.len() as u64);
-        let message =
-            Message { calls, sent_at: now.monotonic, deadline, late_after: clock + self.timeout };
-        self.jobs_in_flight += message.jobs().count();
-        self.in_flight.push_back(message);
-        Some(bytes)
+        (calls, resent, deadline)
     }
 
     /// Takes the bridge's answer to the oldest message.
@@ -282,17 +315,27 @@ impl Link {
                     self.resend_at = now.monotonic + SEARCH_INTERVAL;
                     message.calls.push(batch);
                 }
-                (Reply::Failed(failure), batch) => fail(batch, failure, out),
+                (_, Batch::Topology(_)) => {
+                    if let resp::Value::Bulk(text) = value {
+                        topology::read(text)
+                            .into_iter()
+                            .for_each(|it| out.emit(Event::Topology(it)));
+                    }
+                }
+                (Reply::Failed(failure), batch) => fail(self.shard, batch, failure, out),
                 (Reply::Ran { now, results }, Batch::Probe(heartbeat)) => {
                     self.lost = 0;
                     let reply =
                         results.first().and_then(|(_, numbers)| heartbeat.reply(numbers, now));
-                    out.emit(Event::Probed(reply.map(Box::new).ok_or(Cause::Other)));
+                    out.emit(Event::Probed(self.shard, reply.map(Box::new).ok_or(Cause::Other)));
                 }
                 (Reply::Ran { now: redis_time, results }, Batch::Jobs(jobs)) => {
-                    out.emit(Event::CallSucceeded);
+                    out.emit(Event::CallSucceeded(self.shard));
                     for (job, result) in jobs.into_iter().zip(results) {
                         out.emit(match job.item().read(result, redis_time) {
+                            Some(state) if state.status == Status::Superseded => {
+                                Event::Failed(job, NEVER_SENT)
+                            }
                             Some(state) => Event::Completed(job, state.into(), message.sent_at),
                             None => Event::Failed(job, Failure::before_running(Cause::BadKey)),
                         });
@@ -315,7 +358,7 @@ impl Link {
         self.jobs_in_flight = 0;
         for message in self.in_flight.drain(..) {
             self.lost += usize::from(failure.maybe_ran);
-            message.calls.into_iter().for_each(|batch| fail(batch, failure, out));
+            message.calls.into_iter().for_each(|batch| fail(self.shard, batch, failure, out));
         }
     }
 
@@ -336,7 +379,7 @@ impl Link {
         }
         if requests > 0 {
             out.signals.count(Metric::RedisErrors(Cause::Timeout), requests);
-            out.emit(Event::CallFailed(Cause::Timeout));
+            out.emit(Event::CallFailed(self.shard, Cause::Timeout));
         }
 
         let silence =
@@ -349,12 +392,13 @@ impl Link {
     }
 }
 
-fn fail(batch: Batch, failure: Failure, out: &mut Output) {
+fn fail(shard: usize, batch: Batch, failure: Failure, out: &mut Output) {
     out.count(Metric::RedisErrors(failure.cause));
     match batch {
-        Batch::Probe(_) => out.emit(Event::Probed(Err(failure.cause))),
+        Batch::Topology(_) => {}
+        Batch::Probe(_) => out.emit(Event::Probed(shard, Err(failure.cause))),
         Batch::Jobs(jobs) => {
-            out.emit(Event::CallFailed(failure.cause));
+            out.emit(Event::CallFailed(shard, failure.cause));
             jobs.into_iter().for_each(|job| out.emit(Event::Failed(job, failure)));
         }
     }

@@ -13,18 +13,13 @@ fn link_with(requests: u32) -> (Link, Output) {
             Op::Take { cost: Units::ONE, owner: Owner(1) },
             Purpose::Decide(CheckId { request, place: 0 }),
         );
-        link.submit(
-            Job { counter: claim(&policy, 0).counter, op, purpose },
-            at(0),
-            clock(0),
-            &mut out,
-        );
+        link.submit(Job::new(&claim(&policy, 0).counter, op, purpose), at(0), clock(0), &mut out);
     }
     (link, out)
 }
 
 fn send_all(link: &mut Link, time: i64, out: &mut Output) -> Vec<Vec<u8>> {
-    std::iter::from_fn(|| link.poll_message(at(time), clock(time), |_| true, out)).collect()
+    std::iter::from_fn(|| link.poll_message(at(time), clock(time), |_| true, |_| {}, out)).collect()
 }
 
 /// Says that every job of the oldest message fitted.
@@ -85,7 +80,7 @@ fn a_call_is_sent_again_with_the_script_and_keeps_its_deadline() {
 #[test]
 fn a_decision_that_nobody_awaits_is_never_sent() {
     let (mut link, mut out) = link_with(1);
-    assert_eq!(link.poll_message(at(0), clock(0), |_| false, &mut out), None);
+    assert_eq!(link.poll_message(at(0), clock(0), |_| false, |_| {}, &mut out), None);
     assert!(matches!(out.events[0], Event::Failed(_, NEVER_SENT)));
 }
 

@@ -1,12 +1,13 @@
 //! A request's dealings with one counter.
 
 use super::Context;
+use super::bill::Bill;
 use super::charge::{Charge, Corrections, Place, Step};
 use crate::cache::{DebtKind, Shared, Terms, Weight, ahead, bans, client_limits, debt, traffic};
 use crate::engine::event::Event;
 use crate::engine::job::{CheckId, Job, Purpose};
 use crate::engine::verdict::{Decider, Settlement};
-use crate::limit::{Balance, Op, Owner, Quota, Reading, Tally, Units};
+use crate::limit::{Algorithm, Balance, Op, Owner, Quota, Reading, Tally, Units};
 use crate::policy::{LocalShare, OnRedisError, Rule, Store};
 use crate::redis::call::Status;
 use crate::redis::{CounterState, Failure};
@@ -32,8 +33,10 @@ pub(super) struct Check {
     /// If so, a refund in the cache would cancel some other request's units.
     pub is_missed_by_cache: bool,
     pub renew_at: Option<Monotonic>,
-    /// How an account stood after its charge, or what a look found.
+    /// What a look found.
     pub balance: Option<Box<Balance>>,
+    /// For a check that moves an account's books in Redis.
+    bill: Option<Box<Bill>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,12 +62,17 @@ pub(super) struct Decision {
 }
 
 impl Check {
-    pub fn new(claim: Claim) -> Self {
+    pub fn new(claim: Claim, cx: &Context<impl Shared>) -> Self {
+        let is_billed = claim.counter.is_account()
+            && claim.payment == Payment::Due
+            && cx.uses_redis
+            && claim.counter.rule.store == Store::Redis;
         Self {
+            bill: is_billed.then(Box::default),
             final_cost: (claim.payment != Payment::Due).then_some(Units::ZERO),
             progress: Progress::Waiting,
             charge: Charge::default(),
-            asked_at: Monotonic::LONG_AGO,
+            asked_at: cx.now.monotonic,
             follow_up: None,
             is_counted: claim.payment == Payment::Looks,
             is_missed_by_cache: false,
@@ -80,6 +88,22 @@ impl Check {
 
     pub fn uses_redis(&self, cx: &Context<impl Shared>) -> bool {
         cx.uses_redis && self.rule().store == Store::Redis
+    }
+
+    pub fn reaches_redis(&self, cx: &Context<impl Shared>) -> bool {
+        self.uses_redis(cx) && (cx.reaches)(&self.claim.counter)
+    }
+
+    /// Whether the books have it even if it does not fit, because a pause lets it pass.
+    pub fn is_billed_in_pause(&self) -> bool {
+        self.bill.is_some() && self.claim.counter.is_paused && !self.rule().shadow
+    }
+
+    /// Brings the books to what the request has been served. It must have its verdict.
+    pub fn post(&mut self, is_ended: bool, cx: &mut Context<impl Shared>) {
+        if let Some(bill) = &mut self.bill {
+            bill.post(&self.claim, self.final_cost, is_ended, self.charge.hold.is_some(), cx);
+        }
     }
 
     pub fn is_shadow(&self) -> bool {
@@ -150,18 +174,17 @@ impl Check {
     ) {
         let (counter, deposit, hold) = (&self.claim.counter, self.claim.cost, self.charge.hold);
         let cost = self.final_cost.unwrap_or(deposit);
+        let cost = if cost > deposit && self.has_outlasted_quota(cx) { deposit } else { cost };
         let settle = |hold| cx.cache.settle(counter, hold, (deposit, cost), cx.now);
         let of_repaid_debt = hold.filter(|_| cache).and_then(settle);
-        let sources = self.balance.as_ref().map(|balance| balance.sources);
-        let of_grant =
-            redis.and_then(|it| Op::correction(deposit, cost, &counter.quota, (it, sources)));
+        let granted = redis.filter(|_| !counter.is_account());
+        let of_grant = granted.and_then(|it| Op::correction(deposit, cost, &counter.quota, it));
         if let Some(op) = of_grant.or(of_repaid_debt) {
             let cache_knows = hold.is_some() || (self.is_missed_by_cache && cost < deposit);
             cx.out.emit(Event::Submit(Job::adjustment(counter, op, cache_knows, cx.now)));
         }
         let Some((hold, debt_kind)) = hold.zip(debt) else { return };
-        let has_lapsed = hold.origin.has_lapsed(cx.now) && !counter.is_account();
-        let lapsed = if has_lapsed { deposit } else { Units::ZERO };
+        let lapsed = if hold.origin.has_lapsed(cx.now) { deposit } else { Units::ZERO };
         if cost > lapsed {
             let is_unconfirmed = debt_kind == DebtKind::Unconfirmed;
             let unconfirmed = if is_unconfirmed { cost.min(deposit) - lapsed } else { Units::ZERO };
@@ -170,10 +193,23 @@ impl Check {
         }
     }
 
+    /// Whether the window that admitted it is a quota's, and is over. Its cost must not spend the next.
+    fn has_outlasted_quota(&self, cx: &Context<impl Shared>) -> bool {
+        let Counter { window, .. } = &*self.claim.counter;
+        let reading = self.decision().and_then(|decision| decision.reading);
+        window.algorithm == Algorithm::FixedWindow
+            && window.is_long()
+            && reading.is_some_and(|it| self.asked_at + Span(it.reset) <= cx.now.monotonic)
+    }
+
     pub fn ask(&mut self, op: Op, purpose: Purpose, cx: &mut Context<impl Shared>) {
         self.asked_at = cx.now.monotonic;
         self.step(Step::Asked, cx);
-        cx.out.emit(Event::Submit(Job { counter: self.claim.counter.clone(), op, purpose }));
+        let mut job = Job::new(&self.claim.counter, op, purpose);
+        if let Some(bill) = &mut self.bill {
+            bill.attach(&mut job, cx);
+        }
+        cx.out.emit(Event::Submit(job));
     }
 
     /// What decides it in Redis.
@@ -227,7 +263,9 @@ impl Check {
             self.step(Step::NotGranted { maybe_ran: false }, cx);
             return self.report(state.quota, Some(tally), Decider::Redis);
         }
-        self.balance = tally.balance().map(Box::new);
+        if let Some(bill) = &mut self.bill {
+            bill.end_take(Some(*status == Status::Done), cx);
+        }
         let receipt = if self.rule().algorithm().leases() { owner.into() } else { tally.receipt() };
         let step = if *status == Status::Done {
             Step::Granted(receipt)
@@ -253,12 +291,25 @@ impl Check {
         }
     }
 
+    pub fn on_overdue(&mut self, cx: &mut Context<impl Shared>) {
+        if let Some(bill) = &mut self.bill {
+            bill.end_take(None, cx);
+        }
+        if self.is_waiting() {
+            self.progress = Progress::Unanswered { maybe_ran: true };
+        }
+    }
+
     pub fn on_failed(
         &mut self,
         job: &Job,
         Failure { maybe_ran, .. }: Failure,
         cx: &mut Context<impl Shared>,
     ) {
+        let was_sent = job.statement.as_ref().is_some_and(|it| it.writes_when_sent.is_some());
+        if let Some(bill) = self.bill.as_mut().filter(|_| was_sent) {
+            bill.end_take(None, cx);
+        }
         // Releasing a permit that was never granted does no harm.
         let step = match job.op {
             op if let Some(units) = op.admitted().filter(|_| job.awaited_by().is_none())
@@ -305,8 +356,8 @@ impl Check {
             _ if !self.uses_redis(cx) => DebtKind::None,
             OnRedisError::Allow => return self.decide(true, by, None),
             OnRedisError::Deny => return self.decide(false, by, None),
-            // A permit reaches Redis by being renewed there.
-            _ if rule.algorithm().leases() => DebtKind::None,
+            // A permit reaches Redis by being renewed there, and an account's units in their total.
+            _ if rule.algorithm().leases() || self.claim.counter.is_account() => DebtKind::None,
             // What Redis is owed depends on the response, or on the answer that is yet to come.
             _ if rule.refunds() || self.awaits_redis() => DebtKind::Deferred,
             _ if maybe_ran => DebtKind::Unconfirmed,
@@ -344,12 +395,13 @@ impl Check {
         }
     }
 
-    /// For a client that turns out to have no limit, and so is charged nothing.
+    /// For a client that turns out to have no limit, and so is charged nothing but in the books.
     fn exempt(&mut self, by: Decider) {
         self.decide(true, by, None);
-        self.final_cost = Some(Units::ZERO);
+        if self.bill.is_none() {
+            self.final_cost = Some(Units::ZERO);
+        }
     }
-
     /// Follows a refusal that Redis had no part in.
     pub fn ban(&mut self, tells_redis: bool, cx: &mut Context<impl Shared>) {
         let counter = &self.claim.counter;
@@ -368,7 +420,10 @@ impl Check {
 
     pub fn settle(&mut self, settlement: Settlement) {
         let (cost, follow_up) = match settlement {
-            _ if self.claim.counter.quota.is_unlimited() => return,
+            _ if self.claim.counter.quota.is_unlimited() && self.bill.is_none() => return,
+            Settlement::SoFar(used) => {
+                return self.bill.iter_mut().for_each(|bill| bill.used_so_far = used);
+            }
             Settlement::Cost(cost) => (Some(cost), None),
             Settlement::Unreached => {
                 let is_dear =
@@ -380,6 +435,7 @@ impl Check {
                 let confirms = self.rule().counts_confirmations()
                     && self.claim.cost > Units::ZERO
                     && !self.claim.is_closed()
+                    && !self.claim.counter.quota.is_unlimited()
                     && !self.claim.counter.is_paused
                     && self.final_cost != Some(Units::ZERO);
                 (
@@ -428,7 +484,7 @@ impl Check {
 
     pub fn renew(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
         self.renew_at = None;
-        let reaches_redis = cx.redis_is_up && self.uses_redis(cx) && !self.awaits_redis();
+        let reaches_redis = self.reaches_redis(cx) && !self.awaits_redis();
         let hold = self.charge.hold;
         if hold.is_some() || (!reaches_redis && self.rule().on_redis_error == OnRedisError::Local) {
             let renewed = cx.cache.renew(&self.claim.counter, hold, self.weight(owner, cx), cx.now);
@@ -445,9 +501,8 @@ impl Check {
     pub fn reassert(&mut self, id: CheckId, owner: Owner, cx: &mut Context<impl Shared>) {
         match self.charge.place {
             _ if self.renew_at.is_some() => self.renew(id, owner, cx),
-            // A take would fall in the window of now. An account is billed when the cost is final.
             Place::InCache { maybe_in_redis: false }
-                if self.charge.is_deferred() && !self.claim.counter.is_account() =>
+                if self.charge.is_deferred() && self.reaches_redis(cx) =>
             {
                 self.ask(Op::Take { cost: self.claim.cost, owner }, Purpose::Reassert(id), cx)
             }

@@ -1,5 +1,6 @@
 //! The requests that some rule applies to: their checks, their verdicts and their alarms.
 
+mod bill;
 mod charge;
 mod check;
 mod request;
@@ -15,20 +16,23 @@ use self::check::{Check, Progress};
 use self::request::{Known, Request, Stage};
 use super::event::Output;
 use super::job::{CheckId, Job, Purpose, RequestId};
+use super::ledger::Totals;
 use super::verdict::{Decider, LocalAnswer, QuotaUsage, Settlement, Verdict};
 use crate::cache::{BurstCache, Shared};
 use crate::limit::{Owner, Reading, Units};
 use crate::policy::{OnRedisError, RuleId};
 use crate::redis::{CounterState, Failure};
-use crate::request::{Claim, Payment};
+use crate::request::{Claim, Counter, Payment};
 use crate::sort;
 use crate::time::{Monotonic, Now, Span};
 
 /// What a request needs to know of the world, and where its events go.
 pub(super) struct Context<'a, S> {
     pub cache: &'a BurstCache<S>,
+    pub totals: &'a mut Totals,
     pub uses_redis: bool,
-    pub redis_is_up: bool,
+    /// Whether Redis can be asked about a counter, which depends on its shard.
+    pub reaches: &'a dyn Fn(&Counter) -> bool,
     pub replicas: i64,
     /// Whether all the proxies divide by that number, as a `tolerance` needs.
     pub knows_replicas: bool,
@@ -86,7 +90,7 @@ impl Requests {
         let owner = self.next_owner;
         self.next_owner = owner.next();
         let mut request = Request {
-            checks: claims.into_iter().map(Check::new).collect(),
+            checks: claims.into_iter().map(|claim| Check::new(claim, cx)).collect(),
             owner,
             stage: Stage::Deciding,
             is_ended: false,
@@ -109,20 +113,17 @@ impl Requests {
         // A request that must wait for one rule has the others decided exactly too.
         let is_tolerant = |check: &Check| {
             !check.is_waiting()
-                || (check.rule().tolerance.is_some() && check.claim.payment != Payment::Looks)
+                || (check.rule().tolerance.is_some()
+                    && check.claim.payment != Payment::Looks
+                    && check.reaches_redis(cx))
         };
-        if !is_refused
-            && may_wait
-            && cx.redis_is_up
-            && cx.knows_replicas
-            && request.enforced().all(is_tolerant)
-        {
+        if !is_refused && may_wait && cx.knows_replicas && request.enforced().all(is_tolerant) {
             request.go_ahead(id, cx);
         }
         for (place, check) in
             request.checks.iter_mut().enumerate().filter(|(_, check)| check.is_waiting())
         {
-            match (cx.redis_is_up, may_wait) {
+            match (check.reaches_redis(cx), may_wait) {
                 _ if is_refused => check.progress = Progress::Skipped,
                 (false, _) => check.progress = Progress::Unanswered { maybe_ran: false },
                 (true, true) => check.ask(
@@ -179,11 +180,7 @@ impl Requests {
     }
 
     pub fn on_overdue(&mut self, id: CheckId, cx: &mut Context<impl Shared>) {
-        self.update_check(id, cx, |check, _, _| {
-            if check.is_waiting() {
-                check.progress = Progress::Unanswered { maybe_ran: true };
-            }
-        });
+        self.update_check(id, cx, |check, _, cx| check.on_overdue(cx));
     }
 
     pub fn on_redis_up(&mut self, cx: &mut Context<impl Shared>) {

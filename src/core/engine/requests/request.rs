@@ -134,11 +134,12 @@ impl Request {
                 Progress::Decided(_) | Progress::Skipped => {}
             }
             if is_turned_away
-                || check.refuses()
+                || (check.refuses() && !check.is_billed_in_pause())
                 || (self.is_ended && check.rule().algorithm().leases())
             {
                 check.final_cost = Some(Units::ZERO);
             }
+            check.post(self.is_ended, cx);
             if self.is_ended || check.final_cost.is_some() {
                 check.step(Step::Closed, cx);
             }

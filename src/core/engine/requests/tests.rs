@@ -22,7 +22,8 @@ fn with(
         timeout: crate::time::Span::ZERO,
         cache: &cache,
         uses_redis: true,
-        redis_is_up,
+        reaches: &|_| redis_is_up,
+        totals: &mut Totals::new(0, Owner(1)),
         replicas: 1,
         now: at(0),
         out: &mut out,
@@ -42,7 +43,7 @@ fn a_deposit_from_an_outage_goes_to_redis_and_so_does_its_refund() {
     with(json!({"countStatuses": 401}), false, |requests, policy, cx| {
         let verdict = requests.begin(1, vec![claim(policy, 1)], Vec::new(), true, cx).unwrap();
         assert_eq!((verdict.outcome, verdict.decider), (Outcome::Allowed, Decider::Fallback));
-        cx.redis_is_up = true;
+        cx.reaches = &|_| true;
         requests.on_redis_up(cx);
         assert!(matches!(grant(requests, cx), Op::Take { cost: Units::ONE, .. }));
         requests.settle(1, policy.rules[0].id, Settlement::Cost(Units::ZERO), cx);

@@ -14,7 +14,7 @@ use self::requests::{Chain, Redirected};
 use super::charges::{self, Charger};
 use super::metrics::{MetricIds, Metrics};
 use super::other_filters::OtherFilters;
-use super::stream::Stream;
+use super::streams::Streams;
 use super::unloading::Unloader;
 use super::waker::Waker;
 use super::warnings::Warnings;
@@ -37,7 +37,7 @@ pub struct Limiter<H> {
     engine: Engine<H>,
     unloader: Unloader,
     metrics: Metrics,
-    stream: Stream,
+    streams: Streams,
     waker: Waker,
     charger: Charger,
     other_filters: OtherFilters,
@@ -70,7 +70,7 @@ impl<H: Host> Limiter<H> {
             unloader: Unloader::new(&host, &policy, text, own.loaded_at),
             other_filters: OtherFilters::join(&host, &policy, metrics.filters),
             metrics,
-            stream: Stream::new(&policy.redis.envoy_cluster, own.loaded_at),
+            streams: Streams::new(&policy.redis.envoy_cluster, own.loaded_at),
             waker: Waker::new(queue),
             charger: Charger::new(&policy, host.random()),
             chains: FxHashMap::default(),
@@ -108,8 +108,9 @@ impl<H: Host> Limiter<H> {
             self.engine.swap_policy(rest, now);
             self.chains.shrink_to_fit();
         }
-        if self.engine.on_tick(now) {
-            self.stream.close(&self.host);
+        self.settle_progress(now);
+        for shard in self.engine.on_tick(now) {
+            self.streams.close(&self.host, shard);
         }
         self.run(now);
     }
@@ -119,24 +120,24 @@ impl<H: Host> Limiter<H> {
         self.run(self.host.now());
     }
 
-    /// Whether this is the stream in use. What comes on an earlier one is ignored.
-    pub fn has_stream(&self, stream: StreamId) -> bool {
-        self.stream.is(stream)
+    /// The shard that a stream is for. What comes on one that has been replaced is ignored.
+    pub fn shard_of(&self, stream: StreamId) -> Option<usize> {
+        self.streams.shard_of(stream)
     }
 
     pub fn on_message(&mut self, stream: StreamId, message: &[u8]) {
-        if self.has_stream(stream) {
+        if let Some(shard) = self.shard_of(stream) {
             let now = self.host.now();
-            self.engine.on_message(message, now);
+            self.engine.on_message(shard, message, now);
             self.run(now);
         }
     }
 
     pub fn on_stream_closed(&mut self, stream: StreamId) {
-        if self.has_stream(stream) {
+        if let Some(shard) = self.shard_of(stream) {
             let now = self.host.now();
-            self.stream.close(&self.host);
-            self.engine.on_stream_lost(StreamLoss::Closed, now);
+            self.streams.close(&self.host, shard);
+            self.engine.on_stream_lost(shard, StreamLoss::Closed, now);
             self.run(now);
         }
     }
@@ -161,14 +162,12 @@ impl<H: Host> Limiter<H> {
 
     /// Leaves what it cannot finish to its successor, and gives up its queue's name.
     pub(super) fn shut_down(mut self) -> String {
-        if !self.redirected.is_empty() {
-            std::mem::take(&mut self.redirected)
-                .into_values()
-                .for_each(|mut it| self.end(&mut it.exchange));
-            self.engine.retire(self.host.now());
-        }
+        std::mem::take(&mut self.redirected)
+            .into_values()
+            .for_each(|mut it| self.end(&mut it.exchange));
+        self.engine.retire(self.host.now());
         self.publish_signals();
-        self.stream.close(&self.host);
+        self.streams.close_all(&self.host);
         self.host.set_tick(None);
         self.waker.name
     }
@@ -199,7 +198,7 @@ impl<H: Host> Limiter<H> {
     /// Does all that the engine has for the host. Only for the root's callbacks.
     fn run(&mut self, now: Now) {
         if self.engine.awaits_nothing() {
-            self.stream.leave_old_bridge(&self.host, now.monotonic);
+            self.streams.leave_old_bridge(&self.host, now.monotonic);
         }
         let mut releases = RELEASES_PER_CALLBACK;
         if self.can_admit_awaiting() {
@@ -209,9 +208,9 @@ impl<H: Host> Limiter<H> {
         if self.awaiting_status.is_empty() {
             self.engine.stop_awaiting_status();
         }
-        while let Some(message) = self.engine.poll_message(now) {
-            if let Err(loss) = self.stream.send(&self.host, &message) {
-                self.engine.on_stream_lost(loss, now);
+        while let Some((shard, message)) = self.engine.poll_message(now) {
+            if let Err(loss) = self.streams.send(&self.host, shard, &message) {
+                self.engine.on_stream_lost(shard, loss, now);
             }
         }
         let mut has_left_root = false;

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::Limiter;
-use crate::engine::{Decider, FirstStatus, Metric, RuleCount, Signal, Timer, Verdict};
+use crate::engine::{
+    Decider, FirstStatus, Metric, RENEW_HOLDS_AFTER, RuleCount, Settlement, Signal, Timer, Verdict,
+};
 use crate::lifecycle::charges::Charges;
 use crate::lifecycle::exchange::{self, Described, Exchange};
 use crate::lifecycle::host::body_pieces;
@@ -331,6 +333,21 @@ impl<H: Host> Limiter<H> {
         };
         let seen: Vec<_> = watched.map(look).collect();
         seen.into_iter().for_each(|(id, observations)| self.settle(id, observations));
+    }
+
+    /// Settles what the calls that are still running have used, so that little is lost if the proxy stops.
+    pub(super) fn settle_progress(&mut self, now: Now) {
+        if self.engine.timers.expire(Timer::Progress, now.monotonic) {
+            let exchanges = self.chains.values().flat_map(|chain| &chain.exchanges);
+            for exchange in exchanges.filter(|it| it.admission().is_some()) {
+                for (rule, used) in exchange.watch.used_so_far() {
+                    self.engine.settle(exchange.id, rule, Settlement::SoFar(used), now);
+                }
+            }
+        }
+        if self.engine.has_totals() && self.engine.timers.get(Timer::Progress).is_none() {
+            self.engine.timers.set(Timer::Progress, now.monotonic + RENEW_HOLDS_AFTER);
+        }
     }
 
     fn settle(&mut self, id: ContextId, observations: Vec<Observation>) {
