@@ -12,11 +12,13 @@ WITH_SERVERS = ENVOY=$${ENVOY:-$$(tests/setup.sh envoy)} && \
 WITH_DEMO = tests/setup.sh system curl curl >/dev/null && $(WITH_SERVERS) WEIR=$(TARGET_DIR)/debug/weir
 
 # Each Envoy takes seconds to compile the module, and these end-to-end tests start many.
-SLOW := commands:: deployments:: examples::every_example_policy_does_its_job faults:: fleet:: grpc:: \
-	istio::a_replaced jobs:: live:: llm::a_ neighbours:: patterns::the_ quotas::prepaid quotas::what_ readme::the_demo readme::the_guide recipes:: shares:: \
-	starts::a_ tolerance:: top:: topologies:: updates::
+SLOW := commands:: deployments:: examples::every_example_policy_does_its_job fleet:: grpc:: \
+	istio::a_replaced jobs:: live:: llm::a_ neighbours:: patterns::the_ readme::the_demo readme::the_guide recipes:: shares:: \
+	starts::a_ tolerance:: top:: topologies::
+# The end-to-end tests mostly wait, so twice as many run as there are cores.
+THREADS = --test-threads $$((2 * $$(getconf _NPROCESSORS_ONLN)))
 
-.PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-matrix test-release test-istio \
+.PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions fuzz soak test-chaos test-matrix test-release test-istio \
 	test-envoy-gateway test-peers test-clients examples image dist install
 
 # The build script builds the module in the same way, but begins so late that the other cores would wait for it.
@@ -55,12 +57,12 @@ run: module
 
 test: test-module
 	tests/setup.sh system curl curl
-	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-300} cargo test --locked --no-fail-fast -- $(addprefix --skip ,$(SLOW))
+	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(THREADS) $(addprefix --skip ,$(SLOW))
 	@test -n "$(ISTIO_CRDS)" || \
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
 
 test-slow: test-module
-	$(WITH_SERVERS) cargo test --locked --test e2e --test core -- $(SLOW) simulation::
+	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-1000} cargo test --locked --test e2e --test core -- $(THREADS) $(SLOW) simulation::
 
 lint: wasm-target
 	cargo fmt --all --check
@@ -85,6 +87,9 @@ fuzz:
 
 soak: test-module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
+
+test-chaos: test-module
+	$(WITH_SERVERS) cargo test --locked --test chaos -- --nocapture
 
 test-matrix: test-module
 	tests/matrix.sh

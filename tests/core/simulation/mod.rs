@@ -24,12 +24,12 @@ use crate::virtual_redis::VirtualRedis;
 
 #[test]
 fn the_guarantees_hold() {
-    for_each_seed(Scenario::for_limits, guarantees::check, 200);
+    for_each_seed(Scenario::for_limits, guarantees::check, 60);
 }
 
 #[test]
 fn what_is_billed_is_what_was_served() {
-    for_each_seed(Scenario::for_books, bills::check, 1_000);
+    for_each_seed(Scenario::for_books, bills::check, 300);
 }
 
 fn for_each_seed(scenario: fn(u64) -> Scenario, check: fn(World), usual_count: u64) {
