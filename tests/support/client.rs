@@ -1,6 +1,6 @@
 //! A blocking client that sends each request on a connection of its own.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
@@ -123,7 +123,11 @@ pub fn connect(port: u16) -> std::io::Result<TcpStream> {
 pub fn receive(connection: &mut impl Read) -> Option<Response> {
     let (mut bytes, mut piece) = (Vec::new(), [0; 65_536]);
     loop {
-        let length = connection.read(&mut piece).ok().filter(|length| *length > 0)?;
+        let length = match connection.read(&mut piece) {
+            // A child's signal interrupts a read that has a timeout.
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            read => read.ok().filter(|length| *length > 0)?,
+        };
         bytes.extend(&piece[..length]);
         if let Some((response, _)) = Response::parse(&bytes) {
             return Some(response);

@@ -6,7 +6,7 @@
 //! It also keeps V8 from inlining the larger functions. Envoy has V8 optimise every function at the start,
 //! with no profile to go by, and V8 copies whatever a function calls into it until it has tripled. That is
 //! over half of the time to compile, and no request gains by it. V8 does not follow a call through the
-//! function table.
+//! function table. V8's memory grows with the largest function, so the core marks some `#[inline(never)]`.
 
 use std::convert::Infallible;
 
@@ -35,7 +35,7 @@ const CALLBACKS: [&str; 15] = [
     "tick",
 ];
 /// A function of up to this many bytes of code costs no more than an indirect call to it would.
-const LARGEST_INLINED: usize = 100;
+const LARGEST_INLINED: usize = 48;
 /// The linker writes only one table.
 const TABLE: u32 = 0;
 

@@ -111,6 +111,7 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// Gives the verdict at once if it can, and otherwise through [`Self::poll_verdict`]. Either way
     /// the host must call [`Self::end`] when the request is over. There must be a claim.
+    #[inline(never)]
     pub fn begin(&mut self, id: RequestId, claims: Vec<Claim>, now: Now) -> Option<Verdict> {
         let mut answers = Vec::new();
         if self.uses_redis() {
@@ -188,6 +189,7 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// Gives the shards whose streams the host must close, because they have stopped answering.
     #[must_use]
+    #[inline(never)]
     pub fn on_tick(&mut self, now: Now) -> Vec<usize> {
         self.ticker.on_tick(now);
         self.cache.publish(now);
@@ -385,6 +387,7 @@ impl<S: Shared + Clone> Engine<S> {
         }
     }
 
+    #[inline(never)]
     fn on_completed(&mut self, job: &Job, state: &CounterState, sent_at: Monotonic, now: Now) {
         let (counter, tally) = (&job.counter, &state.tally);
         if let (Purpose::CountTraffic, Op::Charge { units, .. }) = (job.purpose, job.op) {
@@ -412,6 +415,7 @@ impl<S: Shared + Clone> Engine<S> {
         }
     }
 
+    #[inline(never)]
     fn on_failed(&mut self, job: Job, failure: Failure, now: Now) {
         let rule = &job.counter.rule;
         if failure.cause == Cause::BadKey {

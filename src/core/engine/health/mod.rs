@@ -244,6 +244,7 @@ impl<S: Shared + Clone> Health<S> {
     }
 
     /// What the probes of [`Event::Probe`] carry.
+    #[inline(never)]
     pub fn heartbeats(
         &mut self,
         shard: usize,
@@ -277,6 +278,7 @@ impl<S: Shared + Clone> Health<S> {
         self.send_probes(now, clock, out);
     }
 
+    #[inline(never)]
     pub fn on_probed(
         &mut self,
         shard: usize,
@@ -304,6 +306,7 @@ impl<S: Shared + Clone> Health<S> {
         self.send_probes(now, clock, out);
     }
 
+    #[inline(never)]
     pub fn on_topology(&mut self, current: &[Shard], domain: &str, out: &mut Output) {
         self.read_topology(|topology| topology.update(current, domain), out);
     }

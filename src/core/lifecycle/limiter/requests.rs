@@ -109,6 +109,7 @@ impl<H: Host> Limiter<H> {
     }
 
     /// Takes a request that has been judged already.
+    #[inline(never)]
     pub fn admit(
         &mut self,
         id: ContextId,

@@ -14,6 +14,7 @@ use crate::time::{SECOND, Span, YEAR};
 const MAX_KEPT_WINDOWS: i64 = 1_000;
 
 /// For the longest of a rule's own windows, if the rule says anything that needs one.
+#[inline(never)]
 pub(super) fn account(fields: &Fields, window: &Window, store: Store) -> Option<Account> {
     let overrides = fields.0.child("overrides").list().into_iter().map(Fields);
     let own = ["anchor", "overage", "keep"].into_iter().filter_map(|name| fields.get(name));

@@ -171,6 +171,7 @@ fn read_fields(fields: &Fields) -> Policy {
     }
 }
 
+#[inline(never)]
 fn read_rules(list: &Node, inherited: &Inherited) -> Option<Vec<Rc<Rule>>> {
     let count = list.value.as_array().map_or(1, Vec::len);
     if count > MAX_RULES {

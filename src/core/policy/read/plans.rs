@@ -28,6 +28,7 @@ pub(super) struct PlanReader<'a> {
 
 impl PlanReader<'_> {
     /// A field with a fault takes its default, so that reading goes on.
+    #[inline(never)]
     pub fn own(&mut self, fields: &Fields) -> Plan {
         let limits = match fields.get("limits") {
             Some(list) => self.limits(&list, fields),
@@ -91,6 +92,7 @@ impl PlanReader<'_> {
 
     /// Gives each window what follows from all the limits that count in it. With `is_bounded`, the rule
     /// has not asked for a plain bucket. `account` comes with its period.
+    #[inline(never)]
     pub fn finish(
         self,
         own: &mut Plan,

@@ -145,6 +145,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     Some(rule)
 }
 
+#[inline(never)]
 fn summarise(rule: &mut Rule) {
     let has_response_cost =
         rule.llm.is_some() || rule.plans().any(|plan| plan.response_cost.is_some());
@@ -167,6 +168,7 @@ fn summarise(rule: &mut Rule) {
     rule.leaves_out_preflights = rule.refusal.cors.is_some() && !names_options;
 }
 
+#[inline(never)]
 fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
     match algorithm {
         Algorithm::TokenBucket | Algorithm::BoundedBucket => Settings::TokenBucket {
@@ -262,6 +264,7 @@ fn read_spring_prefix(fields: &Fields) -> Option<String> {
 
 /// An endpoint and its variables are what `match` found, so `match` must look for them and cannot
 /// test them.
+#[inline(never)]
 fn check_endpoint(node: &Node, rule: &Rule) {
     if let Some(clause) = rule.matches.clauses().find(|clause| clause.attribute.comes_from_match())
     {
