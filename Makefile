@@ -135,7 +135,7 @@ test-peers: test-module
 		cargo test --locked --test peers -- --nocapture $(ONLY)
 
 test-clients: test-module
-	for packages in llm-clients mcp-1; do tests/setup.sh $$packages || exit; done
+	for packages in llm-clients mcp-1 price-list; do tests/setup.sh $$packages || exit; done
 	$(WITH_SERVERS) cargo test --locked --test clients
 
 # Rewrites the generated files in envoy/ and docs/, which the tests otherwise compare.

@@ -19,5 +19,5 @@
     - {<<: *call, attrs: {}, expect: {status: 403}}
 - name: the last call may overdraw, and is the last
   steps:
-    - {<<: *call, body: {max_tokens: 600000}, response: {after: 1m}, expect: {status: 200, remaining: 0}}
+    - {<<: *call, body: {max_tokens: 128000, n: 5}, response: {after: 1m}, expect: {status: 200, remaining: 0}}
     - {<<: *call, expect: {refusedBy: budget}}

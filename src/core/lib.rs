@@ -27,7 +27,7 @@ mod uri;
 
 mod text;
 
-mod decimal;
+pub mod decimal;
 
 mod json;
 

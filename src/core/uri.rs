@@ -46,11 +46,6 @@ pub fn path_readings(raw: &[u8]) -> SmallVec<[Cow<'_, [u8]>; 1]> {
     if is_plain {
         return [Cow::Borrowed(raw)].into();
     }
-    let decode_all = |path: &[u8]| {
-        let mut decoded = decode_where(path, |_| true);
-        decoded.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
-        decoded
-    };
     let (without_parameters, decoded) = (drop_parameters(raw), decode_all(raw));
     let decodings = distinct([
         normalise_escapes(raw),
@@ -70,6 +65,20 @@ pub fn path_readings(raw: &[u8]) -> SmallVec<[Cow<'_, [u8]>; 1]> {
     // Spaces and non-ASCII text can only be sent escaped, so even the raw reading decodes them.
     let as_sent = decode_where(raw, |byte| byte == b' ' || !byte.is_ascii());
     distinct(resolved.chain([as_sent])).into_iter().map(Cow::Owned).collect()
+}
+
+/// One spelling for all that a lenient server takes for the same path, but for letter case.
+pub fn lenient_path(raw: &[u8]) -> Vec<u8> {
+    let mut path =
+        remove_dot_segments(&merge_slashes(drop_parameters(&decode_all(&drop_parameters(raw)))));
+    path.truncate(without_final_slash(&path).len().max(1));
+    path
+}
+
+fn decode_all(path: &[u8]) -> Vec<u8> {
+    let mut decoded = decode_where(path, |_| true);
+    decoded.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
+    decoded
 }
 
 fn distinct(paths: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {

@@ -76,6 +76,13 @@ fn map(headers: Headers) -> MapType {
     }
 }
 
+fn buffer(body: Body) -> BufferType {
+    match body {
+        Body::Request => BufferType::HttpRequestBody,
+        Body::Response => BufferType::HttpResponseBody,
+    }
+}
+
 impl Shared for Envoy {
     fn get(&self, cell: &str) -> (Vec<u8>, Option<u32>) {
         let stored = check(hostcalls::get_shared_data(cell), "read shared data");
@@ -148,12 +155,13 @@ impl Host for Envoy {
     }
 
     fn body(&self, body: Body, range: Range<usize>) -> Vec<u8> {
-        let buffer = match body {
-            Body::Request => BufferType::HttpRequestBody,
-            Body::Response => BufferType::HttpResponseBody,
-        };
-        let bytes = check(hostcalls::get_buffer(buffer, range.start, range.len()), "read a body");
+        let bytes =
+            check(hostcalls::get_buffer(buffer(body), range.start, range.len()), "read a body");
         bytes.flatten().unwrap_or_default()
+    }
+
+    fn replace_body(&self, body: Body, length: usize, bytes: &[u8]) {
+        check(hostcalls::set_buffer(buffer(body), 0, length, bytes), "change a body");
     }
 
     fn request_size(&self) -> Vec<u8> {

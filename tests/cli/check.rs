@@ -232,7 +232,7 @@ fn against_says_what_is_new_gone_or_changed_and_whose_counters_start_afresh() {
     ]);
     let new = policy([
         "same, per: 1s",
-        "raised, per: 1s, burst: 9",
+        "raised, per: 1s, burst: 9, except: {bearer: sesame}",
         "slower, per: 1m, key: ip, banFor: 1h",
         "new, per: 1s",
     ]);
@@ -240,7 +240,8 @@ fn against_says_what_is_new_gone_or_changed_and_whose_counters_start_afresh() {
         |new: &std::path::Path| stdout(weir("check").arg(new).arg("--against").arg(old.path()));
     assert_eq!(
         compare(new.path()),
-        "ok: domain a, 4 rules\nchanged: raised; it keeps its counts\nchanged: slower; its counters per 1m start afresh\nnew: new\ngone: gone\n"
+        "ok: domain a, 4 rules\nchanged: raised; it keeps its counts\n  burst was not set, and is 9\n  except differs\n\
+         changed: slower; its counters per 1m start afresh\n  per was 1s, and is 1m\nnew: new\ngone: gone\n"
     );
     assert!(compare(old.path()).ends_with("Nothing changes.\n"));
 }

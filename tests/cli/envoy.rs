@@ -1,6 +1,6 @@
 //! `weir envoy`'s flags. The end-to-end tests run what it prints.
 
-use crate::support::process::{error_of, stdout};
+use crate::support::process::{error_of, program, stdout};
 use crate::support::yaml;
 use crate::{file, weir};
 
@@ -117,4 +117,45 @@ fn into_keeps_a_bootstrap_s_own_spelling_and_refuses_a_rule_that_it_cannot_serve
     ] {
         assert!(error_of(&mut merge(key, flags)).contains(cause), "{cause}");
     }
+}
+
+const TERSE: &str = "!ignore anchors: {router: &router {name: router, typed_config: {'@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}}
+static_resources:
+  listeners:
+    name: public
+    address: {socket_address: {address: 127.0.0.1, port_value: 0}}
+    per_connection_buffer_limit_bytes: 32768
+    filter_chains:
+      filters:
+        name: http
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: public
+          route_config: {}
+          http_filters: *router
+";
+
+#[test]
+fn into_reads_what_envoy_reads_says_what_it_changes_and_refuses_to_miss_listeners() {
+    let policy = file("{domain: a, store: local, rules: {name: a, limit: 1, per: 1s, llm: {}}}");
+    let merge = |own: &str, flags: &str| {
+        let mut command = weir(&format!("envoy {flags} --wasm dist/weir.wasm --into"));
+        let output = command.arg(file(own).path()).arg(policy.path()).output().unwrap();
+        [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap())
+    };
+    let [text, warnings] = merge(TERSE, "");
+    assert!(text.contains("vm_id: weir\n"), "{text}{warnings}");
+    for change in [
+        "`per_connection_buffer_limit_bytes` goes from 32768 to 34603008",
+        "`initial_stream_window_size` goes from Envoy's default",
+    ] {
+        assert!(warnings.contains(change), "{warnings}");
+    }
+    stdout(program("ENVOY", "envoy").args(["--mode", "validate", "--config-yaml", &text]));
+
+    let dynamic = format!("{TERSE}dynamic_resources: {{lds_config: {{ads: {{}}}}}}");
+    assert!(
+        matches!(merge(&dynamic, ""), [text, error] if text.is_empty() && error.contains("gets listeners by LDS"))
+    );
+    assert!(merge(&dynamic, "--listener public")[0].contains("vm_id: weir\n"));
 }

@@ -71,8 +71,29 @@ fn what_could_not_work_there_is_refused() {
             "has a password, which would be printed",
         ),
         (BY_BODY, "--listener http --fail-strategy reload", "has no FAIL_RELOAD"),
+        (BY_BODY, "--listener https,https-quic", "HTTP/3"),
+        (BY_BODY, "--listener set/http", "ListenerSet"),
     ] {
         let text = printed(policy, flags, error_of);
         assert!(text.contains(expected) && !text.contains("sesame"), "{text}");
     }
+}
+
+#[test]
+fn secrets_are_named_only_where_their_volumes_are_and_the_class_s_settings_hold() {
+    let all = resources(
+        BY_BODY,
+        "--listener team/set/http --merged-class eg --redis rediss://a --redis-secret redis/password --redis-cert-secret client",
+    );
+    assert_eq!(
+        all.iter().map(|it| it.to_string().contains("/etc/weir/")).collect::<Vec<_>>(),
+        [true, false, false]
+    );
+    let (proxy, patch) = (&all[0]["spec"], &all[1]["spec"]);
+    let bootstrap = yaml(proxy["bootstrap"]["value"].as_str().unwrap());
+    assert_eq!(bootstrap["static_resources"]["clusters"][0]["name"], "weir-shop_shop_redis");
+    assert_eq!(
+        [&proxy["mergeType"], &patch["targetRef"]["kind"], &patch["jsonPatches"][2]["name"]],
+        ["StrategicMerge", "GatewayClass", "shop/public/team/set/http"]
+    );
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::istio::resources;
+use crate::support::istio::{printed_patch, resources};
 use crate::support::process::{error_of, stdout};
+use crate::support::yaml;
 use crate::{file, weir};
 
 const COMMON: &str = "--image oci://registry.example.com/weir:1 --namespace shop";
@@ -226,4 +227,33 @@ fn a_policy_s_text_stays_text_in_yaml_1_1() {
     for plain in &values[..7] {
         assert!(!manifest.lines().any(|line| line.trim() == format!("- {plain}")), "{plain}");
     }
+}
+
+#[test]
+fn a_cluster_that_names_a_secret_goes_only_to_pods_that_have_the_patch() {
+    let printed = |flags: &str| {
+        stdout(&mut weir(&format!(
+            "istio envoy/policy.yaml {COMMON} --for gateway --gateway a --redis rediss://a {flags}"
+        )))
+    };
+    let wanted = |text: &str| {
+        resources(text)[0]["spec"]["configPatches"][0]["match"]["proxy"]["metadata"].clone()
+    };
+    assert_eq!(wanted(&printed("")), Value::Null);
+    let marks = ["--redis-secret a/b", "--redis-secret c/d", "--redis-password-env A", "--redis-cert-secret a"].map(|flags| {
+        let text = printed(flags);
+        let config = &printed_patch(&text)["spec"]["template"]["metadata"]["annotations"]["proxy.istio.io/config"];
+        let offered = yaml(config.as_str().unwrap())["proxyMetadata"].to_string().replace("ISTIO_META_", "");
+        assert!(wanted(&text).is_object() && wanted(&text) == yaml(&offered), "{text}");
+        offered
+    });
+    assert_eq!(std::collections::BTreeSet::from(marks).len(), 4);
+}
+
+#[test]
+fn a_gateway_is_given_by_its_name_alone() {
+    let text = error_of(&mut weir(&format!(
+        "istio envoy/policy.yaml {COMMON} --for gateway --gateway infra/public"
+    )));
+    assert!(text.contains("--gateway") && text.contains("letters, digits"), "{text}");
 }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apply;
 mod cases;
 mod check;
 mod envoy;
@@ -14,6 +15,7 @@ mod istio;
 mod manual;
 mod module;
 mod plot;
+mod prices;
 mod replay;
 mod schema;
 mod settle;
@@ -62,6 +64,7 @@ fn help_has_examples_and_there_are_completions() {
         "import",
         "import ratelimit",
         "import spring",
+        "import prices",
         "schema",
         "completions",
     ] {

@@ -63,7 +63,8 @@ fn every_command_flag_and_make_target_exists() {
         (std::fs::read_to_string(project("Makefile")).unwrap(), flags(&help("")));
     let all: String = pages().map(|(_, page)| page.replace("\\\n", " ")).collect();
     for line in captures(r"(?m)(?:^ *|`|\| )weir ([a-z][^`|\n]*)", &all) {
-        let command = captures(r"^(import (?:ratelimit|spring|envoy-gateway)|[a-z-]+)", line)[0];
+        let command =
+            captures(r"^(import (?:ratelimit|spring|envoy-gateway|prices)|[a-z-]+)", line)[0];
         let own = flags(&help(command));
         assert!(flags(line).is_subset(&own), "weir {line}");
         known.extend(own);

@@ -12,7 +12,7 @@ use crate::{file, weir};
 
 const RULE: &str = "key: ip, except: {header.user-agent: {contains: probe}}, algorithm: fixedWindow, limit: 3, per: 10s";
 type Format = fn(Timestamp, &str, &str) -> String;
-static FORMATS: [Format; 7] = [
+static FORMATS: [Format; 13] = [
     |time, ip, agent| {
         format!(
             r#"[{time:.3}] "GET /a?b=c HTTP/1.1" 200 - 0 5 12 11 "198.51.100.1, {ip}" "{agent}" "id" "shop" "10.0.0.2:80""#
@@ -42,6 +42,18 @@ static FORMATS: [Format; 7] = [
     |time, ip, agent| {
         json!({"time_iso8601": time.to_string(), "remote_addr": ip, "request": "GET /a HTTP/1.1", "status": "200", "request_time": "0.012", "http_user_agent": agent}).to_string()
     },
+    |time, ip, agent| FORMATS[3](time, &format!("{ip}, 198.51.100.1, 10.0.0.9"), agent),
+    |time, ip, agent| FORMATS[3](time, &format!("shop:443 {ip}"), agent) + r#" 0.012 "shop" rt=1"#,
+    |time, ip, agent| FORMATS[3](time, &format!("\"198.51.100.1, 10.0.0.9\" {ip}"), agent),
+    |time, ip, agent| {
+        json!({"ClientHost": ip, "DownstreamStatus": 200, "Duration": 12_000_000, "RequestMethod": "GET", "RequestPath": "/a",
+            "StartUTC": time.to_string(), "request_User-Agent": agent, "time": "2030-01-01T00:00:00Z"}).to_string()
+    },
+    |time, ip, agent| {
+        let request = json!({"remote_ip": ip, "method": "GET", "host": "shop", "uri": "/a", "headers": {"User-Agent": [agent]}});
+        json!({"level": "info", "ts": time.as_second() as f64 + 0.25, "request": request, "duration": 0.012, "status": 200}).to_string()
+    },
+    |time, ip, agent| FORMATS[6](time, ip, agent).replace("time_iso8601", "@timestamp"),
 ];
 
 fn at(milliseconds: i64) -> Timestamp {
@@ -238,4 +250,15 @@ fn a_header_s_value_is_shown_only_under_show_key() {
         report["rules"][0]["mostRefused"][0]["client"].clone()
     };
     assert_eq!([client("") == "ada", client(", showKey: true") == "ada"], [false, true]);
+}
+
+#[test]
+fn a_log_in_json_that_lacks_a_field_is_told_which() {
+    let policy = file("{domain: a, rules: {name: r, limit: 1, per: 1s}}");
+    for (field, expected) in [("start_time", "a time"), ("method", "a method"), ("path", "a path")]
+    {
+        let log = file(FORMATS[2](at(0), "192.0.2.1", "").replace(field, "other"));
+        let text = error_of(weir("replay").arg(policy.path()).arg(log.path()));
+        assert!(text.contains(&format!("each needs {expected}")), "{text}");
+    }
 }

@@ -1,5 +1,6 @@
 //! Several files as one policy.
 
+use crate::support::istio::resources;
 use crate::support::process::{error_of, stdout};
 use crate::{file, weir};
 
@@ -64,4 +65,48 @@ fn a_fault_is_traced_to_its_own_file() {
             && text.contains(&format!("{second}:2: redis.database")),
         "{text}"
     );
+}
+
+/// As the proxy gets it.
+fn merged(texts: &[&str]) -> serde_json::Value {
+    let files: Vec<_> = texts.iter().map(|it| file(format!("{{domain: shop, {it}}}"))).collect();
+    let command = "istio --image a:1 --namespace a --for gateway --gateway b --redis redis://redis";
+    let manifests = stdout(weir(command).args(files.iter().map(|it| it.path())));
+    resources(&manifests).pop().unwrap()["spec"]["pluginConfig"].take()
+}
+
+#[test]
+fn a_file_s_store_and_groups_are_its_own() {
+    let rule = |name: &str| {
+        format!("{{name: {name}, group: cap, match: {{path: /{name}}}, limit: 1, per: 1s}}")
+    };
+    let (team, platform) = (
+        format!("store: local, rules: [{}, {}]", rule("a"), rule("b")),
+        format!("rules: {}", rule("c")),
+    );
+    let policy = merged(&[&team, &platform]);
+    let each = |field: &str| [0, 1, 2].map(|place| policy["rules"][place][field].as_str());
+    assert_eq!(
+        (policy["store"].as_str(), each("store")),
+        (None, [Some("local"), Some("local"), None])
+    );
+    assert_eq!(each("group"), ["cap", "cap", "cap (2)"].map(Some));
+    assert_eq!(merged(&["store: local", &platform])["store"], "local");
+
+    let files = [file(ORDERS), file(format!("{SEARCH}clientIp: {{trustedProxies: 10.0.0.0/8}}"))];
+    let text = error_of(weir("check --strict").args(files.each_ref().map(|it| it.path())));
+    assert!(text.contains(":5: clientIp: holds for the other files' rules too"), "{text}");
+}
+
+#[test]
+fn subfolders_are_read_once_and_hidden_ones_are_not() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    for (name, text) in [("..data/orders.yaml", ORDERS), ("teams/search/policy.yaml", SEARCH)] {
+        std::fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+        std::fs::write(path(name), text).unwrap();
+    }
+    std::os::unix::fs::symlink(path("..data/orders.yaml"), path("orders.yaml")).unwrap();
+    std::os::unix::fs::symlink(&folder, path("teams/loop")).unwrap();
+    assert_eq!(stdout(weir("check --strict").arg(folder.path())), "ok: domain shop, 2 rules\n");
 }

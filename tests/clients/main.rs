@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod prices;
+
 use std::process::Command;
 
 use serde_json::Value;
@@ -38,10 +40,10 @@ fn each_client_is_charged_to_the_token_and_understands_a_refusal() {
     );
     let ((_provider, port), redis) = (Background::serve(providers::serve), Redis::start());
     let envoy = proxy(&patient(&rules), port, &redis);
-    stdout(python("llm-clients", "models.py").arg(envoy.port.to_string()));
+    stdout(python("llm-clients", "models.py").args([envoy.port, port].map(|it| it.to_string())));
 
     let usage = yaml(&stdout(&mut envoy.command(&redis, "usage --rule budget --json")));
-    assert_eq!(usage.as_array().unwrap().len(), 9, "{usage}");
+    assert_eq!(usage.as_array().unwrap().len(), 10, "{usage}");
     for row in usage.as_array().unwrap() {
         let (path, _) = row["client"].as_str().unwrap().split_once('@').unwrap();
         let (_, cost) = CALLS.into_iter().find(|(known, _)| *known == path).unwrap();

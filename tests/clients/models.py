@@ -1,4 +1,4 @@
-"""Calls a proxy with OpenAI's, Anthropic's and Google's own clients: models.py PORT."""
+"""Calls a proxy with OpenAI's, Anthropic's and Google's own clients: models.py PORT PROVIDER_PORT."""
 
 import sys
 import time
@@ -9,6 +9,7 @@ import openai
 from google import genai
 
 URL = f"http://127.0.0.1:{sys.argv[1]}"
+PROVIDER_URL = f"http://127.0.0.1:{sys.argv[2]}"
 MESSAGES = [{"role": "user", "content": "Hello"}]
 
 
@@ -22,6 +23,12 @@ def chat(user: str, stream: bool) -> object:
     return openai_as(user).chat.completions.create(
         model="any", messages=MESSAGES, stream=stream
     )
+
+
+def chunks_from(url: str) -> list[object]:
+    client = openai_as("/v1/chat/completions@compared").copy(base_url=f"{url}/v1")
+    stream = client.chat.completions.create(model="any", messages=MESSAGES, stream=True)
+    return [chunk.choices for chunk in stream]
 
 
 def responses(user: str, stream: bool) -> object:
@@ -78,6 +85,7 @@ def main() -> None:
     for call, path in paths.items():
         assert call(f"{path}@plain", False)
         assert list(call(f"{path}@stream", True))
+    assert chunks_from(URL) == chunks_from(PROVIDER_URL), "Weir adds no chunk"
     embeddings = openai_as("/v1/embeddings@plain").embeddings
     assert embeddings.create(model="any", input="Hello", encoding_format="float").data
 

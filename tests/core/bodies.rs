@@ -221,3 +221,65 @@ proptest! {
         prop_assert_eq!(read("/", content_type, &body, chunk), whole);
     }
 }
+
+#[test]
+fn the_query_fills_in_what_a_body_lacks_and_must_not_contradict_it() {
+    let ada = read("/", JSON, br#"{"user": "ada"}"#, 9);
+    for body in ["{}", r#"{"user": null}"#, r#"{"user": "ada"}"#] {
+        assert_eq!(read("/?user=ada", JSON, body.as_bytes(), 9), ada, "{body}");
+    }
+    for body in [r#"{"user": "bob"}"#, r#"[{"user": "ada"}, {"user": "bob"}]"#] {
+        assert_eq!(read("/?user=ada", JSON, body.as_bytes(), 9), Err(400), "{body}");
+    }
+}
+
+#[test]
+fn a_graphql_operation_is_read_in_an_upload_and_by_itself() {
+    let policy = policy(
+        "{domain: test, rules: {name: a, limit: 99, per: 1s, overrides: {match: {body.query: {contains: mutation}}, cost: 10}}}",
+    );
+    let upload = |operations| {
+        part("name=operations", operations) + &part("name=0; filename=a", "{") + "--b--"
+    };
+    for (content_type, body, cost) in [
+        (MULTIPART, upload(r#"{"query": "mutation {a}"}"#), 10),
+        (MULTIPART, upload(r#"[{"query": "mutation {a}"}, {"query": "{a}"}]"#), 11),
+        (MULTIPART, upload(r#"{"query": "{a}"}"#), 1),
+        ("application/graphql", "mutation {a}".to_owned(), 10),
+        ("application/graphql", "{a}".to_owned(), 1),
+    ] {
+        for chunk in [1, 7, 999] {
+            let facts = request("/").with("content-type", content_type).with_body(
+                &policy,
+                body.as_bytes(),
+                chunk,
+            );
+            let claims = facts.claims(&policy);
+            assert_eq!(claims.iter().map(|it| it.cost.0).sum::<i64>(), cost, "{body} {chunk}");
+        }
+    }
+}
+
+#[test]
+fn in_a_batch_a_client_has_the_key_that_it_has_alone_and_hashing_is_bounded() {
+    let batch = Value::from_iter((0..1024).map(|it| json!({"user": it}))).to_string();
+    let keys = |key: &str, length: usize, body: &str| {
+        let policy =
+            policy(&format!("{{domain: test, rules: {{name: a, key: {key}, limit: 9, per: 1s}}}}"));
+        let facts =
+            request("/").with("a", "x".repeat(length)).with_body(&policy, body.as_bytes(), 999);
+        let (claims, rejections) = Request::new(&policy, &facts).claims(Wall(START));
+        let digests: Vec<_> = claims.iter().map(|it| it.counter.key.digest).collect();
+        rejections.first().map_or(Ok(digests), |it| Err(it.reason.status()))
+    };
+    let together = keys("[header.a, body.user]", 58_000, &batch).unwrap();
+    assert_eq!(together.len(), 1024);
+    let header = "x".repeat(58_000);
+    assert!(
+        together.contains(&weir_core::stored::digest::of_parts(&[(0, header.as_str()), (0, "7")]))
+    );
+    assert_eq!(
+        [99, 58_000].map(|it| keys("[body.user, header.a]", it, &batch).err()),
+        [None, Some(413)]
+    );
+}

@@ -25,6 +25,7 @@ mod formats;
 mod models;
 mod patterns;
 mod policies;
+mod prices;
 mod requests;
 mod simulation;
 mod usage;

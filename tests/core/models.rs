@@ -18,9 +18,9 @@ fn claim(policy: &Policy, path: &str, body: &Value) -> Claim {
 }
 
 /// The prompt has 10 tokens.
-fn scanner(llm: &str) -> impl Fn(&[u8], usize, bool) -> Usage + use<> {
+fn scanner(llm: &str, path: &str) -> impl Fn(&[u8], usize, bool) -> Usage + use<> {
     let policy = rule(&format!("limit: 1, per: 1s, llm: {llm}"));
-    let cost = claim(&policy, "/", &json!({"input": "word".repeat(10)})).response_cost.unwrap();
+    let cost = claim(&policy, path, &json!({"input": "word".repeat(10)})).response_cost.unwrap();
     move |body, chunk, reached_end| {
         let UsageIn::Model(call) = &cost.usage_in else { panic!() };
         let mut scanner = Scanner::for_model(call);
@@ -31,10 +31,9 @@ fn scanner(llm: &str) -> impl Fn(&[u8], usize, bool) -> Usage + use<> {
 
 #[test]
 fn each_token_is_charged_once_wherever_the_body_is_cut() {
-    let scan = scanner(PRICES);
     for ((path, cost), streams) in CALLS.into_iter().flat_map(|call| [(call, false), (call, true)])
     {
-        let body = reply(path, streams);
+        let (scan, body) = (scanner(PRICES, path), reply(path, streams));
         (1..=body.len()).for_each(|chunk| {
             assert_eq!(scan(&body, chunk, true), Usage::Final(cost), "{path} {streams}")
         });
@@ -43,7 +42,7 @@ fn each_token_is_charged_once_wherever_the_body_is_cut() {
 
 #[test]
 fn what_has_no_figure_is_estimated_and_a_bad_figure_gains_nothing() {
-    let (scan, text) = (scanner("{}"), "eight by");
+    let (scan, text) = (scanner("{}", "/"), "eight by");
     let start = json!({"type": "message_start", "message": {"role": "assistant", "usage": {"input_tokens": 70, "output_tokens": 1}}});
     let (delta, plain) =
         (json!({"delta": {"text": text}}), |it: Value| it.to_string().into_bytes());
@@ -146,7 +145,7 @@ proptest! {
         kept: Option<prop::sample::Index>,
         chunk in 1..60_usize,
     ) {
-        let (scan, mut body) = (scanner(PRICES), reply(path, streams));
+        let (scan, mut body) = (scanner(PRICES, path), reply(path, streams));
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut body) = *byte);
         body.truncate(kept.map_or(body.len(), |kept| kept.index(body.len())));
         let usage = scan(&body, chunk, reached_end);

@@ -393,3 +393,36 @@ proptest::proptest! {
         assert_eq!(weir_core::request::Key::from_text(rule, &text).map(|it| it.digest), Some(key.digest), "{text}");
     }
 }
+
+#[test]
+fn as_a_key_a_path_s_spellings_are_one_client_unless_names_must_last() {
+    let clients = |fields: &str| {
+        let policy = rule(&format!("limit: 1, per: 1s, {fields}"));
+        let keys = ["/a", "/A", "/a/", "/a;x", "/b"]
+            .map(|path| request(path).claim(&policy).counter.key.digest);
+        (std::collections::BTreeSet::from(keys).len(), keys[0])
+    };
+    let (count, plain) = clients("key: path");
+    assert_eq!(count, 2);
+    for fields in ["key: {from: path, ignoreCase: false}", "key: path, adjustable: true"] {
+        assert_eq!(clients(fields), (5, plain), "{fields}");
+    }
+}
+
+#[test]
+fn a_rule_on_get_counts_head_and_an_exception_for_get_does_not_spare_it() {
+    let head = request("/").with(":method", "HEAD");
+    for (fields, is_counted) in [
+        ("match: {method: GET}", true),
+        ("match: {method: {regex: GET|PUT}}", true),
+        ("match: {method: POST}", false),
+        ("match: {method: {exact: GET, ignoreCase: false}}", false),
+        ("except: {method: GET}", true),
+    ] {
+        assert_eq!(
+            applies(&rule(&format!("limit: 1, per: 1s, {fields}")), &head),
+            is_counted,
+            "{fields}"
+        );
+    }
+}

@@ -200,6 +200,21 @@ fn a_key_of_the_wrong_type_or_with_a_corrupt_value() {
 }
 
 #[test]
+fn a_key_of_the_wrong_type_under_concurrency_fails_no_other_in_its_call() {
+    let stack = Stack::start(&patient(
+        "- {name: user, key: header.x-user, algorithm: concurrency, limit: 2, overrides: {match: {path: /big}, limit: 5}}
+- {name: all, limit: 99, per: 1m}",
+    ));
+    let key = crate::operator::inspect(&stack.envoy, &[&stack.redis.url()], "user", &["ada"])["redisKeys"][0].clone();
+    stack.redis.run(&format!("LPUSH {} x", key.as_str().unwrap()));
+    assert_eq!(get("/").user("ada").send(&stack.envoy).status, 200);
+    assert_eq!(
+        ["user", "all"].map(|it| stack.envoy.metric(&format!("rule_{it}_decided_locally"))),
+        [1, 0]
+    );
+}
+
+#[test]
 fn a_missing_cluster() {
     // Passed as it is, this name would parse as a protobuf and abort Envoy.
     let policy = POLICY.replace("timeout:", "envoyCluster: hi, timeout:");

@@ -22,8 +22,11 @@ fn each_provider_s_usage_is_charged_to_the_token_streamed_or_not() {
     let envoy = setup.redis(redis.url()).start();
     let calls = CALLS.into_iter().flat_map(|call| [(call, false), (call, true)]);
     for ((path, _), streams) in calls.clone() {
-        let request =
-            post(path, json!({"stream": streams}).to_string()).header("accept-encoding", "br");
+        let request = post(
+            path,
+            json!({"stream": streams, "stream_options": {"include_usage": true}}).to_string(),
+        )
+        .header("accept-encoding", "br");
         assert_eq!(request.user("ada").send(&envoy).body, providers::reply(path, streams));
     }
     let costs: Vec<i64> = calls.map(|((_, cost), _)| cost).collect();
@@ -38,6 +41,36 @@ fn each_provider_s_usage_is_charged_to_the_token_streamed_or_not() {
         ["units", "cost_estimated"].map(|it| envoy.metric(&format!("rule_budget_{it}"))),
         [total as u64, 0]
     );
+}
+
+#[test]
+fn weir_asks_for_a_stream_s_usage_unseen_and_a_spent_budget_lets_free_calls_pass() {
+    let ((_provider, port), redis) = (Background::serve(providers::serve), Redis::start());
+    let mut command = weir();
+    command.args(["envoy", "--wasm"]).arg(project("dist/weir.wasm"));
+    let envoy = Setup::by(command, &budget("1", PRICES), port).redis(redis.url()).start();
+    let send = |path: &str, body: &str| post(path, body.to_owned()).user("ada").send(&envoy);
+    for body in [
+        r#"{"stream": true, "max_tokens": 1}"#,
+        r#" {"stream": true, "max_tokens": 1}"#,
+        r#"{"stream": true, "max_tokens": 1, "stream_options": null}"#,
+        r#"{"stream": true, "max_tokens": 1, "stream_options": {"include_usage": false}}"#,
+    ] {
+        assert_eq!(
+            send("/v1/chat/completions", body).text().as_bytes(),
+            providers::chat_stream(None),
+            "{body}"
+        );
+    }
+    let charged =
+        || ["units", "cost_estimated"].map(|it| envoy.metric(&format!("rule_budget_{it}")));
+    eventually(5, "each is charged exactly", || charged() == [4 * CALLS[0].1 as u64, 0]);
+
+    let refusal = send("/v1/chat/completions", "{}");
+    let expected = "The budget of 1 per 1y is spent, and renews at 20";
+    assert!(refusal.status == 429 && refusal.text().contains(expected), "{refusal:?}");
+    let paths = ["/v1/messages/count_tokens", "/v1/batches"];
+    assert_eq!(paths.map(|path| send(path, "{}").status), [200, 403]);
 }
 
 #[test]
@@ -56,7 +89,7 @@ fn thirty_parallel_calls_over_two_proxies_overspend_by_at_most_one() {
 }
 
 #[test]
-fn a_call_with_no_figure_pays_an_estimate_and_one_with_no_answer_its_deposit() {
+fn a_call_with_no_figure_pays_an_estimate_and_one_with_no_answer_at_most_max_output() {
     let stack = Stack::with(&budget("1000000", "{maxOutput: 500}"), |setup| {
         let echo = "function envoy_on_request(request) request:body():setBytes(request:headers():get('x-reply'):gsub('|', '\\n') .. '') end";
         let echo = json!({"default_source_code": {"inline_string": echo}});
@@ -81,7 +114,12 @@ fn a_call_with_no_figure_pays_an_estimate_and_one_with_no_answer_its_deposit() {
     call(r#"{"status": "queued", "usage": null}"#).send(&stack.envoy);
     call(r#"{"usage": {"prompt_tokens": -5, "completion_tokens": 1}}"#).send(&stack.envoy);
     call(&stream).header("x-do-status", "400").send(&stack.envoy);
-    let waiting = call(&stream).header("x-do-wait", "60000").begin(&stack.envoy);
+    let greedy = post(
+        "/v1/chat/completions",
+        prompt.to_string().replacen('{', r#"{"max_tokens": 1000000000,"#, 1),
+    );
+    let waiting =
+        greedy.user("ada").header("x-reply", "").header("x-do-wait", "60000").begin(&stack.envoy);
     eventually(10, "it has arrived", || stack.upstream.count("/v1") == 6);
     drop(waiting);
     let costs: Vec<Value> =
@@ -160,4 +198,6 @@ fn a_refusal_is_the_error_of_the_api_that_was_called() {
         [send("/mcp", r#"{"method": "a"}"#).status, get("/mcp").send(&stack.envoy).status],
         [202, 429]
     );
+    // On MCP's older transport, only a status reaches the caller.
+    assert_eq!(send("/mcp?sessionId=1", r#"{"id": 1, "method": "a"}"#).status, 429);
 }

@@ -32,15 +32,6 @@ pub struct Proxy {
     pub id: String,
 }
 
-/// The patch of the Deployment that heads `weir istio`'s output.
-pub fn printed_patch(manifests: &str) -> Value {
-    let lines = manifests
-        .lines()
-        .skip_while(|line| !line.starts_with("#   "))
-        .map_while(|line| line.strip_prefix("#   "));
-    yaml(&lines.collect::<Vec<_>>().join("\n"))
-}
-
 impl Pod {
     /// `role` is `router`, `sidecar` or `waypoint`.
     pub fn new(namespace: &'static str, name: &str, role: &'static str) -> Self {
@@ -74,7 +65,7 @@ impl Pod {
             "template": {"metadata": {"labels": self.labels}, "spec": {"containers": [container]}},
         }});
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, printed_patch(manifests).to_string()).unwrap();
+        fs::write(&file, crate::support::istio::printed_patch(manifests).to_string()).unwrap();
         let arguments = format!("patch --local -o json --patch-file {}", file.path().display());
         let merged = CONTROL_PLANE.pipe(&arguments, &deployment.to_string());
         let template = yaml(&String::from_utf8(merged.stdout).unwrap())["spec"]["template"].take();

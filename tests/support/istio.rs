@@ -15,6 +15,15 @@ pub fn resources(manifests: &str) -> Vec<Value> {
     manifests.split("\n---\n").map(yaml).collect()
 }
 
+/// The patch of the Deployment that heads `weir istio`'s output.
+pub fn printed_patch(manifests: &str) -> Value {
+    let lines = manifests
+        .lines()
+        .skip_while(|line| !line.starts_with("#   "))
+        .map_while(|line| line.strip_prefix("#   "));
+    yaml(&lines.collect::<Vec<_>>().join("\n"))
+}
+
 /// Turns a plain proxy's bootstrap into one shaped like Istio's, with everything served by xDS, and
 /// applies the manifests to it.
 pub fn apply(bootstrap: &mut Value, folder: &Path, resources: &[Value], context: &str) {

@@ -63,6 +63,15 @@ pub fn frames(payloads: &[(&str, Value)]) -> Vec<u8> {
     payloads.iter().flat_map(frame).collect()
 }
 
+/// OpenAI's reports its usage only if it is asked to.
+pub fn chat_stream(usage: Option<Value>) -> Vec<u8> {
+    let texts = ["Its \"prompt_tokens\"", "are here"]
+        .map(|text| json!({"choices": [{"delta": {"content": text}}], "usage": null}));
+    let chunks: Vec<Value> =
+        texts.into_iter().chain(usage.map(|it| json!({"choices": [], "usage": it}))).collect();
+    [events(&chunks), b"data: [DONE]\n\n".into()].concat()
+}
+
 pub fn reply(path: &str, streams: bool) -> Vec<u8> {
     let text = "A \"usage\": {\"total_tokens\": 1} \\";
     let cached = json!({"cached_tokens": 22, "cache_write_tokens": 33});
@@ -87,13 +96,7 @@ pub fn reply(path: &str, streams: bool) -> Vec<u8> {
         ("/v1/chat/completions", false) => {
             json!({"choices": [{"message": {"content": text}}], "usage": chat})
         }
-        ("/v1/chat/completions", true) => {
-            let chunks = [
-                json!({"choices": [{"delta": {"content": text}}], "usage": null}),
-                json!({"choices": [], "usage": chat}),
-            ];
-            return [events(&chunks), b"data: [DONE]\n\n".into()].concat();
-        }
+        ("/v1/chat/completions", true) => return chat_stream(Some(chat)),
         ("/v1/responses", false) => response,
         ("/v1/responses", true) => {
             return events(&[
@@ -142,8 +145,12 @@ pub async fn serve(mut connection: tokio::net::TcpStream) -> Option<()> {
     let mut buffer = Vec::new();
     loop {
         let request = http::read(&mut connection, &mut buffer).await?;
-        let streams = yaml(&request.text())["stream"] == true || request.path.ends_with("alt=sse");
-        let mut body = reply(&request.path, streams);
+        let asked = yaml(&request.text());
+        let streams = asked["stream"] == true || request.path.ends_with("alt=sse");
+        let hides_usage = request.path == "/v1/chat/completions"
+            && asked["stream_options"]["include_usage"] != true;
+        let mut body =
+            if streams && hides_usage { chat_stream(None) } else { reply(&request.path, streams) };
         let mut head = format!(
             "content-type: {}",
             if streams { "text/event-stream" } else { "application/json" }

@@ -8,7 +8,15 @@ use weir_core::request::JWT_NAMESPACE;
 
 use crate::deploy::wiring::typed;
 
-pub fn settings(name: &str, path: &Path, policy: &Policy) -> Value {
+pub fn settings(name: &str, path: &Path, format: &Value) -> Value {
+    let file = typed(
+        "envoy.extensions.access_loggers.file.v3.FileAccessLog",
+        json!({"path": path, "log_format": {"json_format": format}}),
+    );
+    json!({"name": name, "typed_config": file})
+}
+
+pub fn format(policy: &Policy) -> Value {
     let keys = |is_shown: bool| {
         let parts =
             policy.rules.iter().flat_map(|rule| rule.key.iter().map(move |part| (rule, part)));
@@ -45,11 +53,7 @@ pub fn settings(name: &str, path: &Path, policy: &Policy) -> Value {
             format[attribute.to_string()] = json!(command);
         }
     }
-    let file = typed(
-        "envoy.extensions.access_loggers.file.v3.FileAccessLog",
-        json!({"path": path, "log_format": {"json_format": format}}),
-    );
-    json!({"name": name, "typed_config": file})
+    format
 }
 
 /// `None` for what the other fields give, and for what Envoy's format has no way to name.

@@ -22,9 +22,12 @@ pub struct Arguments {
     /// The Gateway's name
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     gateway: String,
-    /// For rules on bodies: the Gateway's first listener on each port, or tcp-PORT under XDSNameSchemeV2
-    #[arg(long = "listener", value_name = "NAME", value_parser = parse_name, value_delimiter = ',')]
+    /// For rules on bodies: the Gateway's first listener on each port, NAMESPACE/SET/NAME for a ListenerSet's, or tcp-PORT under XDSNameSchemeV2
+    #[arg(long = "listener", value_name = "NAME", value_parser = parse_listener, value_delimiter = ',')]
     listeners: Vec<String>,
+    /// The Gateway's class, if its EnvoyProxy has `mergeGateways`
+    #[arg(long, value_name = "CLASS", value_parser = parse_name)]
+    merged_class: Option<String>,
     /// What happens to requests if the module cannot be loaded, or fails [default: FAIL_CLOSE, or FAIL_OPEN if every rule is in shadow]
     #[arg(long, value_name = "STRATEGY", ignore_case = true)]
     fail_strategy: Option<FailStrategy>,
@@ -36,13 +39,15 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let common = &arguments.common;
     let deployed = common.load(|loaded| arguments.check(loaded))?;
     let resource = |kind, spec| common.resource(VERSION, kind, &deployed.name, spec);
-    let target =
-        json!({"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": arguments.gateway});
+    let reference = |kind, name: &String| json!({"group": "gateway.networking.k8s.io", "kind": kind, "name": name});
+    let target = reference("Gateway", &arguments.gateway);
 
     let (mut resources, mut patches, mut modules) = (Vec::new(), Vec::new(), Vec::new());
-    if let Some(WayToRedis { listener, clusters, .. }) = &deployed.way_to_redis {
-        resources.push(resource("EnvoyProxy", arguments.proxy()?));
-        let additions = clusters.iter().map(|it| (CLUSTER, it)).chain([(LISTENER, listener)]);
+    if let Some(WayToRedis { listener, clusters, secrets, .. }) = &deployed.way_to_redis {
+        // A cluster that names secrets comes in the bootstrap, so only to the pods that have them.
+        let (fixed, patched) = clusters.split_at(usize::from(!secrets.is_empty()));
+        resources.push(resource("EnvoyProxy", arguments.proxy(fixed)?));
+        let additions = patched.iter().map(|it| (CLUSTER, it)).chain([(LISTENER, listener)]);
         patches.extend(additions.map(|(kind, value)| {
             let operation = json!({"op": "add", "path": "", "value": value});
             json!({"type": type_url(kind), "name": value["name"], "operation": operation})
@@ -57,7 +62,8 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     }
     modules.push(arguments.module("weir", &deployed.document, &deployed));
     if !patches.is_empty() {
-        let spec = json!({"targetRef": target, "type": "JSONPatch", "jsonPatches": patches});
+        let class = arguments.merged_class.as_ref().map(|class| reference("GatewayClass", class));
+        let spec = json!({"targetRef": class.as_ref().unwrap_or(&target), "type": "JSONPatch", "jsonPatches": patches});
         resources.push(resource("EnvoyPatchPolicy", spec));
     }
     resources
@@ -87,12 +93,16 @@ impl Arguments {
     }
 
     /// What only a bootstrap or a pod can hold.
-    fn proxy(&self) -> Result<Value> {
-        let bootstrap = json!({
+    fn proxy(&self, clusters: &[Value]) -> Result<Value> {
+        let mut bootstrap = json!({
             "bootstrap_extensions": [wiring::internal_listeners()],
             "layered_runtime": {"layers": [{"name": "weir", "static_layer": {wiring::DRAIN_CLOSE: 0}}]},
         });
-        let mut spec = json!({"bootstrap": {"type": "Merge", "value": output::yaml(&bootstrap)?}});
+        if !clusters.is_empty() {
+            bootstrap["static_resources"] = json!({"clusters": clusters});
+        }
+        // With no `mergeType`, it would take the place of the class's.
+        let mut spec = json!({"mergeType": "StrategicMerge", "bootstrap": {"type": "Merge", "value": output::yaml(&bootstrap)?}});
         let volumes = self.common.volumes();
         if !volumes.is_empty() {
             let [volumes, mounts] = kubernetes::listed(&volumes);
@@ -165,11 +175,17 @@ impl Arguments {
             let proxy =
                 json!({"group": "gateway.envoyproxy.io", "kind": "EnvoyProxy", "name": name});
             let patch = json!({"spec": {"infrastructure": {"parametersRef": proxy}}});
-            text += &format!(
-                "The Gateway must use this EnvoyProxy, which replaces its pods. If it or its class has one already,\n\
-                 merge this one into that. Otherwise:\n\n  \
-                 kubectl patch gateway {gateway} --namespace {namespace} --type merge --patch '{patch}'\n\n"
-            );
+            text += &match &self.merged_class {
+                Some(class) => format!(
+                    "Merge this EnvoyProxy into that of the class {class}, which replaces its pods.\n\n"
+                ),
+                None => format!(
+                    "The Gateway must use this EnvoyProxy, which replaces its pods. If it has one already, or its class's\n\
+                     has a bootstrap or volumes, merge this one into that. Otherwise:\n\n  \
+                     kubectl patch gateway {gateway} --namespace {namespace} --type merge --patch '{patch}'\n\n\
+                     If the class's EnvoyProxy has `mergeGateways`, print this again with --merged-class.\n\n"
+                ),
+            };
             if !self.common.volumes().is_empty() {
                 text += "The Secrets must be where the proxies' pods run, which is usually envoy-gateway-system.\n\n";
             }
@@ -186,6 +202,22 @@ impl Arguments {
                  kubectl describe envoypatchpolicy {name} --namespace {namespace}\n\n"
             );
         }
-        text + "A route's own EnvoyExtensionPolicy turns Weir off for that route, unless it has `mergeType`.\n"
+        if policy.reads_body {
+            text += "Rules on bodies cannot work over HTTP/3 here: leave `http3` out of the ClientTrafficPolicy.\n\n";
+        }
+        text + "A route's own EnvoyExtensionPolicy turns Weir off for that route if it has no `mergeType`, or if it has\n\
+                `wasm`. Weir cannot prevent that: add the `wasm` entries below to that policy too.\n"
     }
+}
+
+fn parse_listener(text: &str) -> Result<String> {
+    let is_quic = text.ends_with("-quic")
+        || text.strip_prefix("udp-").is_some_and(|it| it.parse::<u16>().is_ok());
+    ensure!(!is_quic, "is a listener for HTTP/3, over which rules on bodies cannot work here");
+    let steps = text.split('/').map(parse_name).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        matches!(steps.len(), 1 | 3),
+        "must be NAME, or NAMESPACE/SET/NAME for a ListenerSet's"
+    );
+    Ok(text.to_owned())
 }

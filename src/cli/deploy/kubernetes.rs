@@ -71,6 +71,8 @@ pub struct WayToRedis {
     pub listener: Value,
     /// To Redis, and then to the bridge.
     pub clusters: [Value; 2],
+    /// The files and variables that the first names. Envoy crashes if it is sent that while it lacks one.
+    pub secrets: Vec<String>,
 }
 
 /// A Secret in the proxy's pod. Neither part has the volume's name.
@@ -139,7 +141,12 @@ impl Flags {
         let (trusted_ca, inline_secrets) = (self.trusted_ca()?, self.inline_secrets);
         let wiring = Wiring { name: &name, policy, redis: &redis, trusted_ca, inline_secrets };
         let (listener, [to_bridge, to_redis]) = (wiring.listener(), wiring.clusters()?);
-        Ok(WayToRedis { name, listener, clusters: [to_redis, to_bridge] })
+        Ok(WayToRedis {
+            name,
+            listener,
+            secrets: secrets_in(&to_redis),
+            clusters: [to_redis, to_bridge],
+        })
     }
 
     /// Certificates are public, so they go into the manifest and need no volume.
@@ -190,6 +197,16 @@ pub fn manifests(notes: &str, resources: &[Value]) -> Result<String> {
     let comments: String =
         notes.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect();
     Ok(comments + &resources.iter().map(output::yaml).collect::<Result<Vec<_>>>()?.join("---\n"))
+}
+
+fn secrets_in(value: &Value) -> Vec<String> {
+    let own = ["filename", "environment_variable"].into_iter().filter_map(|it| value[it].as_str());
+    let inner = (value.as_array().into_iter().flatten())
+        .chain(value.as_object().into_iter().flat_map(|it| it.values()));
+    own.filter(|it| *it != SYSTEM_ROOTS)
+        .map(str::to_owned)
+        .chain(inner.flat_map(secrets_in))
+        .collect()
 }
 
 fn mount_path(secret: &str) -> PathBuf {

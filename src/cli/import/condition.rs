@@ -23,8 +23,13 @@ pub fn match_and_except(region: &Region) -> Result<Map<String, Value>, String> {
     let mut fields = Map::new();
     if !matches.iter().any(|(holding, failing)| holding.is_empty() && failing.is_empty()) {
         let mut condition = written(&matches)?;
-        for tests in items_mut(&mut condition).iter_mut().filter_map(|it| it.get_mut("path")) {
-            items_mut(tests).iter_mut().for_each(mind_case);
+        let maps = items_mut(&mut condition).iter_mut().filter_map(Value::as_object_mut);
+        for (attribute, tests) in maps.flatten() {
+            let is_widened = |test: &&mut Value| {
+                attribute == "path"
+                    || (attribute == "method" && test.to_string().to_uppercase().contains("GET"))
+            };
+            items_mut(tests).iter_mut().filter(is_widened).for_each(mind_case);
         }
         fields.insert("match".to_owned(), condition);
     }
@@ -42,7 +47,8 @@ pub fn match_and_except(region: &Region) -> Result<Map<String, Value>, String> {
     Ok(fields)
 }
 
-/// A rule's `match` ignores a path's letter case unless it says otherwise, and the originals do not.
+/// Unless it says otherwise, a rule's `match` ignores a path's letter case and takes HEAD for GET. The originals
+/// do neither.
 fn mind_case(test: &mut Value) {
     if test.is_string() {
         *test = json!({"exact": test});
@@ -52,7 +58,7 @@ fn mind_case(test: &mut Value) {
     }
 }
 
-fn items_mut(value: &mut Value) -> &mut [Value] {
+pub fn items_mut(value: &mut Value) -> &mut [Value] {
     match value {
         Value::Array(items) => items,
         one => std::slice::from_mut(one),

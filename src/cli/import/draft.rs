@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use weir_core::policy::{Policy, metric_word};
 
 use super::Options;
+use super::condition::items_mut;
 use crate::output;
 
 const WIDTH: usize = 100;
@@ -50,6 +51,10 @@ impl Draft {
                 .filter(|(_, value)| !value.is_null())
                 .map(|(name, value)| (name.clone(), value.clone())),
         );
+        // Weir would take `/a` and `/A/` for one client, and the originals do not.
+        for part in rule.get_mut("key").into_iter().flat_map(items_mut).filter(|it| *it == "path") {
+            *part = json!({"from": "path", "ignoreCase": false});
+        }
         self.rules.push((origin, rule));
     }
 
@@ -137,7 +142,7 @@ fn add_once(list: &mut Vec<String>, text: impl Display) {
 }
 
 /// Splitting at white space leaves no line break of the source's in it.
-fn comment(indent: &str, bullet: &str, text: &str) -> String {
+pub fn comment(indent: &str, bullet: &str, text: &str) -> String {
     let mut lines = vec![format!("{indent}# {bullet}")];
     for word in
         text.split(|it: char| it.is_whitespace() || it.is_control()).filter(|word| !word.is_empty())
@@ -165,7 +170,7 @@ fn field(start: &str, name: &str, value: &Value) -> String {
 }
 
 /// YAML on one line. Text that is not plainly a word or a path is quoted as in JSON.
-fn flow(value: &Value) -> String {
+pub fn flow(value: &Value) -> String {
     match value {
         Value::Array(items) => {
             format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", "))

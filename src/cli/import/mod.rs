@@ -5,6 +5,7 @@ mod condition;
 mod draft;
 mod envoy_gateway;
 mod node;
+mod prices;
 mod ratelimit;
 mod region;
 mod spring;
@@ -29,6 +30,10 @@ pub enum Source {
     #[command(after_help = "Example:
   weir import spring application.yaml --key userKeyResolver=header.x-user > policy.yaml")]
     Spring(spring::Arguments),
+    /// The prices of language models, for a rule's `llm`, from LiteLLM's public list
+    #[command(after_help = "Example:
+  weir import prices model_prices_and_context_window.json --model '^(gpt-5|claude-)' > prices.yaml")]
+    Prices(prices::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -46,6 +51,7 @@ pub fn run(source: &Source) -> Result<String> {
         Source::Ratelimit(arguments) => ratelimit::run(arguments),
         Source::EnvoyGateway(arguments) => envoy_gateway::run(arguments),
         Source::Spring(arguments) => spring::run(arguments),
+        Source::Prices(arguments) => prices::run(arguments),
     }
 }
 

@@ -139,7 +139,10 @@ impl Described {
             Attribute::Method => self.replace(":method", value),
             Attribute::Host => self.replace(":authority", value),
             Attribute::Path => self.replace(":path", value),
-            Attribute::Endpoint | Attribute::PathVariable(_) | Attribute::PathModel => {
+            Attribute::Endpoint
+            | Attribute::PathVariable(_)
+            | Attribute::PathModel
+            | Attribute::Tier => {
                 bail!("`{attribute}` follows from the path; give --path")
             }
             Attribute::Cluster => self.set_property(Property::Cluster, value),

@@ -1,12 +1,19 @@
 //! `weir check --against`: what deploying a policy in place of another would change.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 
 use serde::Serialize;
+use serde_json::Value;
 use weir_core::policy::{Policy, Rule, Window};
 
+use crate::input::load::Loaded;
+use crate::input::yaml::{items, text};
 use crate::output;
+
+/// A test's value may be an API key, so these are never shown.
+const CONDITIONS: [&str; 2] = ["match", "except"];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,6 +21,15 @@ pub struct Changes<'a> {
     rules: Vec<RuleChange<'a>>,
     /// Whether anything differs but the rules themselves, such as their order.
     others_differ: bool,
+    settings: Vec<FieldChange>,
+}
+
+/// A side is null where the field is not set. Both are, for a condition.
+#[derive(Serialize)]
+struct FieldChange {
+    field: String,
+    from: Value,
+    to: Value,
 }
 
 #[derive(Serialize)]
@@ -22,6 +38,7 @@ struct RuleChange<'a> {
     rule: &'a str,
     /// `new`, `gone`, `changed` or `unchanged`.
     change: &'static str,
+    fields: Vec<FieldChange>,
     /// The periods whose counters would.
     starts_afresh: Vec<String>,
     /// Bans, clients' own limits and credit.
@@ -33,12 +50,15 @@ struct RuleChange<'a> {
 }
 
 impl<'a> Changes<'a> {
-    pub fn between(old: &'a Policy, new: &'a Policy) -> Self {
+    pub fn between(old: &'a Loaded, new: &'a Loaded) -> Self {
+        let (documents, old, new) = ([&old.document, &new.document], &old.policy, &new.policy);
+        let written = |side: usize, rule: &Rule| &items(&documents[side]["rules"])[rule.id.0];
         let named =
             |policy: &'a Policy, name: &str| policy.rules.iter().find(|rule| rule.name == name);
         let plain = |rule: &'a Rule, change| RuleChange {
             rule: &rule.name,
             change,
+            fields: Vec::new(),
             starts_afresh: Vec::new(),
             loses_what_operators_stored: false,
             loses_books: false,
@@ -64,6 +84,7 @@ impl<'a> Changes<'a> {
                     && rule.windows.iter().any(|new| rule.account_id(new) == before.account_id(old))
             };
             let change = RuleChange {
+                fields: differences("", written(0, before), written(1, rule)),
                 loses_books: before
                     .windows
                     .iter()
@@ -89,7 +110,9 @@ impl<'a> Changes<'a> {
         };
         let others_differ =
             old.settings_digest != new.settings_digest || !kept(old, new).eq(kept(new, old));
-        Self { rules: rules.collect(), others_differ }
+        let mut settings = differences("", documents[0], documents[1]);
+        settings.retain(|_| others_differ);
+        Self { rules: rules.collect(), others_differ, settings }
     }
 
     /// Whether an edit that looks harmless would lose money or bans.
@@ -98,11 +121,51 @@ impl<'a> Changes<'a> {
     }
 }
 
+/// Leaves out the list of rules.
+fn differences(path: &str, from: &Value, to: &Value) -> Vec<FieldChange> {
+    let change = |from: &Value, to: &Value| {
+        vec![FieldChange { field: path.to_owned(), from: from.clone(), to: to.clone() }]
+    };
+    let has_maps = |it: &Value| items(it).iter().any(Value::is_object);
+    let is_flat = |it: &Value| !it.is_null() && !has_maps(it);
+    if text(from) == text(to) || path == "rules" {
+        Vec::new()
+    } else if CONDITIONS.iter().any(|name| path.ends_with(name)) {
+        change(&Value::Null, &Value::Null)
+    } else if is_flat(from) || is_flat(to) {
+        change(from, to)
+    } else if from.is_array() || to.is_array() {
+        let item = |list, place: usize| items(list).get(place).unwrap_or(&Value::Null);
+        let places = 0..items(from).len().max(items(to).len());
+        places
+            .flat_map(|it| differences(&format!("{path}[{it}]"), item(from, it), item(to, it)))
+            .collect()
+    } else {
+        let names = [from, to].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
+        let each = |name: &String| {
+            differences(format!("{path}.{name}").trim_start_matches('.'), &from[name], &to[name])
+        };
+        BTreeSet::from_iter(names).into_iter().flat_map(each).collect()
+    }
+}
+
+impl fmt::Display for FieldChange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let side = |it: &Value| if it.is_null() { "not set".to_owned() } else { text(it) };
+        let line = match (&self.from, &self.to) {
+            (Value::Null, Value::Null) => format!("{} differs", self.field),
+            (from, to) => format!("{} was {}, and is {}", self.field, side(from), side(to)),
+        };
+        writeln!(out, "  {}", output::printable(&line))
+    }
+}
+
 impl fmt::Display for Changes<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for RuleChange {
             rule,
             change,
+            fields,
             starts_afresh,
             loses_what_operators_stored,
             loses_books,
@@ -124,10 +187,12 @@ impl fmt::Display for Changes<'_> {
             })?;
             let loss = "; its bans, and its clients' own limits and credit, no longer hold";
             writeln!(out, "{}", if *loses_what_operators_stored { loss } else { "" })?;
+            fields.iter().try_for_each(|field| write!(out, "{field}"))?;
         }
         match (self.others_differ, self.rules.is_empty()) {
             (true, _) => {
-                writeln!(out, "The top-level settings, or the order of the rules, differ.")
+                writeln!(out, "The top-level settings, or the order of the rules, differ.")?;
+                self.settings.iter().try_for_each(|field| write!(out, "{field}"))
             }
             (false, true) => writeln!(out, "Nothing changes."),
             (false, false) => Ok(()),

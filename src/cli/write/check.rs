@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let is_valid = report.errors.is_empty() && (report.warnings.is_empty() || !arguments.strict);
     let old = arguments.against.as_deref().map(load::quietly).transpose()?;
     let changes = match (&old, report.valid.as_slice()) {
-        (Some(old), [new]) => Some(Changes::between(&old.policy, &new.policy)),
+        (Some(old), [new]) => Some(Changes::between(old, new)),
         (Some(_), [_, _, ..]) => bail!("--against compares one policy with one"),
         _ => None,
     };

@@ -44,10 +44,11 @@ pub enum RuleCount {
     AnchorInvalid,
     Units,
     CostEstimated,
+    ModelUnpriced,
 }
 
 impl RuleCount {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Allowed,
         Self::Refused,
         Self::WouldRefuse,
@@ -58,6 +59,7 @@ impl RuleCount {
         Self::AnchorInvalid,
         Self::Units,
         Self::CostEstimated,
+        Self::ModelUnpriced,
     ];
 
     /// Envoy never frees a metric, so a rule has only those that it can add to.
@@ -70,6 +72,7 @@ impl RuleCount {
             }
             Self::Units => rule.has_response_cost,
             Self::CostEstimated => rule.llm.is_some(),
+            Self::ModelUnpriced => rule.llm.as_ref().is_some_and(|llm| !llm.prices.is_empty()),
             Self::AnchorInvalid => rule.anchor_source().is_some(),
             _ => true,
         }
@@ -87,6 +90,7 @@ impl RuleCount {
             Self::AnchorInvalid => "anchor_invalid",
             Self::Units => "units",
             Self::CostEstimated => "cost_estimated",
+            Self::ModelUnpriced => "model_unpriced",
         }
     }
 }

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::host::body_pieces;
+use super::usage_requests::UsageRequests;
 use super::{Body, ContextId, Flow, Host, RELEASES_PER_CALLBACK, notes};
 use crate::policy::Policy;
 use crate::request::Request;
-use crate::request::body::{self, BodyReader};
+use crate::request::body::{self, BodyReader, Summary};
 use crate::time::Span;
 
 const WATCHDOG_TICK: Span = Span::milliseconds(500);
@@ -18,6 +19,7 @@ pub(super) struct BodyReaders<H> {
     is_early: bool,
     wiring: Wiring,
     held: FxHashMap<ContextId, Held>,
+    usage_requests: UsageRequests,
 }
 
 /// Without `allow_on_headers_stop_iteration`, Envoy never shows a paused request's body, and it would
@@ -35,11 +37,13 @@ struct Held {
     read: usize,
     /// How large the request was when it came, while the wiring is unproven.
     first_size: Vec<u8>,
+    may_ask_for_usage: bool,
 }
 
 impl<H: Host> BodyReaders<H> {
     pub fn new(host: H, root: ContextId, policy: Policy, is_early: bool) -> Self {
-        Self { host, root, policy, is_early, wiring: Wiring::Unproven, held: FxHashMap::default() }
+        let (held, usage_requests) = Default::default();
+        Self { host, root, policy, is_early, wiring: Wiring::Unproven, held, usage_requests }
     }
 
     pub fn on_headers(&mut self, id: ContextId, is_last: bool) -> Flow {
@@ -47,12 +51,16 @@ impl<H: Host> BodyReaders<H> {
             let request = Request::new(&self.policy, source);
             let fields =
                 if is_last { Vec::new() } else { request.wanted_body_fields(self.is_early) };
-            (!fields.is_empty() && !body::is_tunnel(&request))
-                .then(|| BodyReader::new(&request, fields))
+            (!fields.is_empty() && !body::is_tunnel(&request)).then(|| {
+                (BodyReader::new(&request, fields), request.may_ask_for_usage(self.is_early))
+            })
         });
-        let Some(reader) = reader else { return Flow::Continue };
+        let Some((reader, may_ask_for_usage)) = reader else { return Flow::Continue };
         let first_size = match self.wiring {
-            _ if reader.has_failed() => return self.hand_on(reader, 0),
+            _ if reader.has_failed() => {
+                self.hand_on(reader, 0);
+                return Flow::Continue;
+            }
             Wiring::Faulty => return Flow::Continue,
             Wiring::Sound => Vec::new(),
             Wiring::Unproven => {
@@ -62,7 +70,7 @@ impl<H: Host> BodyReaders<H> {
                 self.host.request_size()
             }
         };
-        self.held.insert(id, Held { reader, read: 0, first_size });
+        self.held.insert(id, Held { reader, read: 0, first_size, may_ask_for_usage });
         Flow::Pause
     }
 
@@ -83,11 +91,23 @@ impl<H: Host> BodyReaders<H> {
     pub fn on_trailers(&mut self, id: ContextId) {
         // With faulty wiring, its body has gone by unread.
         if let Some(held) = self.held.remove(&id).filter(|_| self.wiring != Wiring::Faulty) {
-            self.hand_on(held.reader, held.read);
+            let summary = self.hand_on(held.reader, held.read);
+            if held.may_ask_for_usage {
+                self.usage_requests.ask(&self.host, id, &summary, held.read);
+            }
         }
     }
 
+    pub fn on_response_headers(&mut self, id: ContextId) {
+        self.usage_requests.on_response_headers(&self.host, id, &self.policy.domain);
+    }
+
+    pub fn on_response_body(&mut self, id: ContextId, size: usize, is_last: bool) {
+        self.usage_requests.on_response_body(&self.host, id, size, is_last);
+    }
+
     pub fn on_done(&mut self, id: ContextId) {
+        self.usage_requests.on_done(id);
         self.held.remove(&id);
     }
 
@@ -113,10 +133,10 @@ impl<H: Host> BodyReaders<H> {
         }
     }
 
-    /// Leaves what was read for the limiter, and lets the request go on to it.
-    fn hand_on(&self, reader: BodyReader, size: usize) -> Flow {
+    /// Leaves what was read for the limiter.
+    fn hand_on(&self, reader: BodyReader, size: usize) -> Summary {
         let summary = reader.finish(|| self.host.body(Body::Request, 0..size));
         notes::set_body(&self.host, &self.policy.domain, &summary);
-        Flow::Continue
+        summary
     }
 }

@@ -64,6 +64,7 @@ impl Exchange {
                 self.charges.note(host, charger, self.id, &verdict);
             }
             write_request_headers(host, &verdict);
+            self.watch.note_time(|| host.now().monotonic);
             notes::log_cost(host, &mut self.watch);
             Flow::Continue
         };
@@ -71,9 +72,10 @@ impl Exchange {
         flow
     }
 
-    /// Notes what a request has paid, before it meets the chain again.
+    /// Notes what a request has paid, or will have when it passes, before it meets this filter again.
     pub fn note_charges(&mut self, host: &impl Host, charger: Charger) {
-        if let Some(verdict) = &self.verdict {
+        self.may_meet_another = true;
+        if let Some(verdict) = self.verdict.as_ref().filter(|it| it.outcome.passes()) {
             self.charges.note(host, charger, self.id, verdict);
         }
     }

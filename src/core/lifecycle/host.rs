@@ -74,6 +74,8 @@ pub trait Host: Shared + Clone {
     fn add_header(&self, headers: Headers, name: &str, value: &[u8]);
     fn remove_header(&self, headers: Headers, name: &str);
     fn body(&self, body: Body, range: Range<usize>) -> Vec<u8>;
+    /// Puts `bytes` in place of the first `length` of the body. Envoy allows no other edit.
+    fn replace_body(&self, body: Body, length: usize, bytes: &[u8]);
     /// Changes whenever more of the request arrives.
     fn request_size(&self) -> Vec<u8>;
     /// Why the filter chain ended as it did, as in `%RESPONSE_CODE_DETAILS%`.

@@ -15,6 +15,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 mod unloading;
+mod usage_requests;
 mod waker;
 mod warnings;
 
@@ -112,14 +113,18 @@ impl<H: Host> Vm<H> {
     }
 
     pub fn on_response_headers(&mut self, id: HttpId, is_last: bool) {
-        if let Some(limiter) = self.limiter(id.root) {
-            limiter.on_response_headers(id.context, is_last);
+        match self.root(id.root) {
+            Some(Root::Limiter(limiter)) => limiter.on_response_headers(id.context, is_last),
+            Some(Root::BodyReaders(readers)) => readers.on_response_headers(id.context),
+            None => {}
         }
     }
 
     pub fn on_response_body(&mut self, id: HttpId, size: usize, is_last: bool) {
-        if let Some(limiter) = self.limiter(id.root) {
-            limiter.on_response_body(id.context, size, is_last);
+        match self.root(id.root) {
+            Some(Root::Limiter(limiter)) => limiter.on_response_body(id.context, size, is_last),
+            Some(Root::BodyReaders(readers)) => readers.on_response_body(id.context, size, is_last),
+            None => {}
         }
     }
 

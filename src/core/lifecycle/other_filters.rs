@@ -9,8 +9,6 @@ use crate::stored::cells;
 use crate::time::{Monotonic, Span};
 
 const RECOUNT_INTERVAL: Span = Span::milliseconds(50);
-/// One configuration can stand twice in a chain, and only its requests show that.
-const TRIAL_REQUESTS: u32 = 100;
 const MAX_NAMES: usize = 64;
 
 pub(super) struct OtherFilters {
@@ -20,13 +18,6 @@ pub(super) struct OtherFilters {
     is_counted_with_others: bool,
     /// Another root of this VM has the domain.
     pub has_sibling: bool,
-    trial: Trial,
-}
-
-enum Trial {
-    Running { requests_left: u32 },
-    MetItself,
-    Over,
 }
 
 impl OtherFilters {
@@ -46,26 +37,15 @@ impl OtherFilters {
             next_count: Monotonic::LONG_AGO,
             is_counted_with_others: true,
             has_sibling: false,
-            trial: Trial::Running { requests_left: TRIAL_REQUESTS },
         }
     }
 
-    /// Whether the request may meet another limiter. It must be asked for each request that a rule applies to.
+    /// Whether the request may meet another limiter.
     pub fn is_possible(&mut self, host: &impl Host, now: Monotonic) -> bool {
         if self.next_count <= now {
             self.next_count = now + RECOUNT_INTERVAL;
             self.is_counted_with_others = host.metric(self.gauge) != 1;
         }
-        if let Trial::Running { requests_left } = self.trial {
-            self.trial = requests_left
-                .checked_sub(1)
-                .map_or(Trial::Over, |requests_left| Trial::Running { requests_left });
-        }
-        self.is_counted_with_others || self.has_sibling || !matches!(self.trial, Trial::Over)
-    }
-
-    /// A request has come with this limiter's own charges on it, and no redirect explains them.
-    pub fn on_met_itself(&mut self) {
-        self.trial = Trial::MetItself;
+        self.is_counted_with_others || self.has_sibling
     }
 }

@@ -27,6 +27,7 @@ fn local(mut rule: Value) -> String {
 fn client() -> Client {
     let mut headers = HeaderMap::default();
     headers.add(":path", b"/");
+    headers.add("x-request-id", b"the same for all");
     Downstream::new(Rc::new(headers))
 }
 
@@ -47,7 +48,7 @@ fn count_passing(sandbox: &mut Sandbox, chain: &[ContextId], requests: usize) ->
     (0..requests).filter(|_| passes(sandbox, chain)).count()
 }
 
-/// An admitted request whose chain a redirect has ended, after the limiter has stopped looking for other filters.
+/// An admitted request whose chain a redirect has ended.
 fn redirected(sandbox: &mut Sandbox, root: ContextId) -> Client {
     assert_eq!(count_passing(sandbox, &[root], 200), 200);
     let client = client();
@@ -191,4 +192,14 @@ fn a_new_policy_s_first_heartbeat_is_timed_from_when_it_is_sent() {
     assert!(
         !std::iter::from_fn(|| sandbox.next_effect()).any(|it| matches!(it, Effect::Reply(..)))
     );
+}
+
+#[test]
+fn a_filter_that_stands_twice_charges_once_whenever_that_begins_and_no_id_spares_a_request() {
+    let mut sandbox = sandbox();
+    let root = sandbox.configure(&local(json!({"limit": 310, "per": "1d"}))).unwrap();
+    assert_eq!(count_passing(&mut sandbox, &[root], 299), 299);
+    let open = sandbox.create(root, &client());
+    assert_eq!(sandbox.request(open), Flow::Continue);
+    assert_eq!(count_passing(&mut sandbox, &[root, root], 20), 10);
 }

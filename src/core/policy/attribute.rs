@@ -16,8 +16,9 @@ pub enum Attribute {
     Bearer,
     Principal,
     Cluster,
-    /// The language model that the path names. Only `llm` tests it.
+    /// The language model that the path names, and the tier that serves a call. Only `llm` tests these.
     PathModel,
+    Tier,
     /// A variable of the template that the rule's `match` hit.
     PathVariable(String),
     /// The steps to a field of the request's body.

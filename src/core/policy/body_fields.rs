@@ -14,8 +14,13 @@ pub const MAX_OUTPUT: [&str; 9] = [
     "options/num_predict",
 ];
 /// How many answers it is to write.
-pub const ANSWERS: [&str; 3] =
-    ["n", "generationConfig/candidateCount", "generation_config/candidate_count"];
+pub const ANSWERS: [&str; 4] =
+    ["n", "best_of", "generationConfig/candidateCount", "generation_config/candidate_count"];
+/// The tier of service that it asks for.
+pub const TIERS: [&str; 4] = ["service_tier", "serviceTier", "serviceTier/type", "speed"];
+pub const STREAM: &str = "stream";
+pub const STREAM_OPTIONS: &str = "stream_options";
+pub const INCLUDE_USAGE: &str = "stream_options/include_usage";
 /// The keys under which a prompt has files, pictures and names, and not text.
 pub const NOT_PROSE: [&str; 13] = [
     "url",
@@ -44,7 +49,12 @@ pub const ID: &str = "\0id";
 pub const BATCH: &str = "\0batch";
 
 pub(super) fn of_llm() -> impl Iterator<Item = Vec<String>> {
-    [MODEL, PROSE].into_iter().chain(MAX_OUTPUT).chain(ANSWERS).map(steps)
+    [MODEL, PROSE, STREAM, STREAM_OPTIONS, INCLUDE_USAGE]
+        .into_iter()
+        .chain(MAX_OUTPUT)
+        .chain(ANSWERS)
+        .chain(TIERS)
+        .map(steps)
 }
 
 pub(super) fn of_json_rpc() -> [Vec<String>; 2] {

@@ -1,7 +1,7 @@
 //! Conditions, and the tests that they are made of.
 
 use super::Attribute;
-use super::patterns::{MatcherId, PatternId};
+use super::patterns::{Matcher, MatcherId, PatternId};
 
 /// Holds when all the clauses of any one alternative do.
 pub struct Condition {
@@ -55,6 +55,17 @@ impl Condition {
             .flat_map(|clause| &clause.tests.literals)
     }
 
+    /// For a condition on one attribute, whose value is no request's.
+    pub(super) fn holds_for(&self, value: Option<&[u8]>, matchers: &[Matcher]) -> bool {
+        self.clauses().all(|Clause { matcher, tests, .. }| {
+            let mut hits = Vec::new();
+            value
+                .zip(matchers.get(*matcher))
+                .map(|(value, it)| it.find(value, &mut |hit| hits.push(hit)));
+            tests.pass(value.is_some(), &hits)
+        })
+    }
+
     pub(super) fn always() -> Self {
         Self { alternatives: vec![Vec::new()] }
     }
@@ -69,6 +80,12 @@ impl Condition {
 }
 
 impl Tests {
+    fn pass(&self, is_present: bool, hits: &[PatternId]) -> bool {
+        (if is_present { self.if_present } else { self.if_absent })
+            || hits.iter().any(|hit| self.patterns.contains(hit))
+            || self.negated.iter().any(|negated| !negated.pass(is_present, hits))
+    }
+
     /// Whether only a value that matches one of the patterns can pass.
     pub(super) fn needs_a_pattern(&self) -> bool {
         !self.if_present && !self.if_absent && self.negated.is_empty()

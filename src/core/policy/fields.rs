@@ -328,26 +328,34 @@ pub(super) const LLM: &[Field] = &[
     field(
         "prices",
         List(&Map(PRICE)),
-        "The first that matches the model. With these, amounts are money.",
+        "The first that matches the call. With these, amounts are money.",
     ),
     field(
         "maxOutput",
         Number,
         "The deposit's output tokens, if the request sets no most. Default: 4096.",
     ),
+    field("askForUsage", Flag, "Have a streamed completion report its usage. Default: true."),
 ];
 
 pub(super) const PRICE: &[Field] = &[
     field("model", Tests, "The models that have this price. Default: all."),
+    field("tier", Tests, "The tiers of service that have it, such as priority. Default: all."),
+    field("promptOver", Number, "It holds only for a prompt of more tokens than this."),
     required("input", Number, "For a million tokens of the prompt."),
     field("cacheRead", Number, "For a million that are read from the cache. Default: input."),
     field("cacheWrite", Number, "For a million that are written to it. Default: input."),
     field(
         "cacheWrite1h",
         Number,
-        "For a million that are written to it for an hour. Default: input.",
+        "For a million that are written to it for an hour. Default: cacheWrite.",
     ),
+    field("audioInput", Number, "For a million tokens of audio in the prompt. Default: input."),
     required("output", Number, "For a million that the model writes."),
+    field("audioOutput", Number, "For a million of those that are audio. Default: output."),
+    field("imageOutput", Number, "For a million of those that are a picture. Default: output."),
+    field("webSearch", Number, "For each search that the provider reports. Default: 0."),
+    field("call", Number, "For each successful call. Default: 0."),
 ];
 
 pub(super) const TERM: &[Field] = &[

@@ -29,7 +29,7 @@ pub use digest::Capability;
 pub use document::{Document, MAX_POLICY_BYTES};
 pub use identity::metric_word;
 pub use index::{Index, Places};
-pub use llm::{Llm, ModelCall, ModelPrice, Price, Tokens, tokens_in};
+pub use llm::{Kind, Llm, MAX_PRICES, ModelCall, ModelPrice, Price, Quantities, tokens_in};
 pub use networks::Networks;
 pub use node::{Finding, nearest, shown};
 pub use patterns::{Matcher, MatcherId, PatternId, address_bytes, address_from};
@@ -68,7 +68,7 @@ pub struct Policy {
     /// Finds the rules whose `match` may hold.
     pub index: Index,
     /// One for each attribute that a condition tests.
-    pub matchers: Vec<Matcher>,
+    pub matchers: Rc<[Matcher]>,
     pub reads_body: bool,
     pub writes_request_headers: bool,
     /// Whether any rule may refuse in the format of some API.
@@ -159,7 +159,7 @@ impl Policy {
             quota_endpoint: None,
             rules: Vec::new(),
             index: Index::default(),
-            matchers: Vec::new(),
+            matchers: Rc::default(),
             is_unloaded: true,
             warnings: Vec::new(),
             ..*self

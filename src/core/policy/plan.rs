@@ -66,7 +66,7 @@ pub enum UsageIn {
         times: Decimal,
     },
     /// For `llm`, which makes one for each request, with the deposit as the default.
-    Model(ModelCall),
+    Model(Rc<ModelCall>),
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -32,7 +32,7 @@ pub struct Rule {
     pub settings: Settings,
     pub store: Store,
     pub unit: Unit,
-    pub llm: Option<Llm>,
+    pub llm: Option<Rc<Llm>>,
     /// Every period that the rule or an override counts over.
     pub windows: Vec<Rc<Window>>,
     pub plan: Plan,
@@ -64,6 +64,8 @@ pub struct Rule {
     /// These follow from the rest, which a request should not have to search.
     pub has_response_cost: bool,
     pub body_fields: Vec<Vec<String>>,
+    /// Those of them that the policy names itself.
+    pub named_body_fields: Vec<Vec<String>>,
     pub leaves_out_preflights: bool,
 }
 
@@ -96,6 +98,8 @@ pub enum Settings {
 pub struct KeyPart {
     pub first_of: Vec<Attribute>,
     pub ignore_case: bool,
+    /// For `path`: whether the spellings that many servers take for one path are one client.
+    pub merges_paths: bool,
     pub ipv4_prefix: Option<u8>,
     pub ipv6_prefix: Option<u8>,
     /// Its own `showKey`, which overrules the masking of credentials either way.

@@ -178,7 +178,7 @@ while position <= #items do
     local loaded = op == RESET or algorithm.load(c)
     status = DONE
     if not loaded then
-      status, c.packed, c.changed = BAD_KEY, '', false
+      status, c.used, c.packed, c.changed = BAD_KEY, 0, '', false
     elseif loaded ~= true then
       status = loaded
     elseif op == TAKE then

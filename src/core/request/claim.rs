@@ -24,6 +24,8 @@ pub enum Payment {
     /// The charge was within this quota too.
     Made,
     Excessive,
+    /// It passes even if nothing is left, but pays whatever its response reports.
+    Free,
     /// It only asks how the counter stands.
     Looks,
 }
@@ -39,6 +41,8 @@ pub enum RejectReason {
     Body(Unreadable),
     /// What passes over an upgraded connection cannot be metered.
     Upgrade,
+    /// Nor can the work that a batch for a language model starts.
+    Batch,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -55,6 +59,11 @@ impl Claim {
             && !rule.adjustable
             && quota.overage().units(0) == 0
             && self.payment != Payment::Looks
+    }
+
+    /// Whether this filter charges it, now or when its cost is known.
+    pub fn is_payable(&self) -> bool {
+        matches!(self.payment, Payment::Due | Payment::Free)
     }
 
     /// For a client that turns out to have a limit of its own.
@@ -83,6 +92,7 @@ impl Claim {
         if other.counter.quota.limit < self.counter.quota.limit {
             self.counter = other.counter;
         }
+        self.payment = if self.payment == other.payment { self.payment } else { Payment::Due };
         self.response_cost = self.response_cost.take().or(other.response_cost);
     }
 }
@@ -90,7 +100,7 @@ impl Claim {
 impl RejectReason {
     pub fn status(&self) -> u32 {
         match self {
-            Self::Missing(_) => 403,
+            Self::Missing(_) | Self::Batch => 403,
             Self::Upgrade => 426,
             Self::Body(Unreadable::TooLarge) => 413,
             Self::Body(Unreadable::Encoded) => 415,
@@ -110,6 +120,9 @@ impl fmt::Display for RejectReason {
             }
             Self::Upgrade => {
                 "asks for an upgrade, whose use of tokens cannot be metered; use plain HTTP"
+            }
+            Self::Batch => {
+                "creates a batch, whose use of tokens cannot be metered; send its calls one by one"
             }
             Self::Unstorable => "has a key that is empty, too long or begins with }",
             Self::Body(Unreadable::TooLarge) => "has a body, a field or a batch that is too large",

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::{self, Summary, Unreadable};
 use super::key_parts::{self, KeyWarning};
+use super::model_paths::Operation;
 use super::{Claim, CounterId, Key, Payment, RejectReason, Rejection, Request, Scope, Warning};
 use crate::policy::{Attribute, OnUnreadable, QuotaEndpoint, Rule};
 use crate::sort;
@@ -92,7 +93,7 @@ impl<'a> Request<'a> {
     pub fn judge_all(&self, wall: Wall, mut take: impl FnMut(&Rc<Rule>, Judgement)) {
         let rules = self.candidates(&self.policy.index);
         let rules = || rules.iter().filter_map(|place| self.policy.rules.get(*place));
-        let reads_body = |rule: &Rc<Rule>| self.needs_body(rule, |_| false);
+        let reads_body = |rule: &Rc<Rule>| self.needs_body(rule, false);
         let body =
             (self.policy.reads_body && rules().any(reads_body)).then(|| self.body()).flatten();
         let is_unread = |body: &Summary| {
@@ -174,10 +175,7 @@ impl<'a> Request<'a> {
     /// The fields of the body that some rule could still need. With `is_early`, the filters that
     /// verify tokens and set metadata have yet to run.
     pub fn wanted_body_fields(&self, is_early: bool) -> Vec<Vec<String>> {
-        let is_open = |attribute: &Attribute| {
-            is_early && matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_))
-        };
-        let rules = self.policy.rules.iter().filter(|rule| self.needs_body(rule, is_open));
+        let rules = self.policy.rules.iter().filter(|rule| self.needs_body(rule, is_early));
         let mut fields: Vec<Vec<String>> =
             rules.flat_map(|rule| rule.body_fields.iter().cloned()).collect();
         sort::ascending(&mut fields);
@@ -185,9 +183,16 @@ impl<'a> Request<'a> {
         fields
     }
 
-    fn needs_body(&self, rule: &Rule, is_open: impl Fn(&Attribute) -> bool) -> bool {
+    pub(super) fn needs_body(&self, rule: &Rule, is_early: bool) -> bool {
+        let is_open = |attribute: &Attribute| {
+            is_early && matches!(attribute, Attribute::Jwt(_) | Attribute::Metadata(_))
+        };
+        let has_prompt = || {
+            !rule.named_body_fields.is_empty()
+                || matches!(self.operation(), Operation::Paid | Operation::Free)
+        };
         rule.reads_body()
-            && (rule.llm.is_none() || self.is_method("POST"))
+            && (rule.llm.is_none() || (self.is_method("POST") && has_prompt()))
             && self.could_apply(&rule.matches, &rule.except, is_open)
     }
 
@@ -215,6 +220,9 @@ impl<'a> Request<'a> {
                 true => unlimited.unwrap_or(Judgement::Rejects(RejectReason::Upgrade)),
                 false => Judgement::Unmetered,
             };
+        }
+        if rule.llm.is_some() && self.operation() == Operation::Batch {
+            return unlimited.unwrap_or(Judgement::Rejects(RejectReason::Batch));
         }
         let is_counted = |_: &Judgement| rule.windows.iter().any(|it| rule.counts_unlimited(it));
         if let Some(unlimited) = unlimited.take_if(|it| !is_counted(it)) {

@@ -27,7 +27,10 @@ pub struct Key {
 impl Key {
     /// `parts` has, for each part of the rule's key, which of its choices was present and its value.
     pub fn new(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
-        let digest = digest::of_parts(parts);
+        Self::with_digest(rule, parts, digest::of_parts(parts))
+    }
+
+    pub(super) fn with_digest(rule: &Rule, parts: &[(u8, impl AsRef<[u8]>)], digest: u128) -> Self {
         let plain = match parts.first() {
             Some((_, value)) if rule.shared_with_spring().is_some() => value.as_ref().to_vec(),
             _ if rule.show_key => label(rule, parts, digest).into_bytes(),

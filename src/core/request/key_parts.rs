@@ -2,17 +2,27 @@
 
 use std::borrow::Cow;
 
+use super::body::Unreadable;
 use super::{Key, RejectReason, Request, Scope, address};
 use crate::policy::{Attribute, KeyPart, OnMissingKey, Rule};
 use crate::sort;
-use crate::text;
+use crate::stored::digest::PartsHasher;
+use crate::{text, uri};
 
 /// Spring's keys hold the value itself, so it needs a bound.
 const MAX_PLAIN_KEY_BYTES: usize = 4_096;
+/// For the keys of all the elements of a batch.
+const MAX_HASHED_BYTES: usize = 8 << 20;
 
 type Value<'a> = Option<Cow<'a, [u8]>>;
 /// Which of a key part's choices is present, and its value.
 type Chosen<'a> = (u8, Cow<'a, [u8]>);
+
+/// The first parts of a key, and their digest so far.
+pub(super) struct KeyStart {
+    parts: Vec<(u8, Vec<u8>)>,
+    hasher: PartsHasher,
+}
 
 /// What is amiss with an attribute of a key.
 #[derive(Clone, Copy)]
@@ -28,8 +38,12 @@ pub(super) fn key<'r>(
     scope: Scope,
     warning: &mut Option<KeyWarning<'r>>,
 ) -> Result<Option<Key>, RejectReason> {
+    let start = scope.record.and_then(|_| request.key_starts.borrow().get(&rule.id.0).cloned());
     let mut parts = smallvec::SmallVec::<[Chosen; 2]>::new();
-    for part in &rule.key {
+    parts.extend(
+        start.iter().flat_map(|it| &it.parts).map(|(choice, value)| (*choice, value.into())),
+    );
+    for part in rule.key.iter().skip(parts.len()) {
         let found = first_present(request, part, scope)?;
         let place = found.as_ref().map_or(0, |(choice, _)| usize::from(*choice));
         let Some(attribute) = part.first_of.get(place) else { continue };
@@ -50,7 +64,14 @@ pub(super) fn key<'r>(
         }
         parts.push(found.unwrap_or_default());
     }
-    let key = Key::new(rule, &parts);
+    let key = match scope.record {
+        Some(_) => Key::with_digest(
+            rule,
+            &parts,
+            digest_in_batch(request, rule, start.as_deref(), &parts)?,
+        ),
+        None => Key::new(rule, &parts),
+    };
     // With an empty hash tag, Redis Cluster would put Spring's two keys in different hash slots.
     let empties_tag =
         rule.shared_with_spring() == Some("") && matches!(*key.plain, [] | [b'}', ..]);
@@ -58,6 +79,37 @@ pub(super) fn key<'r>(
         return Err(RejectReason::Unstorable);
     }
     Ok(Some(key))
+}
+
+/// The parts before the first that comes from the body are the same for each element, and are hashed once.
+fn digest_in_batch(
+    request: &Request,
+    rule: &Rule,
+    start: Option<&KeyStart>,
+    parts: &[Chosen],
+) -> Result<u128, RejectReason> {
+    let is_fixed = |part: &&KeyPart| part.first_of.iter().all(Attribute::is_known_at_once);
+    let (fixed, rest) = parts
+        .split_at_checked(rule.key.iter().take_while(is_fixed).count())
+        .unwrap_or((parts, &[]));
+    let hasher = start.map(|it| it.hasher.clone()).unwrap_or_else(|| {
+        let (hasher, parts) = (
+            PartsHasher::default().with(fixed),
+            fixed.iter().map(|it| (it.0, it.1.to_vec())).collect(),
+        );
+        request
+            .key_starts
+            .borrow_mut()
+            .insert(rule.id.0, KeyStart { parts, hasher: hasher.clone() }.into());
+        hasher
+    });
+    request
+        .hashed_bytes
+        .update(|bytes| bytes + rest.iter().map(|(_, value)| value.len()).sum::<usize>());
+    match request.hashed_bytes.get() {
+        ..=MAX_HASHED_BYTES => Ok(hasher.with(rest).finish()),
+        _ => Err(RejectReason::Body(Unreadable::TooLarge)),
+    }
 }
 
 fn is_rounded(request: &Request, attribute: &Attribute, value: &[u8]) -> bool {
@@ -80,6 +132,10 @@ fn first_present<'v>(
                         .into_bytes()
                         .into()
                 })
+            }
+            Attribute::Path if part.merges_paths => {
+                let path = text::fold_and_trim(&uri::lenient_path(request.target().0));
+                (!path.is_empty()).then(|| path.into())
             }
             _ => sole_value(request, attribute, part.ignore_case, scope)?,
         };
@@ -109,7 +165,7 @@ pub(super) fn sole_value<'v>(
         sort::ascending(&mut values);
         return Ok(Some(values.join(&0xff).into()));
     }
-    if values.iter().any(|value| Some(value) != values.first()) {
+    if values.iter().skip(1).any(|value| Some(value) != values.first()) {
         return Err(RejectReason::Ambiguous(attribute.clone()));
     }
     Ok(values.into_iter().next().filter(|value| !value.is_empty()))

@@ -15,6 +15,7 @@ mod key_parts;
 mod matching;
 pub mod metadata;
 mod model;
+mod model_paths;
 mod pricing;
 
 pub use claim::{Claim, Payment, RejectReason, Rejection};
@@ -29,10 +30,12 @@ pub use metadata::Metadata;
 pub use pricing::whole_number;
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use percent_encoding::percent_decode;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::fields::Fields;
@@ -84,6 +87,9 @@ pub struct Request<'a> {
     parameters: OnceCell<Fields<'a>>,
     cookies: OnceCell<Fields<'a>>,
     hits: RefCell<matching::KnownHits>,
+    /// By the rule's place. Only a request with a body has any.
+    key_starts: RefCell<FxHashMap<usize, Rc<key_parts::KeyStart>>>,
+    hashed_bytes: Cell<usize>,
     /// What stands for the body of a request that has none.
     query_as_form: OnceCell<body::Summary>,
     warnings: RefCell<Vec<Warning<'a>>>,
@@ -101,6 +107,8 @@ impl<'a> Request<'a> {
             parameters,
             cookies,
             hits: RefCell::default(),
+            key_starts: RefCell::default(),
+            hashed_bytes: Cell::new(0),
             query_as_form: OnceCell::new(),
             warnings: RefCell::default(),
         }
@@ -206,7 +214,8 @@ impl<'a> Request<'a> {
                 let segments = self.variable(name, scope).into_iter();
                 segments.map(|segment| percent_decode(segment).into()).collect()
             }
-            Attribute::PathModel => self.path_model().into_iter().collect(),
+            Attribute::PathModel => self.path_models(),
+            Attribute::Tier => Values::new(),
             Attribute::Route => name(Property::Route),
             Attribute::Cluster => name(Property::Cluster),
             Attribute::Principal => name(Property::Principal),

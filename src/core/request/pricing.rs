@@ -52,10 +52,13 @@ impl<'a> Request<'a> {
             .record
             .filter(|_| !rule.body_fields.is_empty() && !rule.algorithm().leases())
             .map_or(1, |it| it.repeats());
-        let (cost, response_cost) = match rule.llm.as_ref().map(|llm| self.model_cost(llm, scope)) {
-            Some(by_model) => (by_model.default, Some(Rc::new(by_model))),
-            None => (self.amount(&plan.cost, rule.unit, scope)?, plan.response_cost.clone()),
-        };
+        let (cost, response_cost, is_free) =
+            match rule.llm.as_ref().map(|llm| self.model_cost(llm, scope)) {
+                Some((by_model, is_free)) => (by_model.default, Some(Rc::new(by_model)), is_free),
+                None => {
+                    (self.amount(&plan.cost, rule.unit, scope)?, plan.response_cost.clone(), false)
+                }
+            };
         let cost = Units(cost.saturating_mul(repeats).min(MAX_AMOUNT + 1));
         let claim = |window: &Rc<Window>, limit, burst| {
             let quota = match &window.account {
@@ -69,7 +72,7 @@ impl<'a> Request<'a> {
                 counter: Counter::new(rule, window, key, quota).into(),
                 cost,
                 response_cost: response_cost.clone(),
-                payment: Payment::Due,
+                payment: if is_free { Payment::Free } else { Payment::Due },
             }
         };
         let mut claims = Vec::with_capacity(rule.windows.len());

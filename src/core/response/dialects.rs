@@ -6,6 +6,7 @@ use crate::limit::Wait;
 use crate::policy::Format;
 use crate::request::{Calls, Request};
 use crate::time::{MINUTE, whole_seconds};
+use crate::uri::split_at;
 
 /// Some releases of OpenAI's and Anthropic's clients retry at once if they are told to wait any longer.
 const LONGEST_HONOURED: Wait = Wait::For(MINUTE);
@@ -13,7 +14,9 @@ const LONGEST_HONOURED: Wait = Wait::For(MINUTE);
 /// What a reply in another format needs to know of its request.
 pub(super) struct Dialect {
     pub by_path: Format,
-    pub calls: Option<Calls>,
+    calls: Option<Calls>,
+    /// The client is on MCP's older transport, and waits for each answer on a stream that Weir cannot write to.
+    ignores_reply: bool,
 }
 
 /// What every format says.
@@ -35,7 +38,13 @@ impl Dialect {
             Some(method) if has("/models/") && method.contains(&b':') => Format::Gemini,
             _ => Format::OpenAi,
         };
-        Self { by_path, calls: request.json_rpc_calls() }
+        let mut names =
+            request.target().1.split(|byte| *byte == b'&').map(|pair| split_at(pair, b'=').0);
+        let reads_events =
+            request.headers("accept").any(|it| memchr::memmem::find(it, b"event-stream").is_some());
+        let ignores_reply = !reads_events
+            && names.any(|name| name.eq_ignore_ascii_case(b"sessionId") || name == b"session_id");
+        Self { by_path, calls: request.json_rpc_calls(), ignores_reply }
     }
 }
 
@@ -80,17 +89,18 @@ impl ApiError<'_> {
         json!({"error": {"code": self.status, "message": self.text(), "status": self.kinds().1, "details": details}})
     }
 
-    /// Gives the status too. Any other than 200 or 202 would end an MCP client's session.
-    pub fn json_rpc(&self, calls: Option<&Calls>) -> (u32, String) {
+    /// Gives the status too. Any other than 200 or 202 would end the session of a client on MCP's newer transport.
+    pub fn json_rpc(&self, Dialect { calls, ignores_reply, .. }: &Dialect) -> (u32, String) {
         let data = json!({"rule": self.rule, "retryAfter": self.seconds()});
         let error = json!({"code": self.status, "message": self.text(), "data": data});
         let answer = |id: &str| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#);
         let Some(Calls { ids, is_batch }) = calls else { return (self.status, answer("null")) };
         let answers = ids.iter().map(|id| answer(id)).collect::<Vec<_>>().join(",");
+        let status = if *ignores_reply { self.status } else { 200 };
         match is_batch {
             _ if ids.is_empty() => (202, answers),
-            true => (200, format!("[{answers}]")),
-            false => (200, answers),
+            true => (status, format!("[{answers}]")),
+            false => (status, answers),
         }
     }
 }

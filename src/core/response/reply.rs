@@ -1,5 +1,6 @@
 //! The replies that Weir writes itself, each in its caller's protocol.
 
+use jiff::Timestamp;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
@@ -7,9 +8,9 @@ use super::dialects::{ApiError, Dialect};
 use super::grpc::{self, Code};
 use super::headers::{self, Headers};
 use super::quota_report;
-use crate::engine::{Outcome, QuotaUsage, Verdict};
+use crate::engine::{Allowance, Outcome, QuotaUsage, Verdict};
 use crate::limit::Wait;
-use crate::policy::{Cors, Format, Rule};
+use crate::policy::{Cors, Format, Rule, Unit};
 use crate::request::{RejectReason, Request};
 use crate::time::{MILLISECOND, SECOND, whole_seconds};
 
@@ -100,13 +101,14 @@ impl<'a> LocalReply<'a> {
             };
             return problem.reply(caller, None).readable_by(caller, rule);
         }
+        let budget = verdict.allowances.first().and_then(spent_budget);
         let wait = if verdict.wait() == Wait::None { Wait::For(SECOND) } else { verdict.wait() };
         let problem = Problem {
             rule,
             outcome,
             status: settings.status,
             code: Code::ResourceExhausted,
-            detail: "The rate limit is exceeded",
+            detail: budget.as_deref().unwrap_or("The rate limit is exceeded"),
             wait,
         };
         let mut reply = problem.reply(caller, settings.body.as_deref());
@@ -185,6 +187,23 @@ impl<'a> LocalReply<'a> {
     }
 }
 
+/// What to say if the limit that refused is a budget for language models, and not a rate.
+fn spent_budget(Allowance { rule, window, quota, reading, .. }: &Allowance) -> Option<String> {
+    (rule.llm.is_some() && window.is_long() && reading.remaining <= 0 && quota.limit > 0)
+        .then_some(())?;
+    let end = quota.calendar().filter(|_| rule.anchor_source().is_none());
+    let renewal = match end.and_then(|it| Timestamp::from_microsecond(it.end).ok()) {
+        Some(time) => format!("at {time}"),
+        None => format!("within {} s", whole_seconds(reading.reset)),
+    };
+    let (amount, unit) =
+        (rule.unit.text(quota.limit), if rule.unit == Unit::Whole { " tokens" } else { "" });
+    Some(format!(
+        "The budget of {amount}{unit} per {} is spent, and renews {renewal}",
+        window.per()
+    ))
+}
+
 impl Problem<'_> {
     /// `text` is the policy's own, in place of the problem document or its gist.
     fn reply(&self, caller: &Caller, text: Option<&str>) -> LocalReply<'static> {
@@ -260,7 +279,7 @@ impl Problem<'_> {
             Format::Gemini => error.gemini(),
             Format::JsonRpc => {
                 let body;
-                (reply.status, body) = error.json_rpc(dialect.calls.as_ref());
+                (reply.status, body) = error.json_rpc(dialect);
                 return Some(body);
             }
         };

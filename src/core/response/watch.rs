@@ -12,6 +12,7 @@ use crate::engine::Settlement;
 use crate::limit::{MAX_AMOUNT, Units};
 use crate::policy::{ResponseCost, Rule, RuleId, Statuses, UsageIn};
 use crate::request::{Claim, HeaderMap, whole_number};
+use crate::time::Monotonic;
 
 const UPGRADED: u16 = 101;
 
@@ -25,18 +26,22 @@ pub struct Observation {
 }
 
 /// Where a final cost has come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CostSource {
     /// Part of it was reckoned, for want of a figure.
     pub is_estimate: bool,
     /// The response was whole, but had no figure that could be read, or a bad one.
     pub is_unreadable: bool,
+    /// A model's call pays the highest prices, because none matched.
+    pub is_unpriced: bool,
 }
 
 #[derive(Default)]
 pub struct Watch {
     rules: SmallVec<[Watched; 1]>,
     logged: Option<Box<LoggedCost>>,
+    /// When a model's call was let through.
+    began: Option<Monotonic>,
 }
 
 struct Watched {
@@ -79,7 +84,7 @@ impl Watch {
         let priced = rules.iter().filter(|it| it.cost.is_some()).min_by_key(|it| it.rule.shadow);
         let logged =
             priced.map(|it| LoggedCost { rule: Rc::clone(&it.rule), settled: None, last: None });
-        Self { logged: logged.map(Box::new), rules }
+        Self { logged: logged.map(Box::new), rules, began: None }
     }
 
     /// What the access log must now say that the request costs, if that has changed.
@@ -100,6 +105,17 @@ impl Watch {
                 Usage::Queued | Usage::Unknown => None,
             }
         })
+    }
+
+    /// For when the request is let through, before each part of its response, and before its end. It reads
+    /// the clock only while a model has yet to write anything.
+    pub fn note_time(&mut self, now: impl Fn() -> Monotonic) {
+        for watched in self.rules.iter_mut().filter(|it| it.rule.llm.is_some()) {
+            let began = *self.began.get_or_insert_with(&now);
+            if let Some(scanner) = watched.body.as_mut().and_then(|body| body.scanner()) {
+                scanner.note_silence(|| now() - began);
+            }
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -253,6 +269,12 @@ impl Watched {
         let cost = match usage {
             Usage::Final(figure) | Usage::Estimated(figure) => figure,
             Usage::AtLeast(figure) => figure.max(default),
+            // Its client has left before any response.
+            Usage::Unknown
+                if let (Some(UsageIn::Model(call)), None) = (self.usage_in(), &self.body) =>
+            {
+                default.min(call.estimate(call.llm.max_output))
+            }
             Usage::Queued | Usage::Unknown => default,
         };
         Some((cost.min(MAX_AMOUNT), usage))
@@ -263,14 +285,14 @@ impl Watched {
         let source = CostSource {
             is_estimate: !matches!(usage, Usage::Final(_)),
             is_unreadable: reached_end && matches!(usage, Usage::AtLeast(_) | Usage::Unknown),
+            is_unpriced: self.body.as_ref().is_some_and(|body| body.priced_usage(reached_end).1),
         };
         Some(Observation { source: Some(source), ..self.settle(cost_of(cost)) })
     }
 
     /// Nothing that follows can change its cost.
     fn settle(&mut self, settlement: Settlement) -> Observation {
-        let source =
-            self.cost.take().map(|_| CostSource { is_estimate: false, is_unreadable: false });
+        let source = self.cost.take().map(|_| CostSource::default());
         self.body = None;
         Observation { rule: self.rule.id, settlement, source }
     }

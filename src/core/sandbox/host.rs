@@ -163,6 +163,14 @@ impl<S: Shared + Clone> Host for SandboxHost<S> {
         })
     }
 
+    fn replace_body(&self, body: Body, length: usize, new: &[u8]) {
+        self.downstream(|it| {
+            let bytes =
+                if body == Body::Request { &mut it.request_body } else { &mut it.response.body };
+            *bytes = [new, bytes.get(length..).unwrap_or_default()].concat();
+        })
+    }
+
     fn request_size(&self) -> Vec<u8> {
         self.downstream(|it| it.request_body.len().to_le_bytes().to_vec())
     }

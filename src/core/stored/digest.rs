@@ -21,20 +21,39 @@ thread_local! {
     static REMEMBERED: RefCell<Vec<Set>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The first 128 bits.
+/// Gives what [`of_parts`] does, for parts that come a few at a time.
+#[derive(Clone, Default)]
+pub struct PartsHasher(Sha256);
+
+impl PartsHasher {
+    pub fn with(mut self, parts: &[(u8, impl AsRef<[u8]>)]) -> Self {
+        self.0.update(encode(parts));
+        self
+    }
+
+    /// The first 128 bits.
+    pub fn finish(self) -> u128 {
+        u128::from_be_bytes(self.0.finalize().first_chunk().copied().unwrap_or_default())
+    }
+}
+
 fn of(bytes: &[u8]) -> u128 {
-    u128::from_be_bytes(Sha256::digest(bytes).first_chunk().copied().unwrap_or_default())
+    PartsHasher(Sha256::new_with_prefix(bytes)).finish()
 }
 
 /// `parts` has, for each part of a rule's key, which of its choices was present and its value.
 pub fn of_parts(parts: &[(u8, impl AsRef<[u8]>)]) -> u128 {
+    of_key(&encode(parts))
+}
+
+fn encode(parts: &[(u8, impl AsRef<[u8]>)]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(64);
     for (choice, value) in parts {
         let [a, b, c, d] = (value.as_ref().len() as u32).to_be_bytes();
         bytes.extend([*choice, a, b, c, d]);
         bytes.extend_from_slice(value.as_ref());
     }
-    of_key(&bytes)
+    bytes
 }
 
 pub fn of_key(bytes: &[u8]) -> u128 {

@@ -26,6 +26,8 @@ pub(super) struct Deployment {
     pub body_bytes: Option<usize>,
     /// Those of a user's own bootstrap.
     pub managers: Vec<Manager>,
+    /// Of `--access-log`.
+    pub log_format: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +72,16 @@ impl Deployment {
             env!("CARGO_PKG_VERSION").to_owned(),
             policy.reads_body.then(|| wiring::buffer_bytes(policy)),
         );
-        Self { name, version, module, fail_strategy, redis, body_bytes, managers: Vec::new() }
+        Self {
+            name,
+            version,
+            module,
+            fail_strategy,
+            redis,
+            body_bytes,
+            managers: Vec::new(),
+            log_format: None,
+        }
     }
 
     pub fn reader_name(&self) -> String {

@@ -30,6 +30,11 @@ pub(super) fn merge(
     else {
         bail!("{}: must be one Envoy bootstrap", file.name);
     };
+    ensure!(
+        field(field(&bootstrap, "dynamic_resources"), "lds_config").is_null() || !chosen.is_empty(),
+        "{}: gets listeners by LDS, which this cannot change; use --fragments for those, or choose static ones with --listener",
+        file.name
+    );
     remove_weir(&mut bootstrap, deployment);
     for (name, usual) in pieces.node.iter().filter_map(Value::as_object).flatten() {
         let given = entry(entry(&mut bootstrap, "node"), name);
@@ -60,13 +65,19 @@ fn add_filters(
             has_manager = true;
             if is_chosen {
                 deployment.managers.push(describe(&name, manager));
-                add_to_manager(manager, pieces, policy)
+                add_to_manager(&name, manager, pieces, policy)
                     .with_context(|| format!("listener `{name}`"))?;
             }
         }
         if has_manager && is_chosen && policy.reads_body {
-            let limit = entry(listener, "per_connection_buffer_limit_bytes");
-            raise(limit, DEFAULT_BUFFER_BYTES, wiring::buffer_bytes(policy) as u64);
+            let least = wiring::buffer_bytes(policy) as u64;
+            raise(
+                &name,
+                listener,
+                "per_connection_buffer_limit_bytes",
+                DEFAULT_BUFFER_BYTES,
+                least,
+            );
         }
         names.extend(has_manager.then_some(name));
     }
@@ -80,7 +91,12 @@ fn add_filters(
     }
 }
 
-fn add_to_manager(manager: &mut Value, pieces: &Pieces, policy: &Policy) -> Result<()> {
+fn add_to_manager(
+    listener: &str,
+    manager: &mut Value,
+    pieces: &Pieces,
+    policy: &Policy,
+) -> Result<()> {
     for chain in filter_chains(manager) {
         let is_taken = |ours: &&Value| chain.iter().any(|filter| filter["name"] == ours["name"]);
         if let Some(ours) = pieces.http_filters.iter().find(is_taken) {
@@ -96,7 +112,9 @@ fn add_to_manager(manager: &mut Value, pieces: &Pieces, policy: &Policy) -> Resu
     let wanted = windows["http2_protocol_options"].as_object().into_iter().flatten();
     for (name, bytes) in wanted {
         raise(
-            entry(entry(manager, "http2_protocol_options"), name),
+            listener,
+            entry(manager, "http2_protocol_options"),
+            name,
             0,
             bytes.as_u64().unwrap_or(0),
         );
@@ -198,7 +216,7 @@ fn managers(listener: &mut Value) -> impl Iterator<Item = &mut Value> {
     let fields = listener.as_object_mut().into_iter().flatten();
     let chains = fields.flat_map(|(name, value)| match value {
         chain if is_same_name(name, "default_filter_chain") => vec![chain],
-        Value::Array(chains) if is_same_name(name, "filter_chains") => chains.iter_mut().collect(),
+        chains if is_same_name(name, "filter_chains") => as_list(chains).iter_mut().collect(),
         _ => Vec::new(),
     });
     let filters =
@@ -211,22 +229,16 @@ fn managers(listener: &mut Value) -> impl Iterator<Item = &mut Value> {
     })
 }
 
-/// Its own, and any that an upgrade has in its place.
 fn filter_chains(manager: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
-    let lists = manager
-        .as_object_mut()
-        .into_iter()
-        .flatten()
-        .filter_map(|(name, it)| Some((name, it.as_array_mut()?)));
-    lists.flat_map(|(name, list)| {
-        if is_same_name(name, "http_filters") {
-            return vec![list];
+    manager.as_object_mut().into_iter().flatten().flat_map(|(name, value)| match value {
+        filters if is_same_name(name, "http_filters") => vec![as_list(filters)],
+        upgrades if is_same_name(name, "upgrade_configs") => {
+            let chains = as_list(upgrades).iter_mut().filter_map(|it| present(it, &["filters"]));
+            chains.filter(|it| !it.is_empty()).collect()
         }
-        let upgrades = list.iter_mut().filter(|_| is_same_name(name, "upgrade_configs"));
-        upgrades.filter_map(|it| present(it, &["filters"])).filter(|it| !it.is_empty()).collect()
+        _ => Vec::new(),
     })
 }
-
 /// They may be wrapped in a `TypedStruct`.
 fn settings(filter: &Value) -> &Value {
     let settings = field(filter, "typed_config");
@@ -239,12 +251,17 @@ fn has_type(extension: &Value, message: &str) -> bool {
         .any(|name| word(field(extension, "typed_config"), name).ends_with(message))
 }
 
-fn raise(setting: &mut Value, default: u64, least: u64) {
-    if yaml::text(setting).replace(VERBATIM, "").parse().unwrap_or(default) < least {
-        *setting = json!(least);
+fn raise(listener: &str, parent: &mut Value, name: &str, default: u64, least: u64) {
+    let given = word(parent, name).parse().ok();
+    if given.unwrap_or(default) < least {
+        let before = given.map_or("Envoy's default".to_owned(), |bytes: u64| bytes.to_string());
+        output::warn(format!(
+            "listener `{}`: `{name}` goes from {before} to {least}, to hold a body of `body.maxBytes`",
+            output::printable(listener)
+        ));
+        *entry(parent, name) = json!(least);
     }
 }
-
 // Envoy takes a field's name in snake case or in camel case, and so do these.
 
 fn field<'a>(parent: &'a Value, name: &str) -> &'a Value {
@@ -268,8 +285,14 @@ fn entry<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
 }
 
 fn list<'a>(parent: &'a mut Value, name: &str) -> &'a mut Vec<Value> {
-    let value = entry(parent, name);
-    *value = items(value).into();
+    as_list(entry(parent, name))
+}
+
+/// Envoy takes one map for a list of one.
+fn as_list(value: &mut Value) -> &mut Vec<Value> {
+    if !value.is_array() {
+        *value = items(value).into();
+    }
     value.as_array_mut().expect("it was just made a list")
 }
 
@@ -277,7 +300,7 @@ fn present<'a>(parent: &'a mut Value, path: &[&str]) -> Option<&'a mut Vec<Value
     let step = |value: &'a mut Value, name: &&str| {
         (!field(value, name).is_null()).then(|| entry(value, name))
     };
-    path.iter().try_fold(parent, step)?.as_array_mut()
+    path.iter().try_fold(parent, step).map(as_list)
 }
 
 fn each<'a>(parent: &'a mut Value, path: &[&str]) -> impl Iterator<Item = &'a mut Value> + use<'a> {

@@ -1,6 +1,7 @@
 //! `weir envoy --live` and `weir apply`. The folder has a file for each of Weir's filters, which Envoy
 //! watches, and a hidden one that says what the bootstrap offers.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::filters::Deployment;
+use crate::deploy::access_log;
 use crate::deploy::wiring::{HTTP_WASM, type_url, typed};
 use crate::input::load::{self, Loaded};
 use crate::output;
@@ -38,6 +40,7 @@ pub struct Arguments {
 
 pub fn apply(arguments: &Arguments) -> Result<String> {
     let (loaded, folder) = (load::one_policy(&arguments.policies)?, &arguments.live);
+    let _lock = lock(folder)?;
     let deployment = read_note(folder, arguments.name.as_deref())?;
     ensure!(
         deployment.version == env!("CARGO_PKG_VERSION"),
@@ -51,16 +54,19 @@ pub fn apply(arguments: &Arguments) -> Result<String> {
     }
     deployment.check_attributes(&loaded.policy)?;
     let replaced = published(folder, &deployment);
-    let (changes, digest) = (
-        replaced.as_ref().map(|old| Changes::between(&old.policy, &loaded.policy)),
-        loaded.policy.digest,
-    );
+    let (changes, digest) =
+        (replaced.as_ref().map(|old| Changes::between(old, &loaded)), loaded.policy.digest);
     if let Some(changes) = changes.as_ref().filter(|it| it.have_hidden_loss() && !arguments.force) {
         bail!(
             "{changes}on a cluster, this edit moves a rule with no key away from what it has stored; give --force if that may be lost. Nothing was changed"
         );
     }
     publish(folder, &deployment, &loaded, replaced.as_ref())?;
+    if deployment.log_format.is_some_and(|it| it != access_log::format(&loaded.policy)) {
+        output::warn(
+            "the access log keeps the fields of an earlier policy; print the bootstrap again with `weir envoy --live`, and restart Envoy on it",
+        );
+    }
     Ok(match arguments.json {
         true => output::json(&json!({"policy": digest.to_string(), "changes": changes})),
         false => format!(
@@ -81,9 +87,17 @@ pub(super) fn watching_filters(folder: &Path, deployment: &Deployment) -> Vec<Va
 }
 
 pub(super) fn install(folder: &Path, deployment: &Deployment, loaded: &Loaded) -> Result<()> {
+    std::fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+    let _lock = lock(folder)?;
     let note = folder.join(format!(".{}{NOTE_ENDING}", deployment.name));
     output::replace_file(&note, output::json(&json!(deployment)).as_bytes())?;
     publish(folder, deployment, loaded, published(folder, deployment).as_ref())
+}
+
+/// Two commands at once could leave one's body reader before the other's limiter.
+fn lock(folder: &Path) -> Result<File> {
+    let lock = File::open(folder).and_then(|file| file.lock().map(|()| file));
+    lock.with_context(|| folder.display().to_string())
 }
 
 fn published(folder: &Path, deployment: &Deployment) -> Option<Loaded> {

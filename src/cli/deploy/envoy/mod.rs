@@ -109,7 +109,9 @@ fn deployment(arguments: &Arguments, policy: &Policy) -> Result<Deployment> {
     let module =
         arguments.wasm.as_ref().map_or_else(module::file, |path| Ok(std::path::absolute(path)?))?;
     let name = arguments.name.clone().unwrap_or("weir".to_owned());
-    Ok(Deployment::new(name, module, arguments.fail_strategy, policy))
+    let mut deployment = Deployment::new(name, module, arguments.fail_strategy, policy);
+    deployment.log_format = arguments.access_log.as_ref().map(|_| access_log::format(policy));
+    Ok(deployment)
 }
 
 impl Pieces {
@@ -203,8 +205,9 @@ fn pieces(arguments: &Arguments, deployment: &Deployment, loaded: &Loaded) -> Re
         None => deployment.filters(loaded, None),
     };
     let log_path = arguments.access_log.as_ref().map(std::path::absolute).transpose()?;
-    let access_log =
-        log_path.map(|path| access_log::settings(&deployment.access_log_name(), &path, policy));
+    let access_log = log_path
+        .zip(deployment.log_format.as_ref())
+        .map(|(path, format)| access_log::settings(&deployment.access_log_name(), &path, format));
     let node =
         arguments.live.as_ref().map(|_| json!({"id": UNNAMED_NODE, "cluster": UNNAMED_NODE}));
     let Some(way) = &deployment.redis else {

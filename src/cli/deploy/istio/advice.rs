@@ -78,8 +78,8 @@ fn route(_: &Arguments, policy: &Policy) -> Option<String> {
     };
     let rule = &policy.rules.iter().find(|rule| tests_bare_name(rule))?.name;
     Some(format!(
-        "rule `{rule}` tests `route` against a name with no dot, but Istio names an HTTPRoute's rules \
-         NAMESPACE.NAME.INDEX, and a VirtualService's ROUTE.MATCH where `http[].match[].name` is set"
+        "rule `{rule}` tests `route` against a name with no dot, but Istio names an HTTPRoute's rule \
+         NAMESPACE.NAME.INDEX unless the rule has a `name` of its own, and a VirtualService's ROUTE.MATCH where `http[].match[].name` is set"
     ))
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::deploy::kubernetes::{self, parse_image};
+use crate::deploy::parse_name;
 use crate::deploy::wiring::FailStrategy;
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ pub struct Arguments {
     #[arg(required_unless_present = "gateway", conflicts_with = "gateway")]
     pub(super) selector: Vec<(String, String)>,
     /// The name of the Kubernetes Gateway, which a waypoint also is
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
     pub(super) gateway: Option<String>,
     /// Where Weir stands among Istio's own filters
     #[arg(long, default_value = "AUTHZ", ignore_case = true)]

@@ -5,13 +5,15 @@ use serde_json::{Value, json};
 use weir_core::policy::Policy;
 
 use super::arguments::{Arguments, Proxy};
+use super::workload;
 use crate::deploy::kubernetes::WayToRedis;
 use crate::deploy::wiring::{
     self, FailStrategy, HTTP_WASM, MANAGER, MANAGER_NAME, type_url, typed,
 };
 
 pub(super) fn way_to_redis(arguments: &Arguments, way: WayToRedis) -> Vec<Value> {
-    let WayToRedis { name, mut listener, clusters } = way;
+    let mark = workload::mark_of_secrets(&way);
+    let WayToRedis { name, mut listener, clusters, .. } = way;
     // EXIT_ON_ZERO_ACTIVE_CONNECTIONS would wait for the bridge's connection for ever, but every
     // version of the agent leaves out the stats that have `worker_` in their names.
     listener["stat_prefix"] = json!(format!("{name}_worker_bridge"));
@@ -22,7 +24,11 @@ pub(super) fn way_to_redis(arguments: &Arguments, way: WayToRedis) -> Vec<Value>
         cluster
     });
     let additions = [("CLUSTER", to_redis), ("CLUSTER", to_bridge), ("LISTENER", listener)];
-    additions.map(|(kind, value)| patch(arguments, kind, "ADD", value)).into()
+    let mut patches = additions.map(|(kind, value)| patch(arguments, kind, "ADD", value));
+    if let Some(mark) = mark {
+        patches[0]["match"]["proxy"] = json!({"metadata": {mark: workload::PRESENT}});
+    }
+    patches.into()
 }
 
 /// The body reader, and room for a body. A WasmPlugin cannot ask for either. The reader goes first,

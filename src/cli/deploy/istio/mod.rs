@@ -31,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
 
     let (mut resources, mut patches, mut notes) = (Vec::new(), Vec::new(), String::new());
     if let Some(way) = way_to_redis {
-        notes = workload::instructions(arguments, &way.name)?;
+        notes = workload::instructions(arguments, &way)?;
         patches = envoy_filter::way_to_redis(arguments, way);
     }
     if policy.reads_body {

@@ -2,22 +2,31 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::arguments::{Arguments, Proxy};
-use crate::deploy::kubernetes::{self, Volume};
+use crate::deploy::kubernetes::{self, Volume, WayToRedis};
 use crate::deploy::wiring::DRAIN_CLOSE;
 use crate::output;
 
-/// A patch of the Deployment, and where to put it. `cluster` is the one that the policy calls.
-pub(super) fn instructions(arguments: &Arguments, cluster: &str) -> Result<String> {
+pub(super) const PRESENT: &str = "present";
+
+/// The name in a proxy's metadata by which it says that it has the secrets. Only then is it sent the cluster.
+pub(super) fn mark_of_secrets(way: &WayToRedis) -> Option<String> {
+    let digest = Sha256::digest(way.secrets.join("\n"));
+    (!way.secrets.is_empty()).then(|| format!("WEIR_SECRETS_{}", hex::encode_upper(&digest[..4])))
+}
+
+/// A patch of the Deployment, and where to put it.
+pub(super) fn instructions(arguments: &Arguments, way: &WayToRedis) -> Result<String> {
     let volumes = arguments.common.volumes();
     let mut text = "Merge this into the workload's Deployment. Its proxy then keeps the way to Redis while it\n\
                     drains, and reports Envoy's stats about Redis.".to_owned();
-    if !volumes.is_empty() {
-        text += " Do it first: Envoy rejects the cluster until\nthe Secret is mounted.";
+    if !way.secrets.is_empty() {
+        text += " Until a pod has all of it, that\npod cannot reach Redis, and limits by itself.";
     }
     text += "\n\n";
-    let patch = json!({"spec": {"template": pod(arguments.proxy, cluster, &volumes)}});
+    let patch = json!({"spec": {"template": pod(arguments.proxy, way, &volumes)}});
     text.extend(output::yaml(&patch)?.lines().map(|line| format!("  {line}\n")));
     if arguments.gateway.is_some() {
         text += "\nFor a Gateway, that is `deployment` in the ConfigMap that spec.infrastructure.parametersRef names.\n";
@@ -28,10 +37,14 @@ pub(super) fn instructions(arguments: &Arguments, cluster: &str) -> Result<Strin
     Ok(text)
 }
 
-fn pod(proxy: Proxy, cluster: &str, volumes: &[Volume]) -> Value {
+fn pod(proxy: Proxy, way: &WayToRedis, volumes: &[Volume]) -> Value {
     // The short prefix serves every policy on the workload that has a default name.
-    let stats = format!("cluster.{}", if cluster.starts_with("weir") { "weir" } else { cluster });
-    let proxy_config = json!({"runtimeValues": {DRAIN_CLOSE: "0"}, "proxyStatsMatcher": {"inclusionPrefixes": [stats]}});
+    let stats =
+        format!("cluster.{}", if way.name.starts_with("weir") { "weir" } else { &way.name });
+    let mut proxy_config = json!({"runtimeValues": {DRAIN_CLOSE: "0"}, "proxyStatsMatcher": {"inclusionPrefixes": [stats]}});
+    if let Some(mark) = mark_of_secrets(way) {
+        proxy_config["proxyMetadata"] = json!({format!("ISTIO_META_{mark}"): PRESENT});
+    }
     let mut pod =
         json!({"metadata": {"annotations": {"proxy.istio.io/config": proxy_config.to_string()}}});
     if volumes.is_empty() {

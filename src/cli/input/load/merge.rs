@@ -1,12 +1,15 @@
 //! Makes one policy of several teams' files, and traces each finding back to its own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 use weir_core::policy::{Finding, Policy, parse_duration, reach, shown};
 
 use super::{Diagnostic, Loaded, Part};
 use crate::input::yaml::{items, text};
+
+/// No rule can have its own of these, and they can weaken any rule.
+const WEAKENING: [&str; 4] = ["body", "clientIp", "jwt", "local"];
 
 pub struct Merged<'a> {
     parts: &'a [Part],
@@ -16,22 +19,32 @@ pub struct Merged<'a> {
 }
 
 impl<'a> Merged<'a> {
-    /// Fails with the ways in which they clash. A setting that only one gives holds for all.
+    /// Fails with the ways in which they clash. A setting that only one gives holds for all, but the `store` and
+    /// the groups of a file with rules are its own.
     pub fn of(parts: &'a [Part]) -> Result<Self, Vec<Diagnostic>> {
         let mut merged = Self { parts, document: Value::Null, rules: Vec::new() };
         if let [only] = parts {
             return Ok(Self { document: only.document.clone(), ..merged });
         }
         let (mut settings, mut rules, mut clashes) = (Map::new(), Vec::new(), Vec::new());
-        let mut names: HashMap<String, usize> = HashMap::new();
+        let (mut names, mut groups) = (HashMap::new(), HashSet::new());
+        let with_rules = || parts.iter().filter(|part| has_rules(part));
+        let shares_store = with_rules().all(|it| {
+            with_rules().next().is_some_and(|first| first.document["store"] == it.document["store"])
+        }) && parts
+            .iter()
+            .all(|it| has_rules(it) || it.document["store"].is_null());
         for part in parts {
             let Some(fields) = part.document.as_object().filter(|_| !part.domain().is_empty())
             else {
                 clashes.push(part.diagnostic("", "must be a map with a `domain`".to_owned()));
                 continue;
             };
+            let own_store = fields.get("store").filter(|_| has_rules(part) && !shares_store);
+            let is_shared =
+                |name: &str| name != "rules" && (name != "store" || own_store.is_none());
             for path in
-                overlay(&mut settings, fields.iter().filter(|(name, _)| *name != "rules"), "")
+                overlay(&mut settings, fields.iter().filter(|(name, _)| is_shared(name)), "")
             {
                 let message = format!(
                     "disagrees with {}; give it one value, or set it in one file",
@@ -39,7 +52,7 @@ impl<'a> Merged<'a> {
                 );
                 clashes.push(part.diagnostic(&path, message));
             }
-            let own = &part.document["rules"];
+            let (own, mut own_groups) = (&part.document["rules"], HashMap::new());
             for (place, rule) in items(own).iter().enumerate() {
                 let (path, name) = (
                     if own.is_array() { format!("rules[{place}]") } else { "rules".to_owned() },
@@ -59,7 +72,19 @@ impl<'a> Merged<'a> {
                     clashes.push(part.diagnostic(&format!("{path}.name"), message));
                 }
                 merged.rules.push((part, path));
-                rules.push(rule.clone());
+                let mut rule = rule.clone();
+                if let Some(store) =
+                    own_store.filter(|_| rule.is_object() && rule["store"].is_null())
+                {
+                    rule["store"] = store.clone();
+                }
+                if let Some(group) =
+                    rule.get_mut("group").filter(|it| it.is_string() || it.is_number())
+                {
+                    let renamed = own_groups.entry(text(group).trim().to_owned());
+                    *group = renamed.or_insert_with_key(|name| unused(name, &mut groups)).clone();
+                }
+                rules.push(rule);
             }
         }
         settings.insert("rules".to_owned(), rules.into());
@@ -77,7 +102,9 @@ impl<'a> Merged<'a> {
         };
         match Policy::from_json(self.document.to_string().as_bytes()) {
             Ok(policy) => {
-                let warnings = locate([policy.warnings.clone(), reach::warnings(&policy)].concat());
+                let mut warnings =
+                    locate([policy.warnings.clone(), reach::warnings(&policy)].concat());
+                warnings.extend(self.imposed_settings());
                 Ok((Loaded { policy, document: self.document }, warnings))
             }
             Err(faults) => {
@@ -88,6 +115,18 @@ impl<'a> Merged<'a> {
                 Err(locate(faults).into_iter().chain(spaces).collect())
             }
         }
+    }
+
+    /// Those that one team's file sets for the rules of another, which says nothing of them.
+    fn imposed_settings(&self) -> impl Iterator<Item = Diagnostic> {
+        WEAKENING.into_iter().filter_map(|name| {
+            let (setters, others): (Vec<&Part>, Vec<&Part>) =
+                self.parts.iter().partition(|part| !part.document[name].is_null());
+            let message =
+                "holds for the other files' rules too; move it to a file that has no rules";
+            let setter = setters.into_iter().find(|it| has_rules(it))?;
+            others.into_iter().any(has_rules).then(|| setter.diagnostic(name, message.to_owned()))
+        })
     }
 
     fn locate(&self, path: &str, message: String) -> Diagnostic {
@@ -109,6 +148,16 @@ impl<'a> Merged<'a> {
         let (part, path) = in_rule().unwrap_or_else(deepest);
         part.diagnostic(&path, message)
     }
+}
+
+fn has_rules(part: &Part) -> bool {
+    !items(&part.document["rules"]).is_empty()
+}
+
+/// The name itself, unless another file's group has it.
+fn unused(name: &str, taken: &mut HashSet<String>) -> Value {
+    let numbered = (2..).map(|number| format!("{name} ({number})"));
+    [name.to_owned()].into_iter().chain(numbered).find(|it| taken.insert(it.clone())).into()
 }
 
 /// Gives the paths at which the two disagree.

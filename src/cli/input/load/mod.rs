@@ -6,6 +6,7 @@ mod merge;
 pub use embedded::is_idle_state;
 pub use merge::Merged;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -117,7 +118,7 @@ pub fn rule<'a>(policy: &'a Policy, name: &str) -> Result<&'a Rc<Rule>> {
     })
 }
 
-/// A folder stands for the YAML and JSON files in it, in the order of their names.
+/// A folder stands for the YAML and JSON files in it and in its subfolders, in the order of their paths.
 pub fn parts(paths: &[PathBuf]) -> Result<Vec<Part>> {
     let mut parts = Vec::new();
     for path in paths {
@@ -146,20 +147,27 @@ pub fn parts(paths: &[PathBuf]) -> Result<Vec<Part>> {
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(folder)? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let is_policy = [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
-            && !name.starts_with('.')
-            && !name.contains("cases.");
-        files.extend(is_policy.then(|| entry.path()));
+    let (mut files, mut folders, mut seen) = (Vec::new(), vec![folder.to_owned()], HashSet::new());
+    while let Some(folder) = folders.pop() {
+        // A link can lead back to a folder.
+        if !seen.insert(folder.canonicalize()?) {
+            continue;
+        }
+        for entry in std::fs::read_dir(folder)? {
+            let (name, path) = entry.map(|it| (it.file_name(), it.path()))?;
+            let name = name.to_string_lossy().to_lowercase();
+            let is_policy = [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+            match () {
+                () if name.starts_with('.') => {}
+                () if path.is_dir() => folders.push(path),
+                () => files.extend((is_policy && !name.contains("cases.")).then_some(path)),
+            }
+        }
     }
     files.sort();
     ensure!(!files.is_empty(), "has no .yaml, .yml or .json file");
     Ok(files)
 }
-
 fn parts_of(file: &Rc<yaml::File>, documents: Vec<Value>) -> Result<Vec<Part>> {
     let (mut parts, mut is_envoy_s) = (Vec::new(), false);
     for (number, document) in documents.into_iter().enumerate() {

@@ -17,6 +17,9 @@ use self::lines::Lines;
 /// Manifests indent a policy, and may hold several.
 pub const MAX_FILE_BYTES: usize = 4 * MAX_POLICY_BYTES;
 
+/// Envoy skips a key with this tag, which is where people keep their anchors.
+const IGNORE: &str = "!ignore";
+
 pub struct File {
     pub name: String,
     pub text: String,
@@ -61,22 +64,28 @@ impl File {
     }
 
     /// The same for another program's file. YAML's dialects differ on `yes`, `0x1F` and `1.10`, so each
-    /// such word stays text, after the `prefix`.
+    /// such word stays text, after the `prefix`. Keys that are tagged `!ignore` are left out.
     pub fn documents_as_written(&self, prefix: &str) -> Result<Vec<Value>> {
         let text = self.text.trim_start_matches('\u{feff}');
         let (mut quoted, mut copied) = (String::new(), 0);
         for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
-            if let (
-                Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. },
-                Some(range),
-            ) = (event, span.byte_range())
-                && is_dialect(&value)
-            {
-                quoted += &format!("{}\"{prefix}{value}\"", &text[copied..range.start]);
-                copied = range.end;
-            }
+            let (Event::Scalar { value, style, tag, .. }, Some(range)) = (event, span.byte_range())
+            else {
+                continue;
+            };
+            let word = match tag {
+                Some(tag) if tag.to_string() == IGNORE => format!("{IGNORE} {}", range.start),
+                None if matches!(style, ScalarStyle::Plain { .. }) && is_dialect(&value) => {
+                    format!("{prefix}{value}")
+                }
+                _ => continue,
+            };
+            quoted += &format!("{}\"{word}\"", &text[copied..range.start]);
+            copied = range.end;
         }
-        Self::of(self.name.clone(), quoted + &text[copied..]).documents()
+        let mut documents = Self::of(self.name.clone(), quoted + &text[copied..]).documents()?;
+        documents.iter_mut().for_each(drop_ignored);
+        Ok(documents)
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
@@ -136,6 +145,17 @@ impl File {
                 ),
             ))
         })
+    }
+}
+
+fn drop_ignored(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|name, _| !name.starts_with(IGNORE));
+            fields.values_mut().for_each(drop_ignored);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_ignored),
+        _ => {}
     }
 }
 

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use weir_core::time::{Span, Wall};
 
+use super::formats::Formats;
 use crate::input::log_file::LogFile;
 
 /// A line is written when its request ends, so it can come this much late and still find its place.
@@ -25,6 +26,8 @@ struct Log {
     file: LogFile,
     has_request: bool,
     has_text: bool,
+    /// What its first line of JSON that was no request lacked.
+    missing_field: Option<&'static str>,
 }
 
 /// Holds requests until no log can have an earlier one.
@@ -36,7 +39,12 @@ pub struct Sorter<T> {
 impl Logs {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
         let open = |path: &PathBuf| {
-            Ok(Log { file: LogFile::open(path)?, has_request: false, has_text: false })
+            Ok(Log {
+                file: LogFile::open(path)?,
+                has_request: false,
+                has_text: false,
+                missing_field: None,
+            })
         };
         let files = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
         let unfinished = (0..files.len()).map(|place| Reverse((Wall::LONG_AGO, place))).collect();
@@ -49,6 +57,9 @@ impl Logs {
         let Some(Reverse((latest, place))) = self.unfinished.pop() else { return Ok(false) };
         let log = &mut self.files[place];
         let Some(line) = log.file.next_line()? else {
+            if let Some(field) = log.missing_field.filter(|_| !log.has_request) {
+                bail!("{}: no line is a request; each needs {field}", log.file.name);
+            }
             ensure!(
                 log.has_request || !log.has_text,
                 "{}: no line is a request in Envoy's or Istio's default format, their JSON, or the combined format. A log must be UTF-8 text with LF or CRLF line ends, plain or in gzip",
@@ -60,6 +71,9 @@ impl Logs {
         let time = if text.contains('\r') { None } else { read(text) };
         (log.has_text, log.has_request) =
             (log.has_text || !text.is_empty(), log.has_request || time.is_some());
+        if !log.has_request && log.missing_field.is_none() && text.ends_with('}') {
+            log.missing_field = Formats::new(&[]).missing_field(text);
+        }
         self.lines += u64::from(!text.is_empty());
         self.unreadable += u64::from(!text.is_empty() && time.is_none());
         self.unfinished.push(Reverse((time.map_or(latest, |time| time.max(latest)), place)));

@@ -64,12 +64,12 @@ pub(super) struct Decision {
 impl Check {
     pub fn new(claim: Claim, cx: &Context<impl Shared>) -> Self {
         let is_billed = claim.counter.is_account()
-            && claim.payment == Payment::Due
+            && claim.is_payable()
             && cx.uses_redis
             && claim.counter.rule.store == Store::Redis;
         Self {
             bill: is_billed.then(Box::default),
-            final_cost: (claim.payment != Payment::Due).then_some(Units::ZERO),
+            final_cost: (!claim.is_payable()).then_some(Units::ZERO),
             progress: Progress::Waiting,
             charge: Charge::default(),
             asked_at: cx.now.monotonic,
@@ -206,7 +206,7 @@ impl Check {
         self.asked_at = cx.now.monotonic;
         self.step(Step::Asked, cx);
         let mut job = Job::new(&self.claim.counter, op, purpose);
-        if let Some(bill) = &mut self.bill {
+        if let Some(bill) = self.bill.as_mut().filter(|_| op != Op::Look) {
             bill.attach(&mut job, cx);
         }
         cx.out.emit(Event::Submit(job));
@@ -220,7 +220,7 @@ impl Check {
                 Op::Charge { units: *cost, ceiling: Units::MAX, life: counter.period() }
             }
             Payment::Due | Payment::Excessive => Op::Take { cost: *cost, owner },
-            Payment::Looks => Op::Look,
+            Payment::Free | Payment::Looks => Op::Look,
         }
     }
 
@@ -366,7 +366,7 @@ impl Check {
         let terms = Terms { weight: self.weight(owner, cx), debt_kind };
         let mut answer =
             cx.cache.decide(&self.claim.counter, self.claim.cost, terms, takes, cx.now);
-        answer.fits |= self.claim.payment == Payment::Made;
+        answer.fits |= matches!(self.claim.payment, Payment::Made | Payment::Free);
         if let Some(hold) = answer.hold {
             self.step(Step::CountedLocally { hold, maybe_in_redis: maybe_ran }, cx);
             if matches!(debt_kind, DebtKind::Owed | DebtKind::Unconfirmed) {

@@ -114,7 +114,7 @@ impl Requests {
         let is_tolerant = |check: &Check| {
             !check.is_waiting()
                 || (check.rule().tolerance.is_some()
-                    && check.claim.payment != Payment::Looks
+                    && !matches!(check.claim.payment, Payment::Free | Payment::Looks)
                     && check.reaches_redis(cx))
         };
         if !is_refused && may_wait && cx.knows_replicas && request.enforced().all(is_tolerant) {

@@ -43,6 +43,8 @@ pub struct Limiter<H> {
     other_filters: OtherFilters,
     /// The requests that some rule applies to.
     chains: FxHashMap<ContextId, Chain>,
+    /// The latest of them with each hash of an `x-request-id`.
+    by_request_id: FxHashMap<u64, ContextId>,
     /// Those whose filter chain a redirect has ended, until the next reaches this filter.
     redirected: FxHashMap<RequestId, Redirected>,
     /// The requests that wait for the worker to learn what is paused.
@@ -74,6 +76,7 @@ impl<H: Host> Limiter<H> {
             waker: Waker::new(queue),
             charger: Charger::new(&policy, host.random()),
             chains: FxHashMap::default(),
+            by_request_id: FxHashMap::default(),
             redirected: FxHashMap::default(),
             awaiting_status: VecDeque::new(),
             warnings: Warnings::new(&policy),
@@ -107,6 +110,7 @@ impl<H: Host> Limiter<H> {
         {
             self.engine.swap_policy(rest, now);
             self.chains.shrink_to_fit();
+            self.by_request_id.shrink_to_fit();
         }
         self.settle_progress(now);
         for shard in self.engine.on_tick(now) {

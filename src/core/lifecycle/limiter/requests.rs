@@ -1,7 +1,10 @@
 //! The callbacks of one request, from its headers to its end.
 
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::Limiter;
@@ -34,6 +37,8 @@ pub(super) struct Chain {
     is_answered: bool,
     /// Set while the request waits to learn what is paused. It says whether the request has no body.
     awaiting_status: Option<bool>,
+    /// A hash of its `x-request-id`.
+    request_id: Option<u64>,
 }
 
 pub(super) struct Redirected {
@@ -131,9 +136,14 @@ impl<H: Host> Limiter<H> {
             let forged = X_RATELIMIT.into_iter().filter(|name| request.header(name).is_some());
             forged.for_each(|name| self.host.remove_header(Headers::Request, name));
         }
-        let may_meet_another =
-            !claims.is_empty() && self.other_filters.is_possible(&self.host, now.monotonic);
-        if may_meet_another || !self.redirected.is_empty() {
+        let request_id = request
+            .header("x-request-id")
+            .filter(|_| !claims.is_empty())
+            .map(|it| FxBuildHasher.hash_one(it));
+        let may_meet_another = !claims.is_empty()
+            && (self.other_filters.is_possible(&self.host, now.monotonic) || request_id.is_none());
+        let may_have_been_here = request_id.is_some_and(|it| self.note_namesake(it, id));
+        if may_meet_another || may_have_been_here || !self.redirected.is_empty() {
             self.take_up_charges(id, &mut claims);
         }
         let quota_endpoint = request.quota_endpoint();
@@ -162,9 +172,25 @@ impl<H: Host> Limiter<H> {
         let flow = verdict.map_or(Flow::Pause, |verdict| {
             exchange.apply(&self.host, &self.engine, self.charger, verdict, &|| Caller::of(request))
         });
-        self.chains.entry(id).or_default().exchanges.push(exchange);
+        let chain = self.chains.entry(id).or_default();
+        chain.exchanges.push(exchange);
+        chain.request_id = request_id;
+        self.by_request_id.extend(request_id.map(|it| (it, id)));
         self.follow_up(now);
         flow
+    }
+
+    /// One configuration can stand twice in a chain, and only an open request with the same ID hints at that. A client
+    /// can choose the ID, so this only has that request's charges noted. If it is this very one, it will find them.
+    fn note_namesake(&mut self, request_id: u64, own: ContextId) -> bool {
+        let Some(&other) = self.by_request_id.get(&request_id) else { return false };
+        if let Some(chain) = self.chains.get_mut(&other)
+            && self.host.enter(other)
+        {
+            chain.exchanges.iter_mut().for_each(|it| it.note_charges(&self.host, self.charger));
+            self.host.enter(own);
+        }
+        true
     }
 
     /// Goes by what an earlier filter, or an earlier run of the chain, has charged.
@@ -178,8 +204,6 @@ impl<H: Host> Limiter<H> {
         chain.exchanges.iter().for_each(|exchange| exchange.repeat_admission(&self.host));
         if !chain.exchanges.is_empty() {
             self.chains.insert(id, chain);
-        } else if charges.made_by(self.charger).next().is_some() {
-            self.other_filters.on_met_itself();
         }
     }
 
@@ -237,6 +261,12 @@ impl<H: Host> Limiter<H> {
             None if self.redirected.is_empty() => return,
             None => self.adopt_redirected(&Charges::read(&self.host)),
         };
+        if let Some(Entry::Occupied(entry)) =
+            chain.request_id.map(|it| self.by_request_id.entry(it))
+            && *entry.get() == id
+        {
+            entry.remove();
+        }
         let is_redirected = !chain.is_answered
             && !chain.exchanges.is_empty()
             && self.host.response_details() == b"internal_redirect";
@@ -244,6 +274,7 @@ impl<H: Host> Limiter<H> {
             match exchange.admission() {
                 Some(_) if is_redirected => self.park(exchange),
                 Some(_) if exchange.watch.is_active() => {
+                    exchange.watch.note_time(|| self.host.now().monotonic);
                     let read = |steps: &[String]| metadata(&self.host, steps);
                     let observations = exchange.watch.finish(chain.is_answered, &read);
                     self.settle(exchange.id, observations);
@@ -325,6 +356,7 @@ impl<H: Host> Limiter<H> {
             .iter_mut()
             .filter(|it| it.watch.is_active() && it.admission().is_some());
         let look = |exchange: &mut Box<Exchange>| {
+            exchange.watch.note_time(|| self.host.now().monotonic);
             let mut observations = see(&self.host, &mut exchange.watch);
             if is_last {
                 observations.extend(exchange.watch.on_end(&|steps| metadata(&self.host, steps)));
@@ -361,6 +393,7 @@ impl<H: Host> Limiter<H> {
                 let counts = [
                     (RuleCount::Units, cost as u64),
                     (RuleCount::CostEstimated, source.is_estimate.into()),
+                    (RuleCount::ModelUnpriced, source.is_unpriced.into()),
                     (RuleCount::CostUnreadable, source.is_unreadable.into()),
                 ];
                 counts

@@ -18,7 +18,8 @@ pub(super) fn read(node: &Node) -> Option<Condition> {
     read_with(node, Reading::AsWritten)
 }
 
-/// For a rule's `match`. Many servers ignore the case of a path, so by default its tests do too.
+/// For a rule's `match`. Many servers ignore the case of a path, and run GET's handler for HEAD, so by default
+/// its tests do too.
 pub(super) fn read_widely(node: &Node) -> Option<Condition> {
     read_with(node, Reading::Widely)
 }
@@ -31,8 +32,7 @@ pub(super) fn read_again(node: &Node) -> Option<Condition> {
 /// Reads tests whose attribute is not written beside them.
 pub(super) fn read_for(attribute: Attribute, node: &Node) -> Option<Condition> {
     let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
-    let tests =
-        Subject { attribute: &attribute, matcher, folds_by_default: false }.read_tests(node)?;
+    let tests = Subject { attribute: &attribute, matcher, is_wide: false }.read_tests(node)?;
     Some(Condition { alternatives: vec![vec![Clause { tests, matcher, attribute }]] })
 }
 
@@ -65,9 +65,9 @@ fn read_clauses(map: &Node, reading: Reading) -> Option<Vec<Clause>> {
             return node.fault(format!("duplicate key: this map already tests `{attribute}`"));
         }
         let matcher = node.findings.patterns.borrow_mut().matcher(&attribute);
-        let folds_by_default = reading == Reading::Widely && attribute == Attribute::Path;
+        let is_wide = reading == Reading::Widely;
         Some(Clause {
-            tests: Subject { attribute: &attribute, matcher, folds_by_default }.read_tests(node)?,
+            tests: Subject { attribute: &attribute, matcher, is_wide }.read_tests(node)?,
             matcher,
             attribute,
         })
@@ -79,7 +79,7 @@ fn read_clauses(map: &Node, reading: Reading) -> Option<Vec<Clause>> {
 struct Subject<'a> {
     attribute: &'a Attribute,
     matcher: MatcherId,
-    folds_by_default: bool,
+    is_wide: bool,
 }
 
 // A test's value may be an API key, so no message here repeats it.
@@ -94,7 +94,7 @@ impl Subject<'_> {
 
     fn read_test(&self, node: &Node, tests: &mut Tests) -> Option<()> {
         let (kind, value, said) = read_kind(node)?;
-        let ignore_case = said.unwrap_or(self.folds_by_default);
+        let ignore_case = said.unwrap_or(self.is_wide && *self.attribute == Attribute::Path);
         let pattern = match (kind, self.attribute) {
             ("not", _) if said == Some(true) => {
                 node.child("ignoreCase").fault("belongs inside `not`, beside its test")
@@ -103,7 +103,7 @@ impl Subject<'_> {
                 node.child("ignoreCase").fault("has no meaning in this test")
             }
             ("not", _) => {
-                let as_written = Self { folds_by_default: false, ..*self };
+                let as_written = Self { is_wide: false, ..*self };
                 return as_written.read_tests(&value).map(|negated| tests.negated.push(negated));
             }
             ("present", _) => {
@@ -123,6 +123,15 @@ impl Subject<'_> {
         }?;
         let pattern = node.findings.patterns.borrow_mut().add(self.matcher, pattern);
         tests.patterns.push(pattern);
+        if self.is_wide
+            && said.is_none()
+            && *self.attribute == Attribute::Method
+            && takes_get(kind, &value.text()?)
+        {
+            let head =
+                Pattern::Text { place: Place::Whole, text: b"HEAD".into(), ignore_case: false };
+            tests.patterns.push(node.findings.patterns.borrow_mut().add(self.matcher, head));
+        }
         let has_start =
             matches!(kind, "exact" | "template" | "prefix") && *self.attribute != Attribute::Ip;
         if has_start && said != Some(true) && tests.starts.len() < MAX_STARTS {
@@ -214,6 +223,11 @@ impl Subject<'_> {
         };
         if ignore_case { fold_case(&text) } else { text }
     }
+}
+
+fn takes_get(kind: &str, text: &str) -> bool {
+    let mut words = text.split(|it: char| !it.is_ascii_alphabetic());
+    matches!(kind, "exact" | "regex") && words.any(|word| word.eq_ignore_ascii_case("GET"))
 }
 
 /// A test's kind, its value, and what it says of letter case.

@@ -163,7 +163,7 @@ fn read_fields(fields: &Fields) -> Policy {
         reads_body: !body_fields.is_empty(),
         writes_request_headers: rules.iter().any(|rule| rule.request_headers && !rule.shadow),
         has_dialects: rules.iter().any(|rule| rule.llm.is_some() || rule.refusal.format.is_some()),
-        matchers: fields.0.findings.patterns.take().compile(),
+        matchers: fields.0.findings.patterns.take().compile().into(),
         rules,
         index,
         is_unloaded: false,

@@ -33,7 +33,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let flag = |name| fields.optional(name, Node::flag);
     let store =
         fields.optional("store", |it| it.choice(&Store::CHOICES)).unwrap_or(inherited.store);
-    let llm = fields.optional("llm", |node| llm::read(node, &fields));
+    let llm = fields.optional("llm", |node| llm::read(node, &fields).map(Rc::new));
     let is_priced = Fields(node.child("llm")).has("prices");
     let unit = if is_priced { Unit::Money } else { Unit::Whole };
     let shadow = flag("shadow").unwrap_or(false);
@@ -41,6 +41,13 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let mut key = fields.list("key", read_key_part);
     if key.iter().map(|part| part.first_of.len()).sum::<usize>() > MAX_KEY_PARTS {
         node.child("key").reject(format!("may name at most {MAX_KEY_PARTS} attributes"));
+    }
+    // What is stored about a client for long must keep its name, and Spring's keys must be Spring's.
+    if fields.has("keep")
+        || flag("adjustable") == Some(true)
+        || settings.spring_id_prefix().is_some()
+    {
+        key.iter_mut().for_each(|part| part.merges_paths = false);
     }
     let zone = fields.get("timeZone").filter(|_| algorithm == Some(Algorithm::FixedWindow));
     let zone = zone.map(|zone| read_zone(&zone).unwrap_or(TimeZone::UTC));
@@ -71,9 +78,10 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let usual_share = if key.is_empty() { LocalShare::Even } else { LocalShare::Full };
     let refusal = fields.optional("refusal", |refusal| inherited.refusal.overlaid(refusal));
     let matches = fields.optional("match", condition::read_widely);
-    let tests_path =
-        |it: &Condition| it.clauses().any(|clause| clause.attribute == Attribute::Path);
-    let matches_as_written = (fields.has("group") && matches.as_ref().is_some_and(tests_path))
+    let is_widened = |it: &Condition| {
+        it.clauses().any(|clause| matches!(clause.attribute, Attribute::Path | Attribute::Method))
+    };
+    let matches_as_written = (fields.has("group") && matches.as_ref().is_some_and(is_widened))
         .then(|| fields.optional("match", condition::read_again))
         .flatten();
     let shows_a_part = key.iter().any(|part| part.show_key == Some(true));
@@ -127,6 +135,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
         request_headers: flag("requestHeaders").unwrap_or(inherited.request_headers),
         has_response_cost: false,
         body_fields: Vec::new(),
+        named_body_fields: Vec::new(),
         leaves_out_preflights: false,
     };
     summarise(&mut rule);
@@ -152,7 +161,10 @@ fn summarise(rule: &mut Rule) {
     let named = rule
         .attributes()
         .filter_map(|it| if let Attribute::Body(steps) = it { Some(steps.clone()) } else { None });
-    let mut read: Vec<Vec<String>> = named.collect();
+    let mut named: Vec<Vec<String>> = named.collect();
+    sort::ascending(&mut named);
+    named.dedup();
+    let mut read = named.clone();
     read.extend(rule.llm.iter().flat_map(|_| body_fields::of_llm()));
     if rule.refusal.format == Some(Format::JsonRpc) {
         read.extend(body_fields::of_json_rpc());
@@ -164,7 +176,7 @@ fn summarise(rule: &mut Rule) {
         .flat_map(|clause| &clause.tests.literals)
         .any(|it| it.written.eq_ignore_ascii_case("OPTIONS"));
     rule.has_response_cost = has_response_cost;
-    rule.body_fields = read;
+    (rule.body_fields, rule.named_body_fields) = (read, named);
     rule.leaves_out_preflights = rule.refusal.cors.is_some() && !names_options;
 }
 
@@ -194,6 +206,7 @@ fn read_key_part(node: &Node) -> Option<KeyPart> {
         return Some(KeyPart {
             first_of: vec![node.attribute()?],
             ignore_case: false,
+            merges_paths: true,
             ipv4_prefix: None,
             ipv6_prefix: None,
             show_key: None,
@@ -212,9 +225,11 @@ fn read_key_part(node: &Node) -> Option<KeyPart> {
         })
     };
     let (ipv4_prefix, ipv6_prefix) = (prefix("ipv4Prefix", 32), prefix("ipv6Prefix", 128));
+    let ignore_case = fields.optional("ignoreCase", Node::flag);
     Some(KeyPart {
         first_of,
-        ignore_case: fields.optional("ignoreCase", Node::flag).unwrap_or(false),
+        ignore_case: ignore_case == Some(true),
+        merges_paths: ignore_case != Some(false),
         ipv4_prefix,
         ipv6_prefix,
         show_key: fields.optional("showKey", Node::flag),

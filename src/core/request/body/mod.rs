@@ -6,8 +6,10 @@ mod media_type;
 mod multipart;
 pub mod role;
 mod summary;
+mod usage_option;
 
 pub use summary::{Record, Summary, Unreadable};
+pub use usage_option::ask_for_usage;
 
 use self::coding::Coding;
 use self::form::Form;
@@ -20,9 +22,12 @@ use crate::policy::body_fields::{ID, NOT_PROSE, PROSE};
 pub struct BodyReader {
     collector: Collector,
     /// Back ends read JSON whatever the content type says, so a form that looks like it is both.
-    json: Option<JsonBody>,
+    /// In a multipart form, it is the part in which GraphQL's uploads have their operations.
+    json: JsonBody,
     form: Option<Form>,
     multipart: Option<Multipart>,
+    /// The start of a body in `application/graphql`, which stands for the field `query`.
+    graphql: Option<Vec<u8>>,
     /// A compressed body is read when all of it has come, so that no decoder's memory is held meanwhile.
     coding: Option<Coding>,
     max_bytes: usize,
@@ -48,15 +53,25 @@ pub fn is_tunnel(request: &Request) -> bool {
 }
 
 pub(super) fn read_query(request: &Request, fields: Vec<Vec<String>>) -> Summary {
-    let mut collector = Collector::new(fields);
-    add_query(request, &mut collector);
-    collector.into_form()
+    collect_query(request, fields).into_form()
 }
 
-fn add_query(request: &Request, collector: &mut Collector) {
-    let mut query = Form::default();
-    query.feed(request.target().1, collector);
-    query.finish(collector);
+/// Servlets, PHP and Rails put the query among a body's fields. No API for a language model does, so it gives
+/// only those that the policy names.
+fn collect_query(request: &Request, fields: Vec<Vec<String>>) -> Collector {
+    let mut collector = Collector::new(fields.clone());
+    if let query @ [_, ..] = request.target().1 {
+        let is_named = |field: &Vec<String>| {
+            request.policy.rules.iter().any(|it| it.named_body_fields.contains(field))
+        };
+        let mut form = Form::default();
+        collector.ignored =
+            (0..fields.len()).filter(|place| !fields.get(*place).is_some_and(is_named)).collect();
+        form.feed(query, &mut collector);
+        form.finish(&mut collector);
+        collector.ignored.clear();
+    }
+    collector
 }
 
 impl BodyReader {
@@ -70,17 +85,15 @@ impl BodyReader {
         if summary::place_of(&fields, PROSE).is_some() {
             parser.measure_prose(&NOT_PROSE);
         }
-        let json = Some(JsonBody {
-            parser,
-            collector: Collector::new(fields.clone()),
-            bom: b"\xef\xbb\xbf",
-        });
+        let json =
+            JsonBody { parser, collector: Collector::new(fields.clone()), bom: b"\xef\xbb\xbf" };
         let room = request.policy.body.max_bytes;
         let mut reader = Self {
-            collector: Collector::new(fields),
+            collector: collect_query(request, fields),
             json,
             form: None,
             multipart: None,
+            graphql: None,
             coding: None,
             max_bytes: room,
             room,
@@ -110,24 +123,26 @@ impl BodyReader {
             b"multipart/form-data" => {
                 self.multipart = Some(Multipart::new(
                     parameters.get("boundary".as_bytes()).ok_or(Unreadable::Malformed)?,
-                )?);
-                self.json = None;
+                )?)
             }
+            b"application/graphql" => self.graphql = Some(Vec::new()),
             // Envoy joins repeated headers with commas.
             essence if essence.contains(&b',') => return Err(Unreadable::Malformed),
-            _ => return Ok(()),
+            _ => {}
         }
-        // Servlets and PHP put the query among a form's fields.
-        add_query(request, &mut self.collector);
         Ok(())
     }
 
     /// Whether nothing that follows could change the summary.
     pub fn has_failed(&self) -> bool {
         let is_broken = |json: &JsonBody| {
-            self.form.is_none() && (json.parser.is_malformed() || json.collector.has_failed())
+            !self.may_be_no_json() && (json.parser.is_malformed() || json.collector.has_failed())
         };
-        self.collector.has_failed() || self.json.as_ref().is_some_and(is_broken)
+        self.collector.has_failed() || is_broken(&self.json)
+    }
+
+    fn may_be_no_json(&self) -> bool {
+        self.form.is_some() || self.multipart.is_some() || self.graphql.is_some()
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
@@ -140,17 +155,17 @@ impl BodyReader {
         if self.coding.is_some() {
             return;
         }
-        if let Some(JsonBody { parser, collector, bom }) = &mut self.json {
-            let marked = chunk.iter().zip(*bom).take_while(|(byte, wanted)| byte == wanted).count();
-            let text = chunk.get(marked..).unwrap_or_default();
-            *bom = bom.get(marked..).filter(|_| text.is_empty()).unwrap_or_default();
-            parser.feed(text, collector);
+        match &mut self.multipart {
+            Some(multipart) => {
+                multipart.feed(chunk, &mut self.collector, &mut |text| self.json.feed(text))
+            }
+            None => self.json.feed(chunk),
         }
         if let Some(form) = &mut self.form {
             form.feed(chunk, &mut self.collector);
         }
-        if let Some(multipart) = &mut self.multipart {
-            multipart.feed(chunk, &mut self.collector);
+        if let Some(kept) = &mut self.graphql {
+            kept.extend(chunk.iter().take(MAX_VALUE_BYTES + 1 - kept.len()));
         }
     }
 
@@ -167,21 +182,33 @@ impl BodyReader {
         if let Some(form) = &mut self.form {
             form.finish(&mut self.collector);
         }
-        if self.multipart.is_some_and(|multipart| !multipart.is_closed() && !self.is_empty) {
+        if self.multipart.as_ref().is_some_and(|multipart| !multipart.is_closed() && !self.is_empty)
+        {
             self.collector.fail(Unreadable::Malformed);
         }
-        let Some(JsonBody { parser, mut collector, .. }) =
-            self.json.filter(|_| !self.is_empty && !self.collector.has_failed())
-        else {
-            return self.collector.into_form();
-        };
-        let is_json = collector.has_failed() || collector.documents() > 0;
-        if self.form.is_some() && !is_json {
+        if let Some(query) = self.graphql.as_ref().filter(|_| !self.is_empty) {
+            self.collector
+                .named(b"query")
+                .into_iter()
+                .for_each(|field| self.collector.set(field, Some(query)));
+        }
+        let is_json = self.json.collector.has_failed() || self.json.collector.documents() > 0;
+        if self.is_empty || self.collector.has_failed() || (self.may_be_no_json() && !is_json) {
             return self.collector.into_form();
         }
+        let JsonBody { parser, mut collector, .. } = self.json;
         if !parser.is_between_documents() || collector.documents() != 1 {
             collector.fail(Unreadable::Malformed);
         }
         collector.into_json_beside(&self.collector)
+    }
+}
+
+impl JsonBody {
+    fn feed(&mut self, chunk: &[u8]) {
+        let marked = chunk.iter().zip(self.bom).take_while(|(byte, wanted)| byte == wanted).count();
+        let text = chunk.get(marked..).unwrap_or_default();
+        self.bom = self.bom.get(marked..).filter(|_| text.is_empty()).unwrap_or_default();
+        self.parser.feed(text, &mut self.collector);
     }
 }

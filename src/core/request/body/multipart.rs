@@ -18,6 +18,8 @@ pub(super) struct Multipart {
     /// The fields that the current part stands for.
     fields: Vec<usize>,
     value: Vec<u8>,
+    /// The current part has the operations of a GraphQL upload.
+    has_operations: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +47,7 @@ impl Multipart {
             state: State::Content,
             fields: Vec::new(),
             value: Vec::new(),
+            has_operations: false,
         })
     }
 
@@ -52,12 +55,18 @@ impl Multipart {
         matches!(self.state, State::Closed)
     }
 
-    pub fn feed(&mut self, chunk: &[u8], collector: &mut Collector) {
+    /// `operations` is shown the part of that name.
+    pub fn feed(
+        &mut self,
+        chunk: &[u8],
+        collector: &mut Collector,
+        operations: &mut dyn FnMut(&[u8]),
+    ) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend_from_slice(chunk);
         let mut rest = pending.as_slice();
         while !collector.has_failed()
-            && let Some(tail) = self.advance(&mut rest, collector)
+            && let Some(tail) = self.advance(&mut rest, collector, operations)
         {
             rest = tail;
         }
@@ -68,7 +77,12 @@ impl Multipart {
     }
 
     /// Gives what follows the next whole piece. If there is none, `rest` is left at what must wait.
-    fn advance<'b>(&mut self, rest: &mut &'b [u8], collector: &mut Collector) -> Option<&'b [u8]> {
+    fn advance<'b>(
+        &mut self,
+        rest: &mut &'b [u8],
+        collector: &mut Collector,
+        operations: &mut dyn FnMut(&[u8]),
+    ) -> Option<&'b [u8]> {
         let bytes = *rest;
         let line = || bytes.split_at_checked(memchr::memchr(b'\n', bytes)? + 1);
         match self.state {
@@ -80,7 +94,11 @@ impl Multipart {
                 if !self.fields.is_empty() {
                     self.value.extend(content.iter().take(MAX_VALUE_BYTES + 2 - self.value.len()));
                 }
+                if self.has_operations {
+                    operations(content);
+                }
                 found?;
+                self.has_operations = false;
                 if self.is_closed() {
                     collector.fail(Unreadable::Malformed);
                 }
@@ -124,7 +142,9 @@ impl Multipart {
             _ if *bytes > MAX_HEAD_BYTES || matches!(line, [b' ' | b'\t', ..]) => {
                 return Err(Unreadable::Malformed);
             }
-            b"" if *is_encoded && !self.fields.is_empty() => return Err(Unreadable::Encoded),
+            b"" if *is_encoded && (self.has_operations || !self.fields.is_empty()) => {
+                return Err(Unreadable::Encoded);
+            }
             b"" => self.state = State::Content,
             b"content-disposition" => {
                 let parameters = parameters()?;
@@ -133,10 +153,10 @@ impl Multipart {
                 {
                     return Err(Unreadable::Malformed);
                 }
-                self.fields = parameters
-                    .get("name".as_bytes())
-                    .map(|name| collector.named(name))
-                    .unwrap_or_default();
+                let name = parameters.get("name".as_bytes());
+                self.fields = name.map(|name| collector.named(name)).unwrap_or_default();
+                self.has_operations =
+                    name.is_some_and(|name| name.eq_ignore_ascii_case(b"operations"));
             }
             b"content-type" => {
                 *is_encoded |= parameters().and_then(|it| media_type::check_charset(&it)).is_err()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::json::{Found, Sink};
-use crate::policy::body_fields::{BATCH, ID, PROSE};
+use crate::policy::body_fields::{BATCH, ID, PROSE, STREAM_OPTIONS};
 pub use crate::stored::cells::{Summary, Unreadable};
 use crate::text;
 
@@ -92,6 +92,8 @@ pub(super) struct Collector {
     /// The bytes of text in the current record.
     prose: usize,
     fault: Option<Unreadable>,
+    /// The places of the fields that no name in a form stands for.
+    pub ignored: Vec<usize>,
 }
 
 impl Collector {
@@ -104,6 +106,7 @@ impl Collector {
             documents: 0,
             prose: 0,
             fault: None,
+            ignored: Vec::new(),
         }
     }
 
@@ -132,7 +135,7 @@ impl Collector {
         self.fields
             .iter()
             .enumerate()
-            .filter(|(_, field)| is_it(field))
+            .filter(|(place, field)| is_it(field) && !self.ignored.contains(place))
             .map(|(place, _)| place)
             .collect()
     }
@@ -153,19 +156,25 @@ impl Collector {
         self.into_summary()
     }
 
-    /// For a body that was also read as a `form`, which must not say anything else.
+    /// Servers merge the query and any `form` with the body, each in its own order. So those must not say
+    /// anything else, and they fill in what it lacks.
     pub fn into_json_beside(mut self, form: &Self) -> Summary {
-        let agrees = |values: &Values| {
-            values
-                .iter()
-                .zip(&form.current)
-                .all(|(value, other)| other.as_ref().is_none_or(|it| it == value))
-        };
         if self.records.is_empty() {
             self.end_record();
         }
-        if !self.records.keys().all(agrees) {
-            self.fail(Unreadable::Ambiguous);
+        if form.current.iter().any(Option::is_some) {
+            for (mut values, repeats) in std::mem::take(&mut self.records) {
+                for (value, other) in values.iter_mut().zip(&form.current) {
+                    let Some(other) = other.as_ref().and_then(Option::as_ref) else { continue };
+                    self.bytes += other.len();
+                    if self.bytes > MAX_TOTAL_BYTES {
+                        self.fault.get_or_insert(Unreadable::TooLarge);
+                    } else if value.get_or_insert_with(|| other.clone()) != other {
+                        self.fault.get_or_insert(Unreadable::Ambiguous);
+                    }
+                }
+                *self.records.entry(values).or_default() += repeats;
+            }
         }
         self.into_summary()
     }
@@ -202,6 +211,7 @@ impl Sink for Collector {
                 self.set(field, Some(plain.as_ref().map_or(number, String::as_bytes)))
             }
             Found::Flag(flag) => self.set(field, Some(if flag { b"true" } else { b"false" })),
+            Found::Null if is(STREAM_OPTIONS) => self.set(field, Some(&[])),
             Found::Null => self.set(field, None),
             Found::Container => self.set(field, Some(&[])),
             Found::Length(_) => self.fail(Unreadable::TooLarge),

@@ -71,11 +71,22 @@ impl Decoder {
 
     /// If the body were to stop here.
     pub fn usage(&self, reached_end: bool) -> Usage {
+        self.priced_usage(reached_end).0
+    }
+
+    pub fn priced_usage(&self, reached_end: bool) -> (Usage, bool) {
         match self {
-            Self::Identity(scanner) => scanner.usage(reached_end),
-            Self::Gzip(decoder) => decoder.get_ref().scanner.usage(reached_end),
-            Self::Deflate(decoder) => decoder.get_ref().scanner.usage(reached_end),
-            Self::Stopped(usage) => *usage,
+            Self::Identity(scanner) => scanner.priced_usage(reached_end),
+            Self::Gzip(decoder) => decoder.get_ref().scanner.priced_usage(reached_end),
+            Self::Deflate(decoder) => decoder.get_ref().scanner.priced_usage(reached_end),
+            Self::Stopped(usage) => (*usage, false),
+        }
+    }
+
+    pub fn scanner(&mut self) -> Option<&mut Scanner> {
+        match self {
+            Self::Identity(scanner) => Some(scanner),
+            _ => self.inflated().map(|it| &mut it.scanner),
         }
     }
 

@@ -7,8 +7,10 @@ mod frames;
 mod model;
 mod providers;
 mod terms;
+mod unasked;
 
 pub use coding::{Decoder, readable_codings};
+pub use unasked::UsageEventFilter;
 
 use std::rc::Rc;
 
@@ -18,11 +20,14 @@ use self::model::ModelFigures;
 use self::terms::TermFigures;
 use crate::json::{Found, Parser, Pointer, Pointers, Sink};
 use crate::policy::{ModelCall, Term};
+use crate::time::Span;
 
 /// Where an event says that it is the last, or that the stream has failed. They are every scanner's first
 /// pointers.
-const ENDINGS: [&str; 5] = ["type", "done", "candidates/0/finishReason", "metrics", "error"];
-const LAST_TYPES: [&str; 3] = ["message_stop", "response.completed", "response.incomplete"];
+const ENDINGS: [&str; 6] =
+    ["type", "done", "candidates/0/finishReason", "metrics", "error", "event_type"];
+const LAST_TYPES: [&str; 4] =
+    ["message_stop", "response.completed", "response.incomplete", "interaction.completed"];
 const FAILURE_TYPES: [&str; 2] = ["error", "response.failed"];
 const MAX_TEXT_BYTES: usize = 64;
 
@@ -74,7 +79,7 @@ impl Scanner {
         Self::of(with_endings(terms::pointers(terms)), Figures::Terms(TermFigures::new(terms)))
     }
 
-    pub fn for_model(call: &ModelCall) -> Self {
+    pub fn for_model(call: &Rc<ModelCall>) -> Self {
         Self::of(model::pointers(), Figures::Model(Box::new(ModelFigures::new(call))))
     }
 
@@ -108,13 +113,25 @@ impl Scanner {
     /// If the body were to stop here. `reached_end` is false if that is early, which is no matter after
     /// its last event.
     pub fn usage(&self, reached_end: bool) -> Usage {
+        self.priced_usage(reached_end).0
+    }
+
+    /// Also says whether a model's call pays the highest prices, because none matched.
+    pub fn priced_usage(&self, reached_end: bool) -> (Usage, bool) {
         let Findings { figures, has_seen_last_event, has_failed, .. } = &self.findings;
         let is_whole = self.parser.is_between_documents()
             && !has_failed
             && (reached_end || *has_seen_last_event);
         match figures {
-            Figures::Terms(figures) => figures.usage(is_whole),
+            Figures::Terms(figures) => (figures.usage(is_whole), false),
             Figures::Model(figures) => figures.usage(is_whole, self.parser.is_malformed()),
+        }
+    }
+
+    /// `age` gives how long ago the call began.
+    pub fn note_silence(&mut self, age: impl FnOnce() -> Span) {
+        if let Figures::Model(figures) = &mut self.findings.figures {
+            figures.note_silence(age);
         }
     }
 }
@@ -122,13 +139,15 @@ impl Scanner {
 impl Sink for Findings {
     fn found(&mut self, pointer: usize, value: Found) {
         match (pointer, value, &mut self.figures) {
-            (0, Found::Text(kind), _) if FAILURE_TYPES.contains(&kind) => self.has_failed = true,
-            (0, Found::Text(kind), _) => self.is_in_last_event |= LAST_TYPES.contains(&kind),
+            (0 | 5, Found::Text(kind), _) if FAILURE_TYPES.contains(&kind) => {
+                self.has_failed = true
+            }
+            (0 | 5, Found::Text(kind), _) => self.is_in_last_event |= LAST_TYPES.contains(&kind),
             (1, Found::Flag(true), _) | (2, Found::Text(_), _) | (3, Found::Container, _) => {
                 self.is_in_last_event = true
             }
             (4, Found::Container | Found::Text(_) | Found::Length(_), _) => self.has_failed = true,
-            (..5, ..) => {}
+            (..6, ..) => {}
             (_, _, Figures::Terms(figures)) => figures.found(pointer - ENDINGS.len(), value),
             (_, _, Figures::Model(figures)) => figures.found(pointer - ENDINGS.len(), value),
         }

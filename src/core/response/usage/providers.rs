@@ -1,140 +1,287 @@
-//! Where each API for language models says what a call has used. In a pointer, `*` is each element.
+//! Where the APIs for language models, and the servers that imitate them, say what a call has used. In a
+//! pointer, `*` is each element.
 
 use Figure::*;
 
+/// A figure that has several names counts once, at its highest.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Figure {
+    /// The whole prompt, cached parts included.
+    Prompt,
+    /// The same in OpenAI's Responses, but without the cached parts in Anthropic's API and Bedrock's.
     Input,
-    /// What the API counts beside `Input`, but bills at the same price. Likewise for output.
+    /// What the API counts beside the prompt, but bills at the same price. Likewise for output.
     MoreInput,
     Output,
     MoreOutput,
     /// Of input and output. Some servers count reasoning only here.
     Total,
+    /// Parts of the prompt.
     CacheRead,
     CacheWrite,
-    /// The part of `CacheWrite` that is kept for longer.
+    /// Under Anthropic's names, which stand beside `Input`, but which gateways also copy beside `Prompt`.
+    CacheReadBeside,
+    CacheWriteBeside,
+    /// The part of what is written that is kept for longer.
     LongCacheWrite,
-    /// That figure holds only if this is `1h`.
-    CacheLife,
+    AudioInput,
+    /// The part of `AudioInput` that was read from the cache.
+    CachedAudio,
+    AudioOutput,
+    ImageOutput,
+    WebSearches,
 }
 
-pub(super) const FIGURES: usize = CacheLife as usize + 1;
+pub(super) const FIGURES: usize = WebSearches as usize + 1;
 
-pub(super) struct Provider {
-    /// What each figure's pointer may begin with.
-    pub usage: &'static [&'static str],
-    pub figures: &'static [(Figure, &'static str)],
-    /// Whether `Input` includes the tokens that were read from the cache, or written to it.
-    pub input_has_cache: bool,
-    /// The text that the model has written.
-    pub text: &'static [&'static str],
-    /// Shows that a response is of this API, before it has any text or figure.
-    pub sign: &'static str,
+/// What a pointer is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    Number(Figure),
+    /// The figure is the sum of these in one record.
+    Part(Figure),
+    /// The figure is how many texts one record has here, or how many are this one.
+    Each(Figure, Option<&'static str>),
+    /// A list of objects, each with a label and a count: the start of one, its label, and its count.
+    Entry,
+    Label(&'static [(&'static str, Figure)]),
+    Count,
+    Text,
+    /// It shows that the response is of a known shape, before it has any text or figure.
+    Sign,
+    /// All the output is a picture.
+    Picture,
+    Tier,
+    Speed,
+    Status,
+    Background,
 }
 
-pub(super) const PROVIDERS: [Provider; 6] =
-    [OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC, GEMINI, BEDROCK_CONVERSE, OLLAMA];
+/// Where an object with the figures of [`USAGE`] can stand.
+const USAGE_PLACES: [&str; 9] = [
+    "usage",
+    "response/usage",
+    "message/usage",
+    // Moonshot and Groq, in a stream.
+    "choices/*/usage",
+    "x_groq/usage",
+    // Gemini's Interactions.
+    "interaction/usage",
+    "metadata/total_usage",
+    // Cohere.
+    "usage/billed_units",
+    "delta/usage/billed_units",
+];
 
-/// The answer of each API that only counts a prompt's tokens, which costs nothing.
-pub(super) const COUNTS: [&str; 3] = ["input_tokens", "totalTokens", "inputTokens"];
-/// Where a response says that its job will run later, and the words for that.
-pub(super) const STATUSES: [&str; 2] = ["status", "processing_status"];
+const USAGE: &[(Figure, &[&str])] = &[
+    (Prompt, &["prompt_tokens", "total_input_tokens"]),
+    (Input, &["input_tokens", "inputTokens"]),
+    (MoreInput, &["total_tool_use_tokens"]),
+    (Output, &["completion_tokens", "output_tokens", "outputTokens", "total_output_tokens"]),
+    (MoreOutput, &["total_thought_tokens"]),
+    (Total, &["total_tokens"]),
+    (
+        CacheRead,
+        &[
+            "prompt_tokens_details/cached_tokens",
+            "input_tokens_details/cached_tokens",
+            "total_cached_tokens",
+            // DeepSeek, Moonshot and Together, and Mistral.
+            "prompt_cache_hit_tokens",
+            "cached_tokens",
+            "num_cached_tokens",
+            "prompt_token_details/cached_tokens",
+        ],
+    ),
+    (
+        CacheWrite,
+        &[
+            "prompt_tokens_details/cache_write_tokens",
+            "input_tokens_details/cache_write_tokens",
+            // LiteLLM, and Alibaba.
+            "prompt_tokens_details/cache_creation_tokens",
+            "prompt_tokens_details/cache_creation_input_tokens",
+        ],
+    ),
+    (CacheReadBeside, &["cache_read_input_tokens", "cacheReadInputTokens"]),
+    (CacheWriteBeside, &["cache_creation_input_tokens", "cacheWriteInputTokens"]),
+    (
+        LongCacheWrite,
+        &[
+            "cache_creation/ephemeral_1h_input_tokens",
+            "input_tokens_details/cache_write_tokens_details/ttl_12h_tokens",
+            "prompt_tokens_details/cache_creation_token_details/ephemeral_1h_input_tokens",
+        ],
+    ),
+    (
+        AudioInput,
+        &[
+            "prompt_tokens_details/audio_tokens",
+            "input_tokens_details/audio_tokens",
+            "input_token_details/audio_tokens",
+        ],
+    ),
+    (
+        AudioOutput,
+        &["completion_tokens_details/audio_tokens", "output_tokens_details/audio_tokens"],
+    ),
+    (
+        ImageOutput,
+        &["completion_tokens_details/image_tokens", "output_tokens_details/image_tokens"],
+    ),
+    (
+        WebSearches,
+        &[
+            "server_tool_use/web_search_requests",
+            // LiteLLM, Perplexity and xAI.
+            "prompt_tokens_details/web_search_requests",
+            "num_search_queries",
+            "server_side_tool_usage_details/web_search_calls",
+        ],
+    ),
+];
+
+/// The figures that have one place.
+const OTHERS: &[(Figure, &[&str])] = &[
+    (
+        Prompt,
+        &["usageMetadata/promptTokenCount", "prompt_eval_count", "meta/billed_units/input_tokens"],
+    ),
+    (Input, &["amazon-bedrock-invocationMetrics/inputTokenCount"]),
+    (MoreInput, &["usageMetadata/toolUsePromptTokenCount"]),
+    (
+        Output,
+        &[
+            "usageMetadata/candidatesTokenCount",
+            "eval_count",
+            "amazon-bedrock-invocationMetrics/outputTokenCount",
+        ],
+    ),
+    (MoreOutput, &["usageMetadata/thoughtsTokenCount"]),
+    (Total, &["usageMetadata/totalTokenCount"]),
+    (CacheRead, &["usageMetadata/cachedContentTokenCount"]),
+    (
+        WebSearches,
+        &["tool_usage/web_search/num_requests", "response/tool_usage/web_search/num_requests"],
+    ),
+];
+
+/// Anthropic lists each turn, and leaves compaction and advisors out of the figures beside that list.
+const TURNS: [(Figure, &str); 4] = [
+    (Input, "input_tokens"),
+    (Output, "output_tokens"),
+    (CacheReadBeside, "cache_read_input_tokens"),
+    (CacheWriteBeside, "cache_creation_input_tokens"),
+];
+
+const OUTPUT_MODALITIES: &[(&str, Figure)] = &[("audio", AudioOutput), ("image", ImageOutput)];
+/// Lists of objects: where, the names of the label and the count, and what each label means.
+const LISTS: [(&str, [&str; 2], &[(&str, Figure)]); 8] = [
+    ("usageMetadata/promptTokensDetails", ["modality", "tokenCount"], &[("audio", AudioInput)]),
+    ("usageMetadata/cacheTokensDetails", ["modality", "tokenCount"], &[("audio", CachedAudio)]),
+    ("usageMetadata/candidatesTokensDetails", ["modality", "tokenCount"], OUTPUT_MODALITIES),
+    ("usage/input_tokens_by_modality", ["modality", "tokens"], &[("audio", AudioInput)]),
+    ("usage/cached_tokens_by_modality", ["modality", "tokens"], &[("audio", CachedAudio)]),
+    ("usage/output_tokens_by_modality", ["modality", "tokens"], OUTPUT_MODALITIES),
+    ("usage/grounding_tool_count", ["type", "count"], &[("google_search", WebSearches)]),
+    ("usage/cacheDetails", ["ttl", "inputTokens"], &[("1h", LongCacheWrite)]),
+];
+
+const REST: &[(Meaning, &[&str])] = &[
+    (
+        Meaning::Text,
+        &[
+            "choices/*/delta/content",
+            "choices/*/delta/reasoning_content",
+            "choices/*/delta/reasoning",
+            "choices/*/delta/refusal",
+            "choices/*/delta/tool_calls/*/function/arguments",
+            "choices/*/message/content",
+            "choices/*/message/reasoning_content",
+            "choices/*/message/tool_calls/*/function/arguments",
+            "choices/*/text",
+            "delta",
+            "output/*/content/*/text",
+            "output/*/arguments",
+            "delta/text",
+            "delta/thinking",
+            "delta/partial_json",
+            "content/*/text",
+            "candidates/*/content/parts/*/text",
+            "delta/toolUse/input",
+            "delta/reasoningContent/text",
+            "output/message/content/*/text",
+            "message/content",
+            "message/thinking",
+            "response",
+        ],
+    ),
+    (
+        Meaning::Sign,
+        &[
+            "choices",
+            "response/status",
+            "message/role",
+            "candidates",
+            "role",
+            "done",
+            "event_type",
+            "data/*/embedding",
+            "embedding",
+            "embeddings",
+        ],
+    ),
+    (Meaning::Picture, &["data/*/b64_json", "b64_json"]),
+    (
+        Meaning::Tier,
+        &[
+            "service_tier",
+            "response/service_tier",
+            "interaction/service_tier",
+            "usage/service_tier",
+            "message/usage/service_tier",
+            "usageMetadata/serviceTier",
+            "usageMetadata/trafficType",
+            "serviceTier/type",
+        ],
+    ),
+    (Meaning::Speed, &["usage/speed", "message/usage/speed"]),
+    (
+        Meaning::Each(WebSearches, Some("search")),
+        &["output/*/action/type", "response/output/*/action/type"],
+    ),
+    (Meaning::Each(WebSearches, None), &["candidates/*/groundingMetadata/webSearchQueries/*"]),
+    // These say that the job will run later, or goes on when its client has left.
+    (Meaning::Status, &["status", "processing_status"]),
+    (Meaning::Background, &["response/background"]),
+];
+
 pub(super) const UNFINISHED: [&str; 3] = ["queued", "in_progress", "validating"];
-/// A stream with this goes on when its client has left.
-pub(super) const BACKGROUND: &str = "response/background";
 
-/// Also embeddings, and the older completions.
-const OPENAI_CHAT: Provider = Provider {
-    usage: &["usage/"],
-    figures: &[
-        (Input, "prompt_tokens"),
-        (Output, "completion_tokens"),
-        (Total, "total_tokens"),
-        (CacheRead, "prompt_tokens_details/cached_tokens"),
-        (CacheWrite, "prompt_tokens_details/cache_write_tokens"),
-        // As gateways that translate from Anthropic write it.
-        (CacheWrite, "cache_creation_input_tokens"),
-    ],
-    input_has_cache: true,
-    text: &[
-        "choices/*/delta/content",
-        "choices/*/delta/reasoning_content",
-        "choices/*/delta/reasoning",
-        "choices/*/delta/refusal",
-        "choices/*/delta/tool_calls/*/function/arguments",
-        "choices/*/message/content",
-        "choices/*/message/tool_calls/*/function/arguments",
-        "choices/*/text",
-    ],
-    sign: "choices",
-};
-
-const OPENAI_RESPONSES: Provider = Provider {
-    usage: &["usage/", "response/usage/"],
-    figures: &[
-        (Input, "input_tokens"),
-        (Output, "output_tokens"),
-        (Total, "total_tokens"),
-        (CacheRead, "input_tokens_details/cached_tokens"),
-        (CacheWrite, "input_tokens_details/cache_write_tokens"),
-        (LongCacheWrite, "input_tokens_details/cache_write_tokens_details/ttl_12h_tokens"),
-    ],
-    input_has_cache: true,
-    text: &["delta", "output/*/content/*/text", "output/*/arguments"],
-    sign: "response/status",
-};
-
-const ANTHROPIC: Provider = Provider {
-    usage: &["usage/", "message/usage/"],
-    figures: &[
-        (Input, "input_tokens"),
-        (Output, "output_tokens"),
-        (CacheRead, "cache_read_input_tokens"),
-        (CacheWrite, "cache_creation_input_tokens"),
-        (LongCacheWrite, "cache_creation/ephemeral_1h_input_tokens"),
-    ],
-    input_has_cache: false,
-    text: &["delta/text", "delta/thinking", "delta/partial_json", "content/*/text"],
-    sign: "message/role",
-};
-
-const GEMINI: Provider = Provider {
-    usage: &["usageMetadata/"],
-    figures: &[
-        (Input, "promptTokenCount"),
-        (MoreInput, "toolUsePromptTokenCount"),
-        (Output, "candidatesTokenCount"),
-        (MoreOutput, "thoughtsTokenCount"),
-        (Total, "totalTokenCount"),
-        (CacheRead, "cachedContentTokenCount"),
-    ],
-    input_has_cache: true,
-    text: &["candidates/*/content/parts/*/text"],
-    sign: "candidates",
-};
-
-const BEDROCK_CONVERSE: Provider = Provider {
-    usage: &["usage/"],
-    figures: &[
-        (Input, "inputTokens"),
-        (Output, "outputTokens"),
-        (CacheRead, "cacheReadInputTokens"),
-        (CacheWrite, "cacheWriteInputTokens"),
-        // The list is sorted, with the longest life first.
-        (LongCacheWrite, "cacheDetails/0/inputTokens"),
-        (CacheLife, "cacheDetails/0/ttl"),
-    ],
-    input_has_cache: false,
-    // Its `delta/text` is Anthropic's.
-    text: &["delta/toolUse/input", "delta/reasoningContent/text", "output/message/content/*/text"],
-    sign: "role",
-};
-
-const OLLAMA: Provider = Provider {
-    usage: &[""],
-    figures: &[(Input, "prompt_eval_count"), (Output, "eval_count")],
-    input_has_cache: true,
-    text: &["message/content", "message/thinking", "response"],
-    sign: "done",
-};
+pub(super) fn all() -> Vec<(String, Meaning)> {
+    let mut all = Vec::new();
+    let mut add = |steps: &[&str], meaning| all.push((steps.join("/"), meaning));
+    for &(figure, names) in USAGE {
+        USAGE_PLACES.iter().for_each(|place| {
+            names.iter().for_each(|name| add(&[place, name], Meaning::Number(figure)))
+        });
+    }
+    for &(figure, places) in OTHERS {
+        places.iter().for_each(|place| add(&[place], Meaning::Number(figure)));
+    }
+    for (figure, name) in TURNS {
+        add(&["usage/iterations/*", name], Meaning::Part(figure));
+    }
+    for (place, [label, count], labels) in LISTS {
+        // A stream of Gemini's Interactions has the same lists one step down.
+        for list in [place.to_owned(), format!("interaction/{place}")] {
+            add(&[&list, "*"], Meaning::Entry);
+            add(&[&list, "*", label], Meaning::Label(labels));
+            add(&[&list, "*", count], Meaning::Count);
+        }
+    }
+    for &(meaning, places) in REST {
+        places.iter().for_each(|place| add(&[place], meaning));
+    }
+    all
+}
