@@ -59,9 +59,9 @@ impl Condition {
     pub(super) fn holds_for(&self, value: Option<&[u8]>, matchers: &[Matcher]) -> bool {
         self.clauses().all(|Clause { matcher, tests, .. }| {
             let mut hits = Vec::new();
-            value
-                .zip(matchers.get(*matcher))
-                .map(|(value, it)| it.find(value, &mut |hit| hits.push(hit)));
+            if let Some((value, matcher)) = value.zip(matchers.get(*matcher)) {
+                matcher.find(value, &mut |hit| hits.push(hit));
+            }
             tests.pass(value.is_some(), &hits)
         })
     }

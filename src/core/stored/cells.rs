@@ -173,13 +173,16 @@ pub struct ReplyIndex {
     pub leased_until: Option<Monotonic>,
 }
 
+/// One for each field that was wanted, if it is there.
+pub type Values = Vec<Option<Vec<u8>>>;
+
 /// What the body reader has found. It is no cell, but a note on a request, for a filter that may be of another
 /// release.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub fields: Vec<Vec<String>>,
     /// Each has a value for each field, and how often it comes in a batch.
-    pub records: Result<Vec<(Vec<Option<Vec<u8>>>, u32)>, Unreadable>,
+    pub records: Result<Vec<(Values, u32)>, Unreadable>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

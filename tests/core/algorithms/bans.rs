@@ -50,6 +50,9 @@ fn play(
     (0..).zip(trace).map(play).collect()
 }
 
+/// A wait, the response's status, and the path.
+type Step = (i64, u16, &'static str);
+
 #[test]
 fn redis_and_the_burst_cache_ban_and_forgive_alike() {
     let redis = Redis::start();
@@ -74,7 +77,7 @@ fn redis_and_the_burst_cache_ban_and_forgive_alike() {
         ),
         0..25,
     );
-    let agree = |(algorithm, additions, trace): (&str, Vec<&str>, Vec<(i64, u16, &str)>)| {
+    let agree = |(algorithm, additions, trace): (&str, Vec<&str>, Vec<Step>)| {
         redis.run("FLUSHALL");
         let [in_lua, in_rust] = ["redis", "local"].map(|store| {
             let rule =

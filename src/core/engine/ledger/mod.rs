@@ -53,7 +53,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn new(policy: &Policy, seed: Owner) -> Self {
         Self {
-            totals: Totals::new(policy.local.max_keys as usize, seed),
+            totals: Totals::new(policy.local.max_keys, seed),
             timeout: policy.redis.timeout,
             postponed: VecDeque::new(),
             noted: Debtors::default(),

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::json::{Found, Sink};
 use crate::policy::body_fields::{BATCH, ID, PROSE, STREAM_OPTIONS};
+use crate::stored::cells::Values;
 pub use crate::stored::cells::{Summary, Unreadable};
 use crate::text;
 
@@ -13,9 +14,6 @@ pub(super) const MAX_VALUE_BYTES: usize = 64 * 1_024;
 const MAX_TOTAL_BYTES: usize = 1 << 20;
 /// Elements of a batch that agree in every field that is read count as one here.
 const MAX_RECORDS: usize = 1_024;
-
-/// One for each field.
-type Values = Vec<Option<Vec<u8>>>;
 
 /// A body, or those elements of a batch that look alike.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ const MAX_RATIO: usize = 100;
 
 /// A scanner behind whatever undoes the body's `Content-Encoding`.
 pub enum Decoder {
-    Identity(Scanner),
+    Identity(Box<Scanner>),
     Gzip(Box<MultiGzDecoder<Inflated>>),
     Deflate(Box<ZlibDecoder<Inflated>>),
     /// Nothing more can be learnt.
@@ -41,7 +41,7 @@ impl Decoder {
     pub fn new(scanner: Scanner, coding: &[u8]) -> Self {
         let inflated = |scanner| Inflated { scanner, room: FREE_BYTES };
         match coding.trim_ascii().to_ascii_lowercase().as_slice() {
-            b"" | b"identity" => Self::Identity(scanner),
+            b"" | b"identity" => Self::Identity(scanner.into()),
             b"gzip" | b"x-gzip" => Self::Gzip(Box::new(MultiGzDecoder::new(inflated(scanner)))),
             b"deflate" => Self::Deflate(Box::new(ZlibDecoder::new(inflated(scanner)))),
             _ => Self::Stopped(Usage::Unknown),

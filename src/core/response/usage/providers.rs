@@ -34,6 +34,9 @@ pub(super) enum Figure {
 
 pub(super) const FIGURES: usize = WebSearches as usize + 1;
 
+/// What each label in a list means.
+type Labels = &'static [(&'static str, Figure)];
+
 /// What a pointer is for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
@@ -44,7 +47,7 @@ pub(super) enum Meaning {
     Each(Figure, Option<&'static str>),
     /// A list of objects, each with a label and a count: the start of one, its label, and its count.
     Entry,
-    Label(&'static [(&'static str, Figure)]),
+    Label(Labels),
     Count,
     Text,
     /// It shows that the response is of a known shape, before it has any text or figure.
@@ -174,9 +177,9 @@ const TURNS: [(Figure, &str); 4] = [
     (CacheWriteBeside, "cache_creation_input_tokens"),
 ];
 
-const OUTPUT_MODALITIES: &[(&str, Figure)] = &[("audio", AudioOutput), ("image", ImageOutput)];
+const OUTPUT_MODALITIES: Labels = &[("audio", AudioOutput), ("image", ImageOutput)];
 /// Lists of objects: where, the names of the label and the count, and what each label means.
-const LISTS: [(&str, [&str; 2], &[(&str, Figure)]); 8] = [
+const LISTS: [(&str, [&str; 2], Labels); 8] = [
     ("usageMetadata/promptTokensDetails", ["modality", "tokenCount"], &[("audio", AudioInput)]),
     ("usageMetadata/cacheTokensDetails", ["modality", "tokenCount"], &[("audio", CachedAudio)]),
     ("usageMetadata/candidatesTokensDetails", ["modality", "tokenCount"], OUTPUT_MODALITIES),
