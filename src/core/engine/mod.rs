@@ -224,6 +224,7 @@ impl<S: Shared + Clone> Engine<S> {
 
     /// The policy has been replaced, and no more requests will come.
     pub fn retire(&mut self, now: Now) {
+        self.with_requests(now, Requests::bill_what_has_passed);
         self.ledger.retire();
         self.answers.retire(now, &mut self.out);
         self.route(now);

@@ -32,6 +32,12 @@ fn what_is_billed_is_what_was_served() {
     for_each_seed(Scenario::for_books, bills::check, 300);
 }
 
+/// Few seeds stop a proxy in a pause, while Redis has yet to answer for requests that have passed.
+#[test]
+fn a_proxy_that_stops_in_a_pause_bills_what_has_passed() {
+    bills::check(World::run(Scenario::for_books(16_324), VirtualRedis::on(&Redis::start())));
+}
+
 fn for_each_seed(scenario: fn(u64) -> Scenario, check: fn(World), usual_count: u64) {
     let first = setting("SIMULATION_SEED");
     let count =

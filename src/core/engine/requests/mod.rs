@@ -184,15 +184,32 @@ impl Requests {
     }
 
     pub fn on_redis_up(&mut self, cx: &mut Context<impl Shared>) {
-        let mut ids: Vec<RequestId> = self.open.keys().copied().collect();
-        sort::ascending(&mut ids);
-        for id in ids {
+        for id in self.ids() {
             self.update(id, cx, |request, cx| {
                 for (place, check) in request.checks.iter_mut().enumerate() {
                     check.reassert(CheckId { request: id, place }, request.owner, cx);
                 }
             });
         }
+    }
+
+    /// Under a pause a request is served before Redis answers, and this worker may be gone by then.
+    pub fn bill_what_has_passed(&mut self, cx: &mut Context<impl Shared>) {
+        for id in self.ids() {
+            self.update(id, cx, |request, cx| {
+                let has_passed = request.stage == Stage::Admitted;
+                let checks = request.checks.iter_mut();
+                checks
+                    .filter(|it| has_passed && it.is_waiting() && it.is_billed_in_pause())
+                    .for_each(|it| it.on_overdue(cx));
+            });
+        }
+    }
+
+    fn ids(&self) -> Vec<RequestId> {
+        let mut ids: Vec<RequestId> = self.open.keys().copied().collect();
+        sort::ascending(&mut ids);
+        ids
     }
 
     pub fn on_tick(&mut self, cx: &mut Context<impl Shared>) {
