@@ -226,6 +226,17 @@ fn a_missing_cluster() {
     assert_outage(&stack.envoy, "bridge");
 }
 
+/// On Kubernetes, a pod that lacks Redis's secret is sent all but this cluster.
+#[test]
+fn a_missing_cluster_to_redis() {
+    let stack = Stack::with(POLICY, |setup| {
+        setup.patch(|bootstrap, _| {
+            _ = bootstrap["static_resources"]["clusters"].as_array_mut().unwrap().pop()
+        })
+    });
+    assert_outage(&stack.envoy, "connection");
+}
+
 #[test]
 fn a_missing_bridge() {
     let stack = Stack::with(POLICY, |setup| {
