@@ -92,3 +92,12 @@ fn every_command_and_every_field_of_a_policy_is_in_the_manual() {
         assert!(Regex::new(&format!(r"[`.{{ ]{field}[`.:,]")).unwrap().is_match(&all), "{field}");
     }
 }
+
+#[test]
+fn the_page_on_redis_is_enough_to_compute_a_client() {
+    let page = std::fs::read_to_string(project("docs/redis.md")).unwrap();
+    let explained =
+        stdout(&mut weir("explain envoy/policy.yaml --path /api/a --header x-user:ada"));
+    let client = captures(r"the value `ada`, it is `([\w-]+)`", &page)[0];
+    assert!(explained.contains(&format!("{{{client}}}")), "{explained}");
+}
