@@ -163,6 +163,10 @@ pub fn cluster(name: &str, endpoints: &[Endpoint]) -> Value {
     merged(merged(json!({"name": name}), discovery), load_assignment(name, addresses))
 }
 
+pub fn circuit_breakers(most: u32) -> Value {
+    json!({"thresholds": [{"max_connections": most, "max_pending_requests": most, "max_requests": most}]})
+}
+
 fn load_assignment(name: &str, addresses: impl Iterator<Item = Value>) -> Value {
     let endpoints: Vec<Value> =
         addresses.map(|address| json!({"endpoint": {"address": address}})).collect();
@@ -218,9 +222,7 @@ impl Wiring<'_> {
         }});
         // Each worker has a stream for each shard, which can be more than Envoy's default of 1,024 in all.
         if self.policy.redis.sharded {
-            let most = 1 << 20;
-            let thresholds = json!({"max_connections": most, "max_pending_requests": most, "max_requests": most});
-            to_bridge["circuit_breakers"] = json!({"thresholds": [thresholds]});
+            to_bridge["circuit_breakers"] = circuit_breakers(1 << 20);
         }
         Ok([
             merged(to_bridge, load_assignment(self.name, [address].into_iter())),

@@ -46,8 +46,7 @@ pub(super) fn http_listener(listen: SocketAddr, mut own: Value, policy: &Policy)
 pub(super) fn upstream_cluster(upstream: &Endpoint, http2: bool) -> Value {
     let mut cluster = wiring::cluster(UPSTREAM, std::slice::from_ref(upstream));
     // Envoy's default of 1,024 would answer 503 to part of a burst that the policy allows.
-    let most = 65_536;
-    cluster["circuit_breakers"] = json!({"thresholds": [{"max_connections": most, "max_pending_requests": most, "max_requests": most}]});
+    cluster["circuit_breakers"] = wiring::circuit_breakers(65_536);
     if http2 {
         let name = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
         let options = typed(name, json!({"explicit_http_config": {"http2_protocol_options": {}}}));

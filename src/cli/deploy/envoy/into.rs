@@ -229,6 +229,7 @@ fn managers(listener: &mut Value) -> impl Iterator<Item = &mut Value> {
     })
 }
 
+/// Its own, and any that an upgrade has in its place.
 fn filter_chains(manager: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
     manager.as_object_mut().into_iter().flatten().flat_map(|(name, value)| match value {
         filters if is_same_name(name, "http_filters") => vec![as_list(filters)],
@@ -239,6 +240,7 @@ fn filter_chains(manager: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
         _ => Vec::new(),
     })
 }
+
 /// They may be wrapped in a `TypedStruct`.
 fn settings(filter: &Value) -> &Value {
     let settings = field(filter, "typed_config");
@@ -262,6 +264,7 @@ fn raise(listener: &str, parent: &mut Value, name: &str, default: u64, least: u6
         *entry(parent, name) = json!(least);
     }
 }
+
 // Envoy takes a field's name in snake case or in camel case, and so do these.
 
 fn field<'a>(parent: &'a Value, name: &str) -> &'a Value {
