@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::outages::await_recovery;
 use crate::support::client::{Request, receive};
-use crate::support::load::Load;
+use crate::support::load::{Load, Results};
 use crate::support::*;
 
 fn backend(terms: &str) -> String {
@@ -37,6 +37,36 @@ fn take_all(user: &str, fleet: &[&Envoy], upstream: &Upstream) -> Vec<TcpStream>
     held
 }
 
+/// What a modest tenant is told on two connections, while so many greedy ones flood every proxy.
+fn beside_floods(greedy: usize, fleet: [&Envoy; 3], modest: &[Request]) -> Results {
+    let floods: Vec<Load> = (0..3 * greedy)
+        .map(|it| {
+            let requests = usual(&format!("greedy{}", it / 3));
+            Load::start(fleet[it % 3], 30 / greedy, &requests, Duration::from_secs(120))
+        })
+        .collect();
+    pause(1500);
+    let results = Load::count(fleet[0], 2, modest, 200);
+    assert!(floods.into_iter().map(|it| it.stop().count(429)).sum::<usize>() > 0);
+    results
+}
+
+/// Holds of several lengths keep the permits from being freed all together.
+fn usual(user: &str) -> [Request; 3] {
+    [170, 230, 290].map(|hold| lasting(user, hold))
+}
+
+/// Between its requests such a tenant holds nothing, and the greedy ones may take all but one of the permits.
+#[test]
+fn three_proxies_serve_a_tenant_with_brief_requests_if_they_may_wait() {
+    let policy = backend("limit: 50, fairAmong: header.x-user, maxDelay: 2s, queue: 5");
+    let stack = Stack::start(&policy);
+    let others = [(); 2].map(|()| stack.another(&policy).start());
+    let modest = beside_floods(5, [&stack.envoy, &others[0], &others[1]], &[lasting("modest", 5)]);
+    assert_eq!(modest.count(200), 200, "{:?}", modest.statuses);
+    assert!((41..=50).contains(&stack.upstream.most_in_flight()));
+}
+
 #[test]
 fn three_proxies_share_a_back_end_fairly() {
     let policy = backend("limit: 50, fairAmong: header.x-user");
@@ -46,18 +76,8 @@ fn three_proxies_share_a_back_end_fairly() {
     let is_idle = || stack.report("inspect --rule backend")["used"] == 0;
 
     for greedy in [2, 5] {
-        let floods: Vec<Load> = (0..3 * greedy)
-            .map(|it| {
-                // Holds of several lengths keep the permits from being freed all together.
-                let requests =
-                    [170, 230, 290].map(|hold| lasting(&format!("greedy{}", it / 3), hold));
-                Load::start(fleet[it % 3], 30 / greedy, &requests, Duration::from_secs(60))
-            })
-            .collect();
-        pause(1500);
-        let modest = Load::count(fleet[0], 2, &[lasting("modest", 5)], 200);
-        let refused: usize = floods.into_iter().map(|it| it.stop().count(429)).sum();
-        assert!(modest.count(200) >= 198 && refused > 0, "beside {greedy}: {:?}", modest.statuses);
+        let modest = beside_floods(greedy, fleet, &usual("modest"));
+        assert!(modest.count(200) >= 198, "beside {greedy}: {:?}", modest.statuses);
         eventually(5, "every permit is freed", is_idle);
     }
     assert!((41..=50).contains(&stack.upstream.most_in_flight()));

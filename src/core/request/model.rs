@@ -97,7 +97,7 @@ impl Request<'_> {
     }
 
     pub(super) fn operation(&self) -> Operation {
-        model_paths::operation(self.paths())
+        *self.operation.get_or_init(|| model_paths::operation(self.paths()))
     }
 
     pub(super) fn path_models(&self) -> Values<'_> {

@@ -27,13 +27,8 @@ impl<'a> Merged<'a> {
             return Ok(Self { document: only.document.clone(), ..merged });
         }
         let (mut settings, mut rules, mut clashes) = (Map::new(), Vec::new(), Vec::new());
-        let (mut names, mut groups) = (HashMap::new(), HashSet::new());
-        let with_rules = || parts.iter().filter(|part| has_rules(part));
-        let shares_store = with_rules().all(|it| {
-            with_rules().next().is_some_and(|first| first.document["store"] == it.document["store"])
-        }) && parts
-            .iter()
-            .all(|it| has_rules(it) || it.document["store"].is_null());
+        let (mut names, mut groups, shares_store) =
+            (HashMap::new(), HashSet::new(), shares_store(parts));
         for part in parts {
             let Some(fields) = part.document.as_object().filter(|_| !part.domain().is_empty())
             else {
@@ -52,38 +47,15 @@ impl<'a> Merged<'a> {
                 );
                 clashes.push(part.diagnostic(&path, message));
             }
-            let (own, mut own_groups) = (&part.document["rules"], HashMap::new());
-            for (place, rule) in items(own).iter().enumerate() {
-                let (path, name) = (
-                    if own.is_array() { format!("rules[{place}]") } else { "rules".to_owned() },
-                    text(&rule["name"]),
-                );
+            for (path, rule) in own_rules(part, own_store, &mut groups) {
+                let name = text(&rule["name"]);
                 let first = *names.entry(name.trim().to_owned()).or_insert(rules.len());
-                if let Some((other, other_path)) = merged
-                    .rules
-                    .get(first)
-                    .filter(|(other, _)| !name.is_empty() && !std::ptr::eq(*other, part))
-                {
-                    let message = format!(
-                        "`{}` also names a rule at {}",
-                        shown(&name),
-                        other.diagnostic(other_path, String::new()).place()
-                    );
-                    clashes.push(part.diagnostic(&format!("{path}.name"), message));
-                }
+                clashes.extend(
+                    merged
+                        .namesake(first, part, &name)
+                        .map(|it| part.diagnostic(&format!("{path}.name"), it)),
+                );
                 merged.rules.push((part, path));
-                let mut rule = rule.clone();
-                if let Some(store) =
-                    own_store.filter(|_| rule.is_object() && rule["store"].is_null())
-                {
-                    rule["store"] = store.clone();
-                }
-                if let Some(group) =
-                    rule.get_mut("group").filter(|it| it.is_string() || it.is_number())
-                {
-                    let renamed = own_groups.entry(text(group).trim().to_owned());
-                    *group = renamed.or_insert_with_key(|name| unused(name, &mut groups)).clone();
-                }
                 rules.push(rule);
             }
         }
@@ -93,6 +65,16 @@ impl<'a> Merged<'a> {
         } else {
             Err(clashes)
         }
+    }
+
+    /// The fault, if the `first` rule of this name is another file's. Within a file, the policy's reader finds it.
+    fn namesake(&self, first: usize, part: &Part, name: &str) -> Option<String> {
+        let (other, path) = self
+            .rules
+            .get(first)
+            .filter(|(other, _)| !name.is_empty() && !std::ptr::eq(*other, part))?;
+        let place = other.diagnostic(path, String::new()).place();
+        Some(format!("`{}` also names a rule at {place}", shown(name)))
     }
 
     /// Goes through the same text and code as in the proxy. Gives the warnings too.
@@ -153,6 +135,34 @@ impl<'a> Merged<'a> {
 
 fn has_rules(part: &Part) -> bool {
     !items(&part.document["rules"]).is_empty()
+}
+
+/// Whether `store` can stand once for all, since the files with rules agree on it and no other sets it.
+fn shares_store(parts: &[Part]) -> bool {
+    let (with_rules, others): (Vec<&Part>, Vec<&Part>) = parts.iter().partition(|it| has_rules(it));
+    with_rules.windows(2).all(|pair| pair[0].document["store"] == pair[1].document["store"])
+        && others.iter().all(|it| it.document["store"].is_null())
+}
+
+/// A file's rules with their paths, each given the file's `store`, and a group that no other file has.
+fn own_rules(
+    part: &Part,
+    store: Option<&Value>,
+    groups: &mut HashSet<String>,
+) -> Vec<(String, Value)> {
+    let (rules, mut own_groups) = (&part.document["rules"], HashMap::new());
+    let own = |(place, rule): (usize, &Value)| {
+        let mut rule = rule.clone();
+        if let Some(store) = store.filter(|_| rule.is_object() && rule["store"].is_null()) {
+            rule["store"] = store.clone();
+        }
+        if let Some(group) = rule.get_mut("group").filter(|it| it.is_string() || it.is_number()) {
+            let renamed = own_groups.entry(text(group).trim().to_owned());
+            *group = renamed.or_insert_with_key(|name| unused(name, groups)).clone();
+        }
+        (if rules.is_array() { format!("rules[{place}]") } else { "rules".to_owned() }, rule)
+    };
+    items(rules).iter().enumerate().map(own).collect()
 }
 
 /// The name itself, unless another file's group has it.

@@ -1,8 +1,10 @@
 //! Which of Redis's shards are up: this worker's breakers, and what the workers of a process tell each other.
 
 mod breaker;
+mod faults;
 mod heartbeat;
 mod pauses;
+mod probes;
 mod schedule;
 mod status;
 #[cfg(test)]
@@ -11,23 +13,20 @@ mod topology;
 
 pub use heartbeat::ProxyInfo;
 
-use self::breaker::{Breaker, Diagnosis};
+use self::breaker::Breaker;
 use self::heartbeat::Heartbeats;
 use self::status::Statuses;
 use super::event::{Event, Output};
-use super::signal::{Metric, Signal};
+use super::signal::Metric;
 use crate::cache::{Namespace, Shared};
 use crate::limit::Owner;
 use crate::policy::Policy;
-use crate::redis::heartbeat::{Heartbeat, HeartbeatReply};
 use crate::redis::{Cause, keys};
 use crate::request::Counter;
 use crate::stored::cells::{Pauses, Shard, Status, Topology};
 use crate::stored::slots::hash_slot;
-use crate::time::{Monotonic, Now, RedisTime, Responsive, SECOND, Span};
+use crate::time::{Monotonic, Now, RedisTime, Responsive, Span};
 
-/// Enough keys to land on every shard of most clusters that give no map.
-const UNMAPPED_PROBE_CALLS: usize = 32;
 /// Between looks at what the other workers know, unless half the timeout is less.
 const STATUS_INTERVAL: Span = Span::milliseconds(250);
 /// How long another worker's failed probe is believed.
@@ -228,34 +227,12 @@ impl<S: Shared + Clone> Health<S> {
         self.send_probes(now, clock, out);
     }
 
-    pub fn next_wait(&self, now: Now, clock: Responsive) -> Option<Span> {
-        let heartbeats = !self.is_dormant(now) && self.quiet_shards().next().is_some();
-        let heartbeat = heartbeats.then(|| self.heartbeat.next - now.monotonic);
-        let probes = self.shards.iter().filter_map(|it| it.breaker.next_event());
-        probes.map(|due| due - clock).chain(heartbeat).min()
-    }
-
     pub fn first_status_deadline(&self) -> Option<Responsive> {
         if let FirstStatus::Awaited { since } = self.first_status {
             Some(since + self.timeout)
         } else {
             None
         }
-    }
-
-    /// What the probes of [`Event::Probe`] carry.
-    #[inline(never)]
-    pub fn heartbeats(
-        &mut self,
-        shard: usize,
-        calls: usize,
-        policy: &Policy,
-        now: Now,
-    ) -> Vec<Heartbeat> {
-        let first = self.topology.shards.get(shard).map_or(0, |it| it.probe);
-        let follows_auth_failure =
-            self.shards.get(shard).is_some_and(|it| it.last_cause == Some(Cause::Auth));
-        self.heartbeat.heartbeats(first..first + calls, follows_auth_failure, policy, now.monotonic)
     }
 
     pub fn on_call_succeeded(&mut self, shard: usize, now: Now) {
@@ -279,61 +256,13 @@ impl<S: Shared + Clone> Health<S> {
     }
 
     #[inline(never)]
-    pub fn on_probed(
-        &mut self,
-        shard: usize,
-        result: Result<&HeartbeatReply, Cause>,
-        now: Now,
-        clock: Responsive,
-        out: &mut Output,
-    ) {
-        if let Ok(reply) = result {
-            self.on_call_succeeded(shard, now);
-            if self.heartbeat.on_reply(reply, now.monotonic, out) {
-                self.on_data_lost(shard, now, out);
-            }
-            reply.fleet.iter().for_each(|fleet| self.count_replicas(fleet.proxies, now));
-        }
-        // Only the first probe has the pauses, but the others may overtake it for want of the script.
-        let ends_wait = result.map_or(shard == self.topology.home(), |reply| reply.fleet.is_some());
-        if self.first_status != FirstStatus::Overdue && ends_wait {
-            self.first_status = FirstStatus::Known;
-        }
-        let breaker = self.shards.get_mut(shard).map(|it| &mut it.breaker);
-        if let Some(diagnosis) = breaker.and_then(|it| it.on_answer(result.map(drop), clock)) {
-            self.act_on(shard, diagnosis, now, out);
-        }
-        self.send_probes(now, clock, out);
-    }
-
-    #[inline(never)]
     pub fn on_topology(&mut self, current: &[Shard], domain: &str, out: &mut Output) {
         self.read_topology(|topology| topology.update(current, domain), out);
-    }
-
-    /// Has every worker state its totals again, as after an outage.
-    pub fn on_data_lost(&mut self, shard: usize, now: Now, out: &mut Output) {
-        if self.heartbeat.is_new_loss(shard, now.monotonic) {
-            self.statuses
-                .edit(shard, |status| status.recoveries = status.recoveries.wrapping_add(1));
-            out.count(Metric::DataLosses);
-            out.signal(Signal::Warning(format!(
-                "{} has lost data, so counts, bans, credit and clients' own limits may be gone; give it persistence or a replica if they must last",
-                self.name(shard)
-            )));
-        }
     }
 
     /// Tells every policy of this domain that work has been left for it.
     pub fn announce_handover(&self) {
         self.statuses.edit(0, |status| status.handovers = status.handovers.wrapping_add(1));
-    }
-
-    /// Logs a fault that is no outage, once a minute at most.
-    pub fn mention(&self, what: &str, cause: Cause, now: Now, out: &mut Output) {
-        if self.statuses.edit(0, |status| status.mention(cause, now.monotonic)) == Some(true) {
-            warn(what, cause, out);
-        }
     }
 
     /// Learns what other workers know, above all of an outage, so that it is found only once.
@@ -404,144 +333,4 @@ impl<S: Shared + Clone> Health<S> {
             }
         }
     }
-
-    /// The shards of which a heartbeat would tell something that is not being found out already.
-    fn quiet_shards(&self) -> impl Iterator<Item = usize> + Clone {
-        let is_quiet = |&(shard, it): &(usize, &ShardHealth)| {
-            it.breaker.is_quiet() && self.topology.is_in_use(shard)
-        };
-        self.shards.iter().enumerate().filter(is_quiet).map(|(shard, _)| shard)
-    }
-
-    /// Each heartbeat goes to the shard that has the roster, and to one in turn, which also gives the map.
-    fn send_probes(&mut self, now: Now, clock: Responsive, out: &mut Output) {
-        let (home, quiet) = (self.topology.home(), self.quiet_shards());
-        let is_urgent =
-            self.first_status_deadline().is_some() && quiet.clone().any(|shard| shard == home);
-        let turn = ((now.monotonic.0 / SECOND) as usize).checked_rem(quiet.clone().count());
-        let turn = turn.and_then(|turn| { quiet }.nth(turn));
-        let last_request = self.last_request.filter(|_| turn.is_some() && !self.is_dormant(now));
-        let is_survey =
-            last_request.and_then(|last| self.heartbeat.claim(last, is_urgent, now.monotonic));
-        let has_map = self.topology.has_map();
-        let thorough_calls = if self.is_sharded && !has_map { UNMAPPED_PROBE_CALLS } else { 1 };
-        for (shard, ShardHealth { breaker, .. }) in self.shards.iter_mut().enumerate() {
-            let has_turn = turn == Some(shard);
-            let calls =
-                match is_survey.filter(|_| breaker.is_quiet() && self.topology.is_in_use(shard)) {
-                    Some(true) => breaker.begin_heartbeat(thorough_calls, clock),
-                    Some(false) if has_turn || shard == home => breaker.begin_heartbeat(1, clock),
-                    _ => breaker.poll_probe(thorough_calls, clock),
-                };
-            let is_map_due =
-                !self.topology.is_known || is_survey.is_some_and(|it| has_turn && (it || has_map));
-            if calls > 0 && self.is_sharded && is_map_due {
-                // With no map, each attempt tries another key, in case a shard hangs.
-                self.topology_requests = (self.topology_requests + 1) % UNMAPPED_PROBE_CALLS;
-                let number =
-                    self.topology.shards.get(shard).map_or(self.topology_requests, |it| it.probe);
-                out.emit(Event::AskTopology { shard, number });
-            }
-            if calls > 0 {
-                out.emit(Event::Probe { shard, calls });
-            }
-        }
-    }
-
-    /// The count falls only once every proxy has had time to be in it.
-    fn count_replicas(&mut self, proxies: i64, now: Now) {
-        let is_complete =
-            self.shards.get(self.topology.home()).is_some_and(|it| it.breaker.is_closed())
-                && self.heartbeat.is_count_complete(now.monotonic);
-        let replicas = self.statuses.edit(0, |status| {
-            status.replicas = proxies
-                .clamp(if is_complete { 1 } else { status.replicas.clamp(1, 100_000) }, 100_000);
-            status.replicas
-        });
-        self.replicas = replicas.unwrap_or(proxies).max(1);
-    }
-
-    fn act_on(&mut self, shard: usize, diagnosis: Diagnosis, now: Now, out: &mut Output) {
-        self.set_gauges(shard, out);
-        let Some(it) = self.shards.get_mut(shard) else { return };
-        match diagnosis {
-            Diagnosis::Down(cause) => {
-                it.last_cause = Some(cause);
-                if self.statuses.edit(shard, |status| status.mark_down(cause, now.monotonic))
-                    == Some(true)
-                {
-                    let scope = if self.topology.has_map() { " to its keys" } else { "" };
-                    warn(
-                        &format!(
-                            "{} is unavailable, so onRedisError applies{scope}",
-                            self.name(shard)
-                        ),
-                        cause,
-                        out,
-                    );
-                }
-                self.announce_outage(shard, out);
-            }
-            Diagnosis::Up { ends_outage, passing_fault } => {
-                it.last_cause = None;
-                let marked =
-                    self.statuses.edit(shard, |status| (status.mark_up(), status.recoveries));
-                let (was_down, recoveries) = marked.unwrap_or_default();
-                if std::mem::replace(&mut it.recoveries, recoveries) != recoveries || ends_outage {
-                    out.emit(Event::RedisUp(shard));
-                }
-                if was_down {
-                    out.signal(Signal::Warning(format!(
-                        "{} is back, and limits are shared again",
-                        self.name(shard)
-                    )));
-                } else if let Some(cause) = passing_fault {
-                    self.mention(
-                        &format!("some calls to {} failed", self.name(shard)),
-                        cause,
-                        now,
-                        out,
-                    );
-                }
-                if (was_down || passing_fault.is_some()) && shard == self.topology.home() {
-                    self.heartbeat.recount(now.monotonic);
-                }
-            }
-        }
-    }
-
-    fn set_gauges(&mut self, shard: usize, out: &mut Output) {
-        out.signal(Signal::BreakerOpen(self.has_outage()));
-        let Some(it) = self.shards.get_mut(shard) else { return };
-        match (it.breaker.is_open(), it.raised_gauge, self.topology.shards.get(shard)) {
-            (true, None, Some(shard)) => {
-                it.raised_gauge = Some(shard.first_slot());
-                out.signal(Signal::ShardDown { first_slot: shard.first_slot(), is_down: true });
-            }
-            (false, Some(first_slot), _) => {
-                it.raised_gauge = None;
-                out.signal(Signal::ShardDown { first_slot, is_down: false });
-            }
-            _ => {}
-        }
-    }
-
-    fn announce_outage(&mut self, shard: usize, out: &mut Output) {
-        // None will come, and no request waits in a known outage.
-        if shard == self.topology.home() {
-            self.first_status = FirstStatus::Known;
-        }
-        out.emit(Event::RedisDown(shard));
-    }
-
-    fn name(&self, shard: usize) -> String {
-        self.topology
-            .shards
-            .get(shard)
-            .map_or("Redis".to_owned(), |it| format!("Redis's shard {it}"))
-    }
-}
-
-fn warn(what: &str, cause: Cause, out: &mut Output) {
-    out.signal(Signal::Warning(format!("{what} ({}): {}", cause.name(), cause.explanation())));
 }

@@ -3,6 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::engine::testing::{Memory, at, clock, policy};
 use crate::redis::heartbeat::Fleet;
+use crate::redis::heartbeat::HeartbeatReply;
 use crate::stored::cells::Canary;
 
 fn workers<const N: usize>(clusters: [&str; N]) -> [Health<Memory>; N] {

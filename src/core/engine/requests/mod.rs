@@ -92,8 +92,7 @@ impl Requests {
         let owner = self.next_owner;
         self.next_owner = owner.next();
         let mut request = Request {
-            may_wait: (id > RequestId::MAX.into() || claims.iter().any(Claim::may_wait))
-                .then_some(id),
+            may_wait: id > RequestId::MAX.into() || claims.iter().any(Claim::may_wait),
             checks: claims.into_iter().map(|claim| Check::new(claim, cx)).collect(),
             owner,
             stage: Stage::Deciding,
@@ -148,7 +147,7 @@ impl Requests {
                 ),
             }
         }
-        request.advance(cx);
+        request.advance(id, cx);
         self.alarms.extend(request.alarm().map(|due| (due, id)));
         let verdict = request.verdict();
         self.open.insert(id, request);
@@ -170,12 +169,7 @@ impl Requests {
         state: &CounterState,
         cx: &mut Context<impl Shared>,
     ) {
-        self.update(id.request, cx, |request, cx| {
-            let shared = request.shared_before(id.place);
-            if let Some(check) = request.checks.get_mut(id.place) {
-                check.on_completed(state, request.owner, shared, cx);
-            }
-        });
+        self.update(id.request, cx, |request, cx| request.on_completed(id.place, state, cx));
     }
 
     pub fn on_failed(
@@ -277,9 +271,13 @@ impl Requests {
         lines.collect()
     }
 
+    pub fn is_blocked(&self, id: AttemptId) -> bool {
+        self.open.get(&id).is_some_and(|request| request.stage == Stage::Blocked)
+    }
+
     /// What became of an attempt that could wait for a permit, and has been decided.
     pub fn attempt(&self, id: AttemptId) -> Option<Attempt> {
-        let request = self.open.get(&id).filter(|it| it.may_wait.is_some() && !it.is_ended)?;
+        let request = self.open.get(&id).filter(|it| it.may_wait && !it.is_ended)?;
         let blocker = request.blocker().filter(|_| request.stage == Stage::Blocked);
         let checks = request.checks.iter();
         Some(Attempt {
@@ -335,7 +333,7 @@ impl Requests {
         let Some(request) = self.open.get_mut(&id) else { return };
         let (news, alarm) = (request.news(), request.alarm());
         change(request, cx);
-        request.advance(cx);
+        request.advance(id, cx);
         if request.news() != news && !request.is_ended {
             self.ready.push_back(id);
         }

@@ -14,6 +14,7 @@ use crate::engine::job::{AttemptId, CheckId};
 use crate::engine::signal::{Metric, RuleCount};
 use crate::engine::verdict::{Allowance, Decider, Outcome, Verdict};
 use crate::limit::{Owner, Quota, Units, Wait};
+use crate::redis::CounterState;
 use crate::sort;
 use crate::time::Monotonic;
 
@@ -23,8 +24,8 @@ pub(super) struct Request {
     pub owner: Owner,
     pub stage: Stage,
     pub is_ended: bool,
-    /// Its ID, if it has waited for a permit or one of its rules would let it.
-    pub may_wait: Option<AttemptId>,
+    /// Whether it has waited for a permit, or one of its rules would let it.
+    pub may_wait: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,42 +91,39 @@ impl Request {
         }
     }
 
-    /// For a sharer's check, what was free of the counter that it shares. That one's check stands before it.
-    pub fn shared_before(&self, place: usize) -> Option<Units> {
-        let is_sharer = |check: &Check| check.claim.counter.is_sharer();
-        let (own, earlier) =
-            self.checks.get(..=place)?.split_last().filter(|it| is_sharer(it.0))?;
-        let shared = earlier.iter().rfind(|check| !is_sharer(check));
-        Some(shared.filter(|check| check.rule().id == own.rule().id)?.usage()?.free)
-    }
-
-    /// Decides the checks that `is_wanted` without Redis, in order.
-    fn decide_alone(
+    pub fn on_completed(
         &mut self,
-        is_wanted: impl Fn(&Check) -> bool,
-        takes: bool,
+        place: usize,
+        state: &CounterState,
         cx: &mut Context<impl Shared>,
     ) {
+        if let Some((check, shared)) = with_shared(&mut self.checks, place) {
+            check.on_completed(state, self.owner, shared, cx);
+        }
+    }
+
+    /// Decides the checks that `is_wanted` without Redis, in order. Once one refuses, the rest only look.
+    fn decide_alone<S: Shared>(
+        &mut self,
+        is_wanted: impl Fn(&Check, &Context<S>) -> bool,
+        mut takes: bool,
+        cx: &mut Context<S>,
+    ) {
         for place in 0..self.checks.len() {
-            let shared = self.shared_before(place);
-            if let Some(check) = self.checks.get_mut(place).filter(|check| is_wanted(check)) {
+            if let Some((check, shared)) =
+                with_shared(&mut self.checks, place).filter(|it| is_wanted(it.0, cx))
+            {
                 check.decide_alone(takes, self.owner, shared, cx);
+                takes &= check.is_shadow() || !check.refuses();
             }
         }
     }
 
     /// They come first, so that what they refuse never reaches Redis. If Redis refuses, they are refunded.
     pub fn decide_local_rules(&mut self, cx: &mut Context<impl Shared>) {
-        if self.checks.iter().all(|check| check.uses_redis(cx)) {
-            return;
-        }
-        let mut takes = !self.enforced().any(Check::refuses);
-        for place in 0..self.checks.len() {
-            let (shared, check) = (self.shared_before(place), self.checks.get_mut(place));
-            if let Some(check) = check.filter(|check| check.is_waiting() && !check.uses_redis(cx)) {
-                check.decide_alone(takes, self.owner, shared, cx);
-                takes &= check.is_shadow() || !check.refuses();
-            }
+        if !self.checks.iter().all(|check| check.uses_redis(cx)) {
+            let takes = !self.enforced().any(Check::refuses);
+            self.decide_alone(|check, cx| check.is_waiting() && !check.uses_redis(cx), takes, cx);
         }
     }
 
@@ -145,18 +143,21 @@ impl Request {
     }
 
     /// Takes it as far as what is known allows. Doing it twice changes nothing.
-    pub fn advance(&mut self, cx: &mut Context<impl Shared>) {
+    pub fn advance(&mut self, id: AttemptId, cx: &mut Context<impl Shared>) {
         if self.stage == Stage::Deciding {
             // Answers come in order, so the last is the likeliest to be missing.
             if self.enforced().rev().any(Check::is_waiting) {
                 return;
             }
             self.conclude(cx);
+            if self.may_wait {
+                cx.out.emit(Event::Concluded(id));
+            }
         }
         let is_turned_away =
             matches!(self.stage, Stage::Refused | Stage::Blocked | Stage::Abandoned);
         if !is_turned_away && self.checks.iter().any(Check::is_unanswered) {
-            self.decide_alone(Check::is_unanswered, true, cx);
+            self.decide_alone(|check, _| check.is_unanswered(), true, cx);
         }
         for check in &mut self.checks {
             match check.progress {
@@ -191,7 +192,7 @@ impl Request {
         // If another worker then gets to one first, the refusal refunds the rest.
         if open > 1 || (open == 1 && self.enforced().any(Check::refuses)) {
             let before: Vec<Progress> = self.checks.iter().map(|check| check.progress).collect();
-            self.decide_alone(is_open, false, cx);
+            self.decide_alone(|check, _| is_open(check), false, cx);
             if !self.enforced().any(Check::refuses) {
                 self.checks
                     .iter_mut()
@@ -200,17 +201,16 @@ impl Request {
             }
         }
         if open > 0 {
-            self.decide_alone(is_open, true, cx);
+            self.decide_alone(|check, _| is_open(check), true, cx);
         }
 
         let turn = self.enforced().filter_map(Check::decision).map(|decision| decision.turn).max();
         self.stage = match turn {
-            _ if self.may_wait.is_some() && self.blocker().is_some() => Stage::Blocked,
+            _ if self.may_wait && self.blocker().is_some() => Stage::Blocked,
             _ if self.enforced().any(Check::refuses) => Stage::Refused,
             Some(until) if until > cx.now.monotonic => Stage::Held { until },
             _ => Stage::Admitted,
         };
-        self.may_wait.into_iter().for_each(|id| cx.out.emit(Event::Concluded(id)));
     }
 
     /// The first check that refuses it, if all that do would let it wait.
@@ -289,6 +289,15 @@ impl Request {
             allowances: tightest_first,
         })
     }
+}
+
+/// The check at `place`. A sharer's comes with what was free of the counter that it shares, whose check stands before it.
+fn with_shared(checks: &mut [Check], place: usize) -> Option<(&mut Check, Option<Units>)> {
+    let (own, earlier) = checks.get_mut(..=place)?.split_last_mut()?;
+    let is_sharer = |check: &Check| check.claim.counter.is_sharer();
+    let shared = is_sharer(own).then(|| earlier.iter().rfind(|check| !is_sharer(check))).flatten();
+    let usage = shared.filter(|check| check.rule().id == own.rule().id).and_then(Check::usage);
+    Some((own, usage.map(|it| it.free)))
 }
 
 /// Counts the request once for a rule, when all of that rule's checks have been answered.

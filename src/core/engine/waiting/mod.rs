@@ -30,7 +30,9 @@ pub(super) struct Waiters {
     /// The latest attempt of each open request that has had several.
     attempts: FxHashMap<RequestId, AttemptId>,
     deadlines: BTreeSet<(Monotonic, RequestId)>,
-    /// The requests that have waited in vain, until the host takes them.
+    /// No queue polls before this.
+    next_poll: Option<Monotonic>,
+    /// The requests that have waited in vain, until the host takes them. It passes over one that has ended since.
     refused: VecDeque<(RequestId, Verdict)>,
     /// Counts arrivals and attempts.
     serial: u64,
@@ -93,8 +95,7 @@ impl Waiters {
     }
 
     pub fn next_due(&self) -> Option<Monotonic> {
-        let polls = self.queues.values().map(|queue| queue.next_poll);
-        polls.chain(self.deadlines.first().map(|(due, _)| *due)).min()
+        self.next_poll.into_iter().chain(self.deadlines.first().map(|(due, _)| *due)).min()
     }
 
     pub fn has_refusals(&self) -> bool {
@@ -103,12 +104,6 @@ impl Waiters {
 
     pub fn poll_refusal(&mut self) -> Option<(RequestId, Verdict)> {
         self.refused.pop_front()
-    }
-
-    /// For a request that has only just come, and so has the host's attention.
-    pub fn take_refusal(&mut self, id: RequestId) -> Option<Verdict> {
-        let place = self.refused.iter().rposition(|(other, _)| *other == id)?;
-        self.refused.remove(place).map(|(_, verdict)| verdict)
     }
 
     /// A request must not overtake its like. Gives the claims back if none of those is waiting.
@@ -162,7 +157,6 @@ impl Waiters {
     /// The request is over. `attempt` is its last, if that is still open.
     pub fn end(&mut self, id: RequestId, attempt: Option<Attempt>, cx: &mut Context<impl Shared>) {
         self.attempts.remove(&id);
-        self.refused.retain(|(other, _)| *other != id);
         if let Some(waiter) = self.remove(id) {
             self.advance(waiter.place.queue, cx);
         }
@@ -197,6 +191,7 @@ impl Waiters {
             while counter.rule.sharers.is_some() && self.make_room(&counter, limit, None, cx) {}
             self.advance(name, cx);
         }
+        self.next_poll = self.queues.values().map(|queue| queue.next_poll).min();
     }
 
     fn refusal(&self, place: Place) -> Option<&Verdict> {
@@ -290,6 +285,8 @@ impl Waiters {
         waiting::exchange(cx.table, &queue.counter, self.worker, queue.waiting(), cx.now);
         if queue.is_empty() {
             self.queues.remove(&name);
+        } else if self.next_poll.is_none_or(|next| queue.next_poll < next) {
+            self.next_poll = Some(queue.next_poll);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::condition;
-use super::rule::read_key_part;
+use super::key::read_part;
 use crate::limit::{CalendarUnit, MAX_AMOUNT, Overage};
 use crate::policy::fields::{ANCHOR_FROM, QUOTA_ENDPOINT};
 use crate::policy::node::{Fields, Node, advice, quoted};
@@ -70,7 +70,7 @@ pub(super) fn itemize(node: &Node, rule: &Fields) -> Option<Vec<Column>> {
             attribute if attribute.is_credential() => {
                 node.fault("may be a credential, and an item is stored in the clear")
             }
-            attribute => Some(Column { name: attribute.to_string(), source: read_key_part(node) }),
+            attribute => Some(Column { name: attribute.to_string(), source: read_part(node) }),
         },
     };
     match node.each(column)? {

@@ -3,6 +3,7 @@
 mod accounts;
 mod condition;
 mod costs;
+mod key;
 mod llm;
 mod plans;
 mod rule;

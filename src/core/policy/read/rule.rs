@@ -6,20 +6,18 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
 
 use super::plans::PlanReader;
-use super::{Inherited, accounts, condition, costs, llm, sharers};
+use super::{Inherited, accounts, condition, costs, key, llm, sharers};
 use crate::limit::{Algorithm, MAX_AMOUNT};
-use crate::policy::fields::{KEY_PART, RULE};
+use crate::policy::fields::RULE;
 use crate::policy::identity::Shape;
 use crate::policy::node::{Fields, Node, quoted};
 use crate::policy::{
-    Attribute, Condition, Digest, Format, HeaderStyles, Identity, Index, KeyPart, LocalShare,
-    OnMissingKey, OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, body_fields,
-    nearest,
+    Attribute, Condition, Digest, Format, HeaderStyles, Identity, Index, LocalShare, OnMissingKey,
+    OnRedisError, Rule, RuleId, Settings, Store, Tolerance, Unit, body_fields, nearest,
 };
 use crate::sort;
 use crate::time::{DAY, MILLISECOND, Micros, SECOND, Span, YEAR};
 
-const MAX_KEY_PARTS: usize = 32;
 const DEFAULT_MAX_DELAY: Micros = 30 * SECOND;
 
 pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rule> {
@@ -38,7 +36,7 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     let unit = if is_priced { Unit::Money } else { Unit::Whole };
     let shadow = flag("shadow").unwrap_or(false);
 
-    let (mut key, show_key) = read_key(&fields, "key");
+    let (mut key, show_key) = key::read(&fields, "key");
     // What is stored about a client for long must keep its name, and Spring's keys must be Spring's.
     if fields.has("keep")
         || flag("adjustable") == Some(true)
@@ -135,11 +133,18 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     };
     rule.has_response_cost =
         rule.llm.is_some() || rule.plans().any(|it| it.response_cost.is_some());
-    let (among, shows_sharers) = read_key(&fields, "fairAmong");
+    let (among, shows_sharers) = key::read(&fields, "fairAmong");
     if !among.is_empty() {
         rule.sharers = Some(Rc::new(sharers::rule(&rule, inherited.domain, among, shows_sharers)));
     }
     summarise(&mut rule);
+    check_conflicts(node, &fields, &rule);
+    check_endpoint(node, &rule);
+    Some(rule)
+}
+
+/// Fields that are each valid, but not together.
+fn check_conflicts(node: &Node, fields: &Fields, rule: &Rule) {
     if let Some(node) = fields.get("tolerance").filter(|_| rule.sharers.is_some()) {
         node.reject("cannot be used with `fairAmong`, which needs exact counts; remove it, or give each client a limit of its own with `key`");
     }
@@ -154,11 +159,9 @@ pub(super) fn read(node: &Node, id: RuleId, inherited: &Inherited) -> Option<Rul
     if rule.prefetches() && rule.tolerance.is_some() {
         node.child("tolerance").reject("cannot be used with `prefetch`; keep `prefetch` for a few busy keys, or else `tolerance`");
     }
-    if rule.adjustable && store == Store::Local {
+    if rule.adjustable && rule.store == Store::Local {
         node.child("adjustable").reject("needs Redis, so remove it or `store: local`");
     }
-    check_endpoint(node, &rule);
-    Some(rule)
 }
 
 #[inline(never)]
@@ -209,57 +212,6 @@ fn read_settings(fields: &Fields, algorithm: Algorithm) -> Settings {
             id_prefix: read_spring_prefix(fields).unwrap_or_default(),
         },
     }
-}
-
-/// `key` or `fairAmong`, and whether any of its values are shown.
-#[inline(never)]
-fn read_key(fields: &Fields, name: &str) -> (Vec<KeyPart>, bool) {
-    let mut key = fields.list(name, read_key_part);
-    if key.iter().map(|part| part.first_of.len()).sum::<usize>() > MAX_KEY_PARTS {
-        fields.0.child(name).reject(format!("may name at most {MAX_KEY_PARTS} attributes"));
-    }
-    let shows_a_part = key.iter().any(|part| part.show_key == Some(true));
-    let shows_all =
-        fields.get("showKey").filter(|_| name == "key" || !key.is_empty()).and_then(|it| it.flag());
-    if shows_a_part && shows_all.is_none() {
-        key.iter_mut().for_each(|part| _ = part.show_key.get_or_insert(false));
-    }
-    (key, shows_all.unwrap_or(shows_a_part))
-}
-
-pub(super) fn read_key_part(node: &Node) -> Option<KeyPart> {
-    if !node.value.is_object() {
-        return Some(KeyPart {
-            first_of: vec![node.attribute()?],
-            ignore_case: false,
-            merges_paths: true,
-            ipv4_prefix: None,
-            ipv6_prefix: None,
-            show_key: None,
-        });
-    }
-    let fields = node.fields(KEY_PART)?;
-    let first_of = match (fields.get("from"), fields.get("firstOf")) {
-        (Some(one), None) => vec![one.attribute()?],
-        (None, Some(choices)) => choices.each(Node::attribute)?,
-        _ => return node.fault("needs either `from: ATTRIBUTE` or `firstOf: [ATTRIBUTE, ...]`"),
-    };
-    let prefix = |name, bits| {
-        fields.optional(name, |length| match first_of.contains(&Attribute::Ip) {
-            true => length.integer(1..=bits).map(|length| length as u8),
-            false => length.fault("is only for `ip`, as in {from: ip, ipv4Prefix: 24}"),
-        })
-    };
-    let (ipv4_prefix, ipv6_prefix) = (prefix("ipv4Prefix", 32), prefix("ipv6Prefix", 128));
-    let ignore_case = fields.optional("ignoreCase", Node::flag);
-    Some(KeyPart {
-        first_of,
-        ignore_case: ignore_case == Some(true),
-        merges_paths: ignore_case != Some(false),
-        ipv4_prefix,
-        ipv6_prefix,
-        show_key: fields.optional("showKey", Node::flag),
-    })
 }
 
 fn read_exception(node: &Node) -> Option<Condition> {
