@@ -69,7 +69,7 @@ test: test-module
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
 
 test-slow: test-module
-	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-1000} cargo test --locked --test e2e --test core -- $(THREADS) $(SLOW) simulation::
+	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-1000} cargo test --locked --no-fail-fast --test e2e --test core -- $(THREADS) $(SLOW) simulation::
 
 lint: wasm-target
 	cargo fmt --all --check

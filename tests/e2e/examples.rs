@@ -8,7 +8,7 @@ use crate::support::*;
 /// Stands in for the filters that would have verified the caller.
 const IDENTITY: &str = "function envoy_on_request(request)
     local user, metadata = request:headers():get('x-user') or '', request:streamInfo():dynamicMetadata()
-    metadata:set('envoy.filters.http.jwt_authn', 'payload', {tenant = 'acme', sub = user})
+    metadata:set('envoy.filters.http.jwt_authn', 'payload', {tenant = 'acme', sub = user, team = user})
     metadata:set('envoy.filters.http.ext_authz', 'plan', user)
 end";
 
@@ -19,6 +19,7 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
     let completion =
         post("/v1/messages", r#"{"usage": {"input_tokens": 90000, "output_tokens": 90000}}"#)
             .user("a");
+    let lasting = |path: &str| get(path).header("x-do-wait", "4000");
     match name {
         "api-keys" => vec![
             (keyed("free"), 15, 10..=10),
@@ -30,6 +31,7 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
         }
         "daily-quota" => vec![(keyed("a"), 1010, 1000..=1000)],
         "failed-logins" => vec![(post("/login", "").header("x-do-status", "401"), 9, 5..=5)],
+        "fair-back-end" => vec![(lasting("/"), 50, 40..=40)],
         "llm-tokens" => vec![(completion.clone(), 1, 1..=1), (completion, 1, 0..=0)],
         "mcp" => {
             let call =
@@ -37,6 +39,7 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
             vec![(call.user("a"), 15, 10..=10)]
         }
         "no-redis" => vec![(get("/"), 150, 100..=104)],
+        "paid-api" => vec![(get("/search").header("x-customer", "ada"), 9, 5..=5)],
         "per-endpoint" => vec![
             (get("/orders/1"), 25, 20..=20),
             (get("/orders/2"), 1, 0..=0),
@@ -47,7 +50,17 @@ fn script(name: &str) -> Vec<(Request, usize, std::ops::RangeInclusive<usize>)> 
             (from("203.0.113.2"), 1, 1..=1),
             (get("/healthz"), 30, 30..=30),
         ],
+        "priority" => vec![
+            (lasting("/batch"), 55, 30..=30),
+            (lasting("/"), 55, 40..=40),
+            (lasting("/checkout"), 55, 50..=50),
+        ],
         "shadow" => vec![(keyed("a"), 60, 50..=52)],
+        "shared-provider" => {
+            let usage = r#"{"usage": {"input_tokens": 45000, "output_tokens": 40000}}"#;
+            let call = |team| post("/v1/messages", usage).user(team);
+            vec![(call("a"), 1, 1..=1), (call("a"), 1, 0..=0), (call("b"), 1, 1..=1)]
+        }
         "smoothing" => vec![(get("/"), 40, 21..=30)],
         "spring" => vec![(keyed("a"), 50, 20..=40)],
         "strict" => vec![(get("/"), 40, 30..=30)],
@@ -78,6 +91,10 @@ fn every_example_policy_does_its_job() {
                 .filter(|it| matches!(it.status, 200 | 401) && it.header("retry-after").is_none())
                 .count();
             assert!(expected.contains(&passed), "{}: {passed} of {count} passed", path.display());
+            // Permits are released just after their responses.
+            if policy["rules"][0]["algorithm"] == "concurrency" {
+                pause(300);
+            }
         }
     }
 }
