@@ -24,6 +24,7 @@ SLOW := bursts::eighteen bursts::five commands:: deployments:: examples::every_e
 	starts::a_ tolerance:: top:: topologies:: updates::a_module updates::policy_
 # The end-to-end tests mostly wait, so twice as many run as there are cores.
 THREADS = --test-threads $$((2 * $$(getconf _NPROCESSORS_ONLN)))
+TEST_CORE_AT_LENGTH = cargo test --locked --profile fuzz --package weir-core --test core --
 
 .PHONY: build module test-module wasm-target demo run test test-slow lint bench bench-instructions bench-controller fuzz soak test-chaos test-matrix test-release test-istio \
 	test-envoy-gateway test-aws-iam test-peers test-clients examples image dist install
@@ -69,7 +70,8 @@ test: test-module
 		echo "Left out: checking the manifests against Istio's schemas. Set ISTIO_CRDS to its CRD file."
 
 test-slow: test-module
-	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-1000} cargo test --locked --no-fail-fast --test e2e --test core -- $(THREADS) $(SLOW) simulation::
+	$(WITH_SERVERS) cargo test --locked --test e2e -- $(THREADS) $(SLOW)
+	$(WITH_SERVERS) SIMULATION_SEEDS=$${SIMULATION_SEEDS:-1000} $(TEST_CORE_AT_LENGTH) simulation::
 
 lint: wasm-target
 	cargo fmt --all --check
@@ -95,7 +97,7 @@ bench-controller: image
 
 fuzz:
 	PROPERTY_SEED=$${PROPERTY_SEED:-$$(date +%s)} PROPERTY_CASES=$${PROPERTY_CASES:-200000} \
-		cargo test --locked --test core -- addresses:: wire:: usage:: models:: bodies:: patterns::
+		$(TEST_CORE_AT_LENGTH) addresses:: wire:: usage:: models:: bodies:: patterns::
 
 soak: test-module
 	$(WITH_SERVERS) cargo test --locked --test soak -- --nocapture
@@ -104,7 +106,7 @@ test-chaos: test-module
 	$(WITH_SERVERS) cargo test --locked --test chaos -- --nocapture
 
 test-matrix: test-module
-	tests/matrix.sh
+	tests/matrix.sh $(THREADS)
 
 # An earlier release's command and module, by its commit.
 dist/releases/%/weir:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the tests that use real servers on each supported Envoy, and on each supported Redis.
+# Runs the tests that use real servers on each supported Envoy, and on each supported Redis. Any arguments go to the tests.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -9,7 +9,7 @@ while read -r envoy package program; do
     REDIS_SERVER=$(tests/setup.sh conda "$package" "$program" </dev/null)
     export ENVOY REDIS_SERVER
     echo "== Envoy $envoy with $("$REDIS_SERVER" --version)"
-    cargo test --locked --quiet --no-fail-fast --test core --test e2e -- --skip simulation </dev/null ||
+    cargo test --locked --quiet --no-fail-fast --test core --test e2e -- --skip simulation "$@" </dev/null ||
         failed="$failed $envoy/$package"
 done <<PAIRS
 1.36.2 redis-server=6.2 redis-server

@@ -46,7 +46,8 @@ impl Lease {
                 .and_then(|it| it.map_err(|it| it.to_string()))
             {
                 Ok(is_held) => {
-                    (_, is_failing) = (self.renewed.set(is_held.then_some(start)), false)
+                    self.renewed.set(is_held.then_some(start));
+                    is_failing = false;
                 }
                 Err(_) if std::mem::replace(&mut is_failing, true) => {}
                 Err(cause) => output::log(format!(

@@ -71,10 +71,9 @@ fn permits_are_shared_out(world: &World) {
     }
     assert!((17..=20).contains(&most), "at most {most} were in flight");
     if rule.longest_wait().is_some() {
-        assert!(
-            holders.clone().any(|it| it.answered() - it.arrived > 3 * TIMEOUT),
-            "none got in by waiting"
-        );
+        // Redis answers within the timeout, so any longer was spent in the queue. A short queue keeps that brief.
+        let waited = holders.clone().filter(|it| it.answered() - it.arrived > TIMEOUT).count();
+        assert!(waited >= 20, "only {waited} got in by waiting");
         for modest in
             world.requests[..3].iter().filter(|it| rule.sharers.is_some() && it.verdict.is_some())
         {

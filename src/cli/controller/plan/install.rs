@@ -143,12 +143,12 @@ fn manifests(
     )
 }
 
-fn class_s_proxy<'a>(gateway: &Gateway, cluster: &'a Cluster) -> Option<&'a Value> {
+fn class_proxy<'a>(gateway: &Gateway, cluster: &'a Cluster) -> Option<&'a Value> {
     proxy_in(cluster, &gateway.class["spec"]["parametersRef"], "")
 }
 
 fn merged_proxy<'a>(gateway: &Gateway, cluster: &'a Cluster) -> Option<&'a Value> {
-    class_s_proxy(gateway, cluster).filter(|it| it["spec"]["mergeGateways"] == true)
+    class_proxy(gateway, cluster).filter(|it| it["spec"]["mergeGateways"] == true)
 }
 
 /// Another's resource with one of these names, or the one EnvoyExtensionPolicy that a Gateway takes.
@@ -249,7 +249,7 @@ fn lacks_patch(gateway: &Gateway, mark: &str, cluster: &Cluster) -> bool {
         Implementation::EnvoyGateway => {
             let proxy = merged_proxy(gateway, cluster)
                 .or(own_proxy(cluster, gateway.resource))
-                .or(class_s_proxy(gateway, cluster));
+                .or(class_proxy(gateway, cluster));
             !proxy.is_some_and(|it| it["spec"]["bootstrap"].to_string().contains(mark))
         }
     }
