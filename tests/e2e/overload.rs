@@ -47,7 +47,9 @@ fn beside_floods(greedy: usize, fleet: [&Envoy; 3], modest: &[Request]) -> Resul
         .collect();
     pause(1500);
     let results = Load::count(fleet[0], 2, modest, 200);
-    assert!(floods.into_iter().map(|it| it.stop().count(429)).sum::<usize>() > 0);
+    let is_held_back =
+        |flood: Results| flood.count(429) > 0 || flood.percentile(50) > Duration::from_millis(300);
+    assert!(floods.into_iter().map(Load::stop).map(is_held_back).filter(|it| *it).count() > greedy);
     results
 }
 
@@ -59,7 +61,7 @@ fn usual(user: &str) -> [Request; 3] {
 /// Between its requests such a tenant holds nothing, and the greedy ones may take all but one of the permits.
 #[test]
 fn three_proxies_serve_a_tenant_with_brief_requests_if_they_may_wait() {
-    let policy = backend("limit: 50, fairAmong: header.x-user, maxDelay: 2s, queue: 5");
+    let policy = backend("limit: 50, fairAmong: header.x-user, maxDelay: 2s");
     let stack = Stack::start(&policy);
     let others = [(); 2].map(|()| stack.another(&policy).start());
     let modest = beside_floods(5, [&stack.envoy, &others[0], &others[1]], &[lasting("modest", 5)]);
