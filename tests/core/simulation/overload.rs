@@ -82,9 +82,24 @@ fn permits_are_shared_out(world: &World) {
     }
 }
 
-/// Two greedy sharers get about 44% each.
+/// Nothing lapses, so Redis had at least what had passed when a request came, and at most what had come when it
+/// was answered. Each verdict must be what the threshold gives somewhere between the two.
 fn the_window_is_shared_out(world: &World) {
-    for request in under(world, "tokens") {
-        assert!((60..=120).contains(&charged(world, sharer(request).unwrap())), "{request:?}");
+    let (all, cost) = (under(world, "tokens"), |request: &Request| request.claims[0].cost.0);
+    let fits_after = |request: &Request, is_counted: &dyn Fn(&Request) -> bool| {
+        let counted = all.clone().filter(|it| !std::ptr::eq(*it, request) && is_counted(it));
+        let held: i64 = counted.clone().filter(|it| sharer(it) == sharer(request)).map(cost).sum();
+        let left = 200 - counted.map(cost).sum::<i64>() - cost(request);
+        left >= 0 && (held == 0 || held + cost(request) - 1 < 4 * (left + 1))
+    };
+    let is_refused = |request: &Request| request.verdict.is_some() && !request.passed();
+    for request in all.clone().filter(|it| it.passed()) {
+        let had_passed = |it: &Request| it.passed() && it.answered() < request.arrived;
+        assert!(fits_after(request, &had_passed), "passed beyond its share: {request:?}");
     }
+    for request in all.clone().filter(|it| is_refused(it)) {
+        let had_come = |it: &Request| !is_refused(it) && it.arrived <= request.answered();
+        assert!(!fits_after(request, &had_come), "refused within its share: {request:?}");
+    }
+    assert!(all.clone().any(is_refused), "no share was spent");
 }
