@@ -69,9 +69,11 @@ pub fn tables(rows: &[Row]) -> String {
         if let Some(old) = find(rows, &format!("{EARLIER}{}", row.case.name), row.connections) {
             let in_all = row.added(rows)[1] / old.added(rows)[1];
             let in_redis = row.median(|it| it.redis_cpu) / old.median(|it| it.redis_cpu);
+            let in_redis =
+                if in_redis.is_finite() { format!("{in_redis:.2}") } else { String::new() };
             writeln!(
                 text,
-                "| {} | {} | {in_all:.2} | {in_redis:.2} |",
+                "| {} | {} | {in_all:.2} | {in_redis} |",
                 row.case.name, row.connections
             )
             .unwrap();
