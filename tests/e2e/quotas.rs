@@ -210,3 +210,18 @@ fn a_plain_window_keeps_its_count_when_it_gains_books_and_a_reset_leaves_the_bil
     pause(1000);
     assert_eq!((used(), ada.passes(9, envoy), used()), (json!(8), 5, json!(13)));
 }
+
+/// Whoever can choose names can find two whose digests agree in half of their bits.
+#[test]
+fn clients_whose_digests_nearly_agree_are_each_in_the_report() {
+    const ADA: &str = "H2toQmTxnpi5UG22B4xSuQ";
+    let stack = Stack::start(&monthly("limit: 5, per: 1y, keep: 2y"));
+    assert_eq!(get("/api").user("ada").passes(3, &stack.envoy), 3);
+    for key in stack.redis.keys_of("monthly") {
+        for other in [ADA.replace("H2", "A2"), ADA.replace("uQ", "uA")] {
+            assert!(stack.redis.query::<bool>(&format!("COPY {key} {}", key.replace(ADA, &other))));
+        }
+    }
+    let report = stack.report("usage --rule monthly");
+    assert_eq!(report.as_array().unwrap().iter().map(|it| &it["used"]).collect::<Vec<_>>(), [3; 3]);
+}

@@ -10,8 +10,9 @@ pub use period::Period;
 pub use query::{Query, Terms, parse_percentage};
 pub use report::{Row, WindowRow};
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use rustc_hash::FxHashSet;
 
 use self::report::{Format, Report};
 use super::{ClientFlags, Cursor, Deployment};
@@ -45,14 +46,12 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     };
     let (mut report, redis) =
         (Report::new(format, query.columns(), query.rule.show_key), session.redis()?);
-    let (mut cursor, mut seen) = (Some(Cursor::default()), FxHashSet::default());
+    let (mut cursor, mut seen) = (Some(Cursor::default()), BTreeSet::new());
     while let Some(from) = cursor {
         let found;
         (found, cursor) = query.find(redis, from)?;
-        let counters = found
-            .into_iter()
-            .map(|(counter, _)| counter)
-            .filter(|it| seen.insert(it.key.digest as u64));
+        let counters =
+            found.into_iter().map(|(counter, _)| counter).filter(|it| seen.insert(it.key.digest));
         report.print(query.rows(redis, counters.collect())?)?;
     }
     report.finish()?;
