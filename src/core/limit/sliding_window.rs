@@ -1,6 +1,6 @@
 //! Never more than `limit` in any span of `per`.
 //!
-//! Units are flushed under the time at which they stop counting, rounded up to a fiftieth of the
+//! Units are filed under the time at which they stop counting, rounded up to a fiftieth of the
 //! period, so a key holds about fifty entries whatever its limit.
 
 use super::{Definition, Meter, Quota, Spend, State};
