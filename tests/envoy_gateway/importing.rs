@@ -212,15 +212,19 @@ fn imported_policies_give_the_verdicts_of_the_originals() {
                 get(&path).try_port(port + 2).unwrap().status == 200
             });
         }
+        // A new listener can serve the old routes for a moment, and it is the routes that turn a limiter on.
+        let deploy_limits = |port, own: &[Value], cluster| {
+            deploy(port, own, cluster);
+            eventually(40, "the limits hold", || {
+                get("/probe").try_port(port).unwrap().status == 429
+            });
+        };
         theirs.run("FLUSHALL");
-        deploy(port, &policies, "ratelimit_cluster");
-        eventually(40, "the service has the limits", || {
-            get("/probe").try_port(port).unwrap().status == 429
-        });
+        deploy_limits(port, &policies, "ratelimit_cluster");
         let expected: Vec<u16> =
             requests.iter().map(|it| original_verdict(it, port, &theirs)).collect();
 
-        deploy(port + 1, &printed[2..], "wasm_cluster");
+        deploy_limits(port + 1, &printed[2..], "wasm_cluster");
         for (number, (request, expected)) in requests.iter().zip(&expected).enumerate() {
             let status = request.try_port(port + 1).unwrap().status;
             let request = String::from_utf8(request.bytes()).unwrap();
