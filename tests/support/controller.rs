@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::kubernetes::{Kubernetes, kubeconfig};
 use super::process::{Process, program, stdout};
-use super::{Redis, client, eventually, get, pause, project, yaml};
+use super::{Redis, client, eventually, get, pause, post, project, yaml};
 
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 pub const IMAGE: &str = "registry.example.com/weir:1";
@@ -167,9 +167,10 @@ impl Story<'_> {
 
         let ports = start_pods();
         let send = |port: u16, path: &str, user: &str| get(path).user(user).try_port(port);
+        let stranger = || fastrand::u64(..).to_string();
         let await_limit = |path: &str, limit: Option<u64>| {
             let holds = |port: &u16| {
-                send(*port, path, &fastrand::u64(..).to_string())
+                send(*port, path, &stranger())
                     .is_some_and(|it| it.status == 200 && it.number("x-ratelimit-limit") == limit)
             };
             eventually(90, &format!("{path} has the limit {limit:?}"), || ports.iter().all(holds));
@@ -230,6 +231,40 @@ impl Story<'_> {
         cluster.apply(&[search(4)]);
         await_limit("/search", Some(4));
         assert_eq!([passes("/orders", "bob"), passes("/orders", "dan")], [0, 2]);
+
+        // Its rule is called `api` too. It has a host of its own, since Istio would not serve it beside HTTPRoutes.
+        let rule = json!({"name": "api", "matches": [{"method": {"service": "shop.Cart"}}], "backendRefs": [backend("orders")]});
+        let spec = json!({"parentRefs": [{"namespace": "edge", "name": "public"}], "hostnames": ["cart.example.com"], "rules": [rule]});
+        cluster.apply(&[
+            resource(GATEWAY_API, "GRPCRoute", "orders/cart", spec),
+            policy("orders/calls", "GRPCRoute", "cart", 0),
+        ]);
+        await_status(cluster, "orders/calls", ["Accepted", "Programmed"]);
+        eventually(90, "calls are refused", || {
+            let call = post("/shop.Cart/Add", [0; 5]).header("content-type", "application/grpc");
+            let refusal =
+                call.header("host", "cart.example.com").user(&stranger()).try_port(ports[0]);
+            refusal.is_some_and(|it| it.header("grpc-status") == Some("8"))
+        });
+        assert_eq!(passes("/orders", "erin"), 2);
+
+        // A team may read bodies only once the platform lets it.
+        let (mut by_account, mut cap) = (search(1), policy("edge/cap", "Gateway", "public", 7));
+        by_account["spec"]["rules"][0]["key"] = json!("body.account");
+        cluster.apply(&[by_account]);
+        await_status(cluster, "search/limits", ["Conflicted", "LastGoodVersion"]);
+        cap["spec"]["body"] = json!({});
+        cluster.apply(&[cap]);
+        await_status(cluster, "search/limits", ["Accepted", "Programmed"]);
+        let search_as = |account: &str| {
+            let request = post("/search", json!({"account": account}).to_string());
+            request.header("content-type", "application/json").user(account).try_port(ports[0])
+        };
+        eventually(90, "the body is read", || {
+            search_as(&stranger())
+                .is_some_and(|it| it.status == 200 && it.number("x-ratelimit-limit") == Some(1))
+        });
+        assert_eq!(["a", "a", "b"].map(|it| search_as(it).unwrap().status), [200, 429, 200]);
 
         let plugin = format!("{} weir-public -n edge", kinds.rsplit(',').next().unwrap());
         let spec = cluster.get(&plugin)["spec"].take();
