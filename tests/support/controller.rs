@@ -232,7 +232,7 @@ impl Story<'_> {
         await_limit("/search", Some(4));
         assert_eq!([passes("/orders", "bob"), passes("/orders", "dan")], [0, 2]);
 
-        // Its rule is called `api` too. It has a host of its own, since Istio would not serve it beside HTTPRoutes.
+        // The GRPCRoute has a host of its own, since Istio would not serve it beside HTTPRoutes.
         let rule = json!({"name": "api", "matches": [{"method": {"service": "shop.Cart"}}], "backendRefs": [backend("orders")]});
         let spec = json!({"parentRefs": [{"namespace": "edge", "name": "public"}], "hostnames": ["cart.example.com"], "rules": [rule]});
         cluster.apply(&[
@@ -258,7 +258,7 @@ impl Story<'_> {
         await_status(cluster, "search/limits", ["Accepted", "Programmed"]);
         let search_as = |account: &str| {
             let request = post("/search", json!({"account": account}).to_string());
-            request.header("content-type", "application/json").user(account).try_port(ports[0])
+            request.header("content-type", "application/json").user(&stranger()).try_port(ports[0])
         };
         eventually(90, "the body is read", || {
             search_as(&stranger())
